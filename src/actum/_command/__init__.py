@@ -1,0 +1,46 @@
+"""The `actum` command. Each subcommand is imported only when it is asked for."""
+
+from importlib import import_module
+
+import click
+
+from actum._extras import MissingExtra
+
+_MODULES = {
+    "approvals": "_approvals",
+    "audit": "_audit",
+    "call": "_call",
+    "catalog": "_catalog",
+    "console": "_console",
+    "diff": "_diff",
+    "lint": "_lint",
+    "openapi": "_openapi",
+    "release": "_release",
+    "serve": "_serve",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        command: click.Command = getattr(import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except MissingExtra as error:
+            raise click.UsageError(str(error)) from error
+
+
+@click.group("actum", cls=_Commands)
+@click.version_option(package_name="actum")
+def main() -> None:
+    """Serve, call, inspect and govern typed actions.
+
+    A TARGET is file.py[:name] or module[:name].
+    """

@@ -1,0 +1,1 @@
+"""Private: declarations, outcomes, codecs and JSON Schema. `actum` exports the public names."""

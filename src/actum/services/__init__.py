@@ -1,0 +1,1 @@
+"""Private: services and the one call path. `actum` exports the public names."""
