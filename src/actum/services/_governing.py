@@ -20,7 +20,9 @@ class Gate(Protocol):
     @property
     def authority(self) -> "Authority": ...
 
-    def serving(self, artifact: str | None, on_revoked: Callable[[], None]) -> AbstractAsyncContextManager[None]:
+    def serving(
+        self, artifact: str | None, on_revoked: Callable[[], None]
+    ) -> AbstractAsyncContextManager[None]:
         """Hold the governor open, with the stored facts loaded, while the managed service is open."""
 
     def refusal(self, surface: str) -> str | None:

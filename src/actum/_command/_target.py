@@ -1,0 +1,220 @@
+"""Finding and importing a command's TARGET."""
+
+import importlib
+import importlib.util
+import inspect
+import os
+import sys
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import click
+
+from actum._terminal import visible
+from actum.contracts._contract import Contract, contracts_of
+from actum.contracts._errors import ContractError
+from actum.services._local import LocalRuntime
+from actum.services._runtime import Runtime
+from actum.services._service import Service, runtimes_of
+
+
+class TargetError(click.ClickException):
+    exit_code = 2
+
+    def __init__(self, message: str) -> None:
+        super().__init__("\n".join(map(visible, message.splitlines())))
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a TARGET names.
+
+    An `App` or a server is known by its `_runtimes()`, so that a command imports no surface to look at one.
+    """
+
+    label: str
+    #: The module's own name, without its package.
+    name: str
+    #: One `App` or server; or else services, implementations, and classes of implementations and contracts.
+    objects: tuple[Any, ...]
+
+    @property
+    def surface(self) -> Any:
+        """The `App` or the server, if it is one."""
+        return self.objects[0] if hasattr(self.objects[0], "_runtimes") else None
+
+    def services(self) -> list[Any]:
+        """The services and implementations, each class made into an instance. Call it once."""
+        classes = [each for each in self.objects if isinstance(each, type)]
+        found = [each for each in self.objects if not isinstance(each, type)]
+        found += [_instance(cls) for cls in classes if not _is_protocol(cls)]
+        if not found:
+            raise TargetError(
+                f"{self.label} has a contract but no implementation. Name a class that implements it."
+            )
+        return found
+
+    def runtimes(self) -> list[Runtime]:
+        """Every service behind the target, none of them opened."""
+        try:
+            return list(
+                dict.fromkeys(self.surface._runtimes() if self.surface else runtimes_of(*self.services()))
+            )
+        except ContractError as error:
+            raise TargetError(str(error)) from error
+
+    def contracts(self) -> list[Contract]:
+        """The contracts, for which no implementation is needed or made."""
+        found = [runtime.contract for runtime in self.runtimes()] if self.surface else []
+        for each in self.objects:
+            found += _contracts(each)
+        try:
+            return [contract for contract in dict.fromkeys(found) if contract.actions]
+        except ContractError as error:
+            raise TargetError(str(error)) from error
+
+
+def load(label: str) -> Target:
+    """Import `file.py[:name]` or `module[:name]`. Raises `TargetError`."""
+    where, _, attribute = label.rpartition(":")
+    if not where or not all(part.isidentifier() for part in attribute.split(".")) or label.endswith(".py"):
+        where, attribute = label, ""
+    module = _import(where)
+    name = module.__name__.rpartition(".")[2]
+    if not attribute:
+        return Target(label, name, _discover(module, label))
+    found: Any = module
+    for part in attribute.split("."):
+        if not hasattr(found, part):
+            usable = [key for key, value in vars(module).items() if _is_target(value)]
+            raise TargetError(
+                f"{where} has no {attribute}. It has: {', '.join(usable) or 'nothing to serve'}."
+            )
+        found = getattr(found, part)
+    if not _is_target(found):
+        raise TargetError(
+            f"{label} is a {type(found).__name__}. Name an App, an McpServer, a Service or an implementation."
+        )
+    return Target(label, name, (found,))
+
+
+def _import(where: str) -> ModuleType:
+    is_file = where.endswith(".py") or os.sep in where
+    if is_file and not Path(where).is_file():
+        raise TargetError(f"There is no file {where}. Check the path, which starts from {Path.cwd()}.")
+    if not is_file and not all(part.isidentifier() for part in where.replace("-", "_").split(".")):
+        raise TargetError(f"{where!r} can't be a target. Give file.py[:name] or module[:name].")
+    sys.path.insert(0, os.getcwd())
+    try:
+        return _import_file(Path(where).resolve()) if is_file else importlib.import_module(where)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{where}.".startswith(f"{error.name}."):
+            raise TargetError(f"There is no module {where}. For a file, give its path, with .py.") from error
+        raise TargetError(f"{where} could not be imported: {_cause(error)}") from error
+
+
+def _import_file(path: Path) -> ModuleType:
+    root, parts = path.parent, [] if path.stem == "__init__" else [path.stem]
+    while (root / "__init__.py").is_file():  # A package's file is imported as part of it.
+        root, parts = root.parent, [root.name, *parts]
+    sys.path.insert(0, str(root))
+    name = ".".join(parts)
+    if root != path.parent:
+        return importlib.import_module(name)
+    loaded = sys.modules.get(name)
+    if loaded is not None and getattr(loaded, "__file__", None) == str(path):
+        return loaded
+    if loaded is not None:  # Another module has this name: two versions of one file, or `json.py`.
+        name = f"_actum_{len(sys.modules)}.{name}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        raise ImportError("it is not a Python file. Give a path that ends in .py")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _cause(error: BaseException) -> str:
+    """The error in a line, with the last place in the user's own code."""
+    if isinstance(error, SyntaxError):
+        return f"SyntaxError: {error.msg} ({error.filename}, line {error.lineno})"
+    ours = str(Path(__file__).parents[1])
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith((ours, "<", os.path.dirname(os.__file__)))
+        and "site-packages" not in frame.filename
+    ]
+    place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {error}{place}"
+
+
+def _discover(module: ModuleType, label: str) -> tuple[Any, ...]:
+    if _is_target(app := getattr(module, "app", None)):
+        return (app,)
+    values = list({id(value): value for value in vars(module).values() if _is_target(value)}.values())
+    surfaces = [each for each in values if hasattr(each, "_runtimes")]
+    if len(surfaces) == 1:
+        return (surfaces[0],)
+    # For each contract, the most finished form wins: a managed service, a service, an instance, a class.
+    ranks = {id(each): _rank(each, module) for each in values if each not in surfaces}
+    chosen = [
+        each
+        for each in values
+        if id(each) in ranks
+        and not any(
+            ranks[id(other)] > ranks[id(each)] or _extends(other, each) for other in _rivals(each, values)
+        )
+    ]
+    if not chosen:
+        raise TargetError(
+            f"{label} has nothing to serve. Define a @contract class, a Service or an `app` there."
+        )
+    return tuple(chosen)
+
+
+def _rivals(one: Any, values: list[Any]) -> list[Any]:
+    names = {contract.name for contract in _contracts(one)}
+    return [other for other in values if any(contract.name in names for contract in _contracts(other))]
+
+
+def _rank(value: Any, module: ModuleType) -> int:
+    if isinstance(value, Service):
+        return 4 if isinstance(value._runtime, LocalRuntime) else 6 if hasattr(value, "transition") else 5
+    if not isinstance(value, type):
+        return 3
+    return 0 if _is_protocol(value) else 2 if value.__module__ == module.__name__ else 1
+
+
+def _extends(one: Any, other: Any) -> bool:
+    return isinstance(one, type) and other in one.__mro__[1:]
+
+
+def _contracts(value: Any) -> list[Contract]:
+    if isinstance(value, Service):
+        return [value._runtime.contract]
+    return contracts_of(value if isinstance(value, type) else type(value))
+
+
+def _is_target(value: Any) -> bool:
+    return hasattr(type(value), "_runtimes") or bool(_contracts(value))
+
+
+def _is_protocol(cls: type) -> bool:
+    return bool(vars(cls).get("_is_protocol"))
+
+
+def _instance(cls: type) -> object:
+    try:
+        inspect.signature(cls).bind()
+    except TypeError as error:
+        raise TargetError(
+            f"{cls.__name__} needs arguments ({error}). Make an instance or a Service in the module, and name that."
+        ) from error
+    try:
+        return cls()
+    except Exception as error:
+        raise TargetError(f"{cls.__name__}() failed: {_cause(error)}") from error

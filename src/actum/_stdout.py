@@ -1,0 +1,54 @@
+"""Keeping standard output for a protocol or a result alone."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from functools import cache
+from typing import TextIO
+
+_reserved: TextIO | None = None
+
+
+def reserve_stdout() -> TextIO:
+    """The real standard output. From now until exit, all else that is written there goes to standard error.
+
+    That covers `print`, writes to descriptor 1, child processes and exit handlers. Text that
+    `print` has buffered but not yet written goes to standard error too.
+    """
+    global _reserved
+    if _reserved is None:
+        _reserved = open(os.dup(1), "w", encoding="utf-8", newline="\n", closefd=False)  # noqa: SIM115
+        os.dup2(2, 1)
+        sys.stdout.flush()
+        sys.stdout = sys.stderr
+    return _reserved
+
+
+@cache
+def reserve_stdin() -> int:
+    """A descriptor for the real standard input. From now on, all else that reads it finds it empty."""
+    real = os.dup(0)
+    with open(os.devnull, "rb") as empty:
+        os.dup2(empty.fileno(), 0)
+    return real
+
+
+@contextmanager
+def diverted_stdout() -> Iterator[None]:
+    """Send standard output to standard error for a while, in a process that is the host's own."""
+    sys.stdout.flush()
+    real = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(real, 1)
+        os.close(real)
+
+
+def result_stream() -> TextIO:
+    """Where a command prints its result."""
+    return _reserved or sys.stdout

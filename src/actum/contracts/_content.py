@@ -1,0 +1,52 @@
+"""Media content: native blocks over MCP, JSON with base64 elsewhere."""
+
+import base64
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
+
+# pydantic's own base64 uses the URL alphabet, and MCP needs the standard one.
+_Data = Annotated[
+    bytes,
+    PlainSerializer(lambda data: base64.b64encode(data).decode(), when_used="json"),
+    WithJsonSchema({"type": "string", "contentEncoding": "base64"}),
+]
+
+
+class _Block(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True, val_json_bytes="base64", ser_json_bytes="base64")
+
+
+class Text(_Block):
+    """Plain text."""
+
+    type: Literal["text"] = "text"
+    text: str
+
+
+class Image(_Block):
+    """An image file."""
+
+    type: Literal["image"] = "image"
+    data: _Data
+    mime_type: str
+
+
+class Audio(_Block):
+    """A sound file."""
+
+    type: Literal["audio"] = "audio"
+    data: _Data
+    mime_type: str
+
+
+class EmbeddedResource(_Block):
+    """A text document, with its address."""
+
+    type: Literal["resource"] = "resource"
+    uri: str
+    text: str
+    mime_type: str = "text/plain"
+
+
+Content = Annotated[Text | Image | Audio | EmbeddedResource, Field(discriminator="type")]

@@ -1,0 +1,72 @@
+"""A result: checked and encoded for the wire, and decoded again for a caller."""
+
+import re
+from functools import cached_property
+from typing import Any
+
+from pydantic_core import (
+    PydanticSerializationError,
+    SchemaSerializer,
+    SchemaValidator,
+    ValidationError,
+    from_json,
+    to_json,
+)
+
+from actum.contracts import _core_schema
+from actum.contracts._issues import issues
+from actum.contracts._outcomes import describe
+from actum.contracts._types import compile_type
+
+_QUOTED_VALUE = re.compile(r"input_value=.*?, (?=input_type=)", re.DOTALL)
+
+
+class BadResult(Exception):
+    """A value breaks its declared type. The message leaves the value out, so it can be logged; `cause` has it."""
+
+    def __init__(self, cause: ValueError) -> None:
+        found = describe(issues(cause)) if isinstance(cause, ValidationError) else str(cause)
+        super().__init__(f"The value breaks its declared type: {_QUOTED_VALUE.sub('', found)}")
+        self.cause = cause
+
+
+class OutputCodec:
+    def __init__(self, annotation: Any) -> None:
+        self._core, self.schema = compile_type(annotation, "serialization")
+        self._serializer = SchemaSerializer(self._core)
+        self._has_rules, self._has_untyped = _core_schema.survey(self._core)
+
+    def encode(self, value: Any) -> bytes:
+        """The declared fields as JSON. Raises `BadResult`."""
+        try:
+            encoded = self._serializer.to_json(value, by_alias=True, warnings="error")
+            # The serializer checks types, but no constraints, and it writes null for any None or NaN.
+            if self._has_rules or encoded.find(b"null") >= 0:
+                self._checker.validate_python(value, strict=False)
+                if self._has_untyped and any(mark in encoded for mark in (b"null", b"NaN", b"Infinity")):
+                    plain = self._serializer.to_python(value, warnings=False)
+                    from_json(
+                        to_json(plain, bytes_mode="base64", serialize_unknown=True), allow_inf_nan=False
+                    )
+        except (PydanticSerializationError, ValueError) as error:
+            raise BadResult(error) from None
+        return encoded
+
+    def decode(self, encoded: bytes) -> Any:
+        """The value that `encode` wrote, less fields that this type doesn't know. Raises `BadResult`."""
+        try:
+            return self._reader.validate_json(encoded)
+        except ValidationError as error:
+            raise BadResult(error) from None
+
+    def conform(self, encoded: bytes) -> bytes:
+        """A result that was encoded under another declaration, held to this one. Raises `BadResult`."""
+        return self.encode(self.decode(encoded))
+
+    @cached_property
+    def _checker(self) -> SchemaValidator:
+        return _core_schema.checker(self._core, None)
+
+    @cached_property
+    def _reader(self) -> SchemaValidator:
+        return _core_schema.reader(self._core, None)

@@ -1,0 +1,131 @@
+"""The end of the call path in this process: interceptors, per-call resources, the handler, encoding."""
+
+import functools
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+from actum.contracts._action import is_generator
+from actum.contracts._contract import Contract
+from actum.contracts._errors import ContractError
+from actum.contracts._outcomes import CallError, Forbidden
+from actum.services._binding import Handler, bind_handlers
+from actum.services._call import Call, Invocation
+from actum.services._resources import PerCall
+from actum.services._runtime import Runtime
+from actum.services._threads import THREADED, Threads
+
+Interceptor = Callable[[Call, Callable[[], Awaitable[Any]]], Awaitable[Any]]
+
+
+class LocalRuntime(Runtime):
+    def __init__(
+        self,
+        contract: Contract,
+        implementation: object,
+        resources: Sequence[PerCall[Any]],
+        interceptors: Sequence[Interceptor],
+        max_in_flight: int,
+        max_threads: int,
+    ) -> None:
+        super().__init__(contract, max_in_flight=max_in_flight)
+        if not all(isinstance(each, PerCall) for each in resources):
+            raise TypeError("resources holds something else than a PerCall. Wrap it: PerCall(transaction).")
+        if not isinstance(max_threads, int) or max_threads < 1:
+            raise ValueError(f"max_threads is {max_threads!r}. Give a whole number from 1.")
+        self.implementation = implementation
+        self._opener = _opener(implementation)
+        self._handlers: dict[str, Handler] = {} if self._opener else bind_handlers(contract, implementation)
+        self._resources = resources
+        self._interceptors = interceptors
+        self._max_threads = max_threads
+        self._threads: Threads | None = None
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            if self._opener is not None:
+                manager = self._opener()
+                if hasattr(manager, "__aenter__"):
+                    implementation = await stack.enter_async_context(manager)
+                else:
+                    implementation = stack.enter_context(manager)
+                self._handlers = bind_handlers(self.contract, implementation)
+            self._threads = Threads(self._max_threads)
+            stack.callback(self._threads.close)
+            yield
+
+    async def run(self, call: Invocation) -> bytes:
+        call.threads = self._threads
+        if self._interceptors:
+            # Encoded again: an interceptor may have replaced or altered the result.
+            return call.spec.output.encode(await self._intercept(call, 0))
+        return (await (self._with_resources(call) if self._resources else self._handle(call)))[1]
+
+    async def _intercept(self, call: Invocation, index: int) -> Any:
+        call.checkpoint()
+        if index == len(self._interceptors):
+            return (await self._with_resources(call))[0]
+        return await self._interceptors[index](call, functools.partial(self._intercept, call, index + 1))
+
+    async def _with_resources(self, call: Invocation) -> tuple[Any, bytes]:
+        task = call.interruptible
+        failure: BaseException | None = None
+        values: dict[object, Any] = {}
+        call.resources = values
+        try:
+            async with AsyncExitStack() as stack:
+                try:
+                    if self._resources and call.threads and hasattr(self._handlers[call.action], THREADED):
+                        call.lane = await stack.enter_async_context(call.threads.lane())
+                    for resource in self._resources:
+                        values[resource] = await resource._enter(stack, call.lane)
+                    call.checkpoint()
+                    outcome = await self._handle(call)
+                    call.checkpoint()  # A handler that swallowed its cancellation must not commit.
+                except BaseException as error:
+                    failure = error
+                    raise
+                finally:
+                    call.interruptible = None  # A commit or a rollback is never interrupted.
+        except Exception as error:
+            if error is not failure:
+                raise RuntimeError("A per-call resource failed as it was left.") from error
+        finally:
+            call.interruptible, call.lane, call.resources = task, None, {}
+        if failure is not None:  # Even if a resource swallowed it.
+            raise failure
+        call.checkpoint()
+        return outcome
+
+    async def _handle(self, call: Invocation) -> tuple[Any, bytes]:
+        action = call.spec
+        handler = self._handlers[action.id]
+        try:
+            if action.input.whole:
+                value = await handler(*call.arguments.values())
+            else:
+                value = await handler(**call.arguments)
+        except CallError as error:
+            if isinstance(error, Forbidden):
+                raise
+            raise RuntimeError(
+                f"{error.code} escaped from the handler, which may raise only Forbidden."
+            ) from error
+        return value, action.output.encode(value)
+
+
+def _opener(implementation: Any) -> Callable[[], Any] | None:
+    """The function that opens the implementation, if that is what was given."""
+    if isinstance(implementation, type):
+        name = implementation.__name__
+        raise ContractError(f"Service was given the class {name}. Give an instance: {name}().")
+    if not (inspect.isroutine(implementation) or isinstance(implementation, functools.partial)):
+        return None
+    undecorated = is_generator(implementation) and not hasattr(implementation, "__wrapped__")
+    if undecorated or inspect.iscoroutinefunction(implementation):
+        raise ContractError(
+            f"Service was given {implementation!r}. Put @asynccontextmanager on it, and yield the implementation."
+        )
+    return implementation

@@ -1,0 +1,50 @@
+"""Resources that last for one call."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, ExitStack
+from typing import Any, Generic, TypeVar, cast, overload
+
+from actum.contracts._action import is_generator
+from actum.services._call import running_call
+from actum.services._threads import Lane
+
+T = TypeVar("T")
+
+
+class PerCall(Generic[T]):
+    """A context manager function, async or not, that is entered for each call and left after its result is encoded."""
+
+    @overload
+    def __init__(self, factory: Callable[[], AbstractAsyncContextManager[T]]) -> None: ...
+    @overload
+    def __init__(self, factory: Callable[[], AbstractContextManager[T]]) -> None: ...
+    def __init__(self, factory: Callable[[], Any]) -> None:
+        if not callable(factory) or (is_generator(factory) and not hasattr(factory, "__wrapped__")):
+            raise TypeError(
+                f"PerCall was given {factory!r}. Give a function with @contextmanager or @asynccontextmanager on it."
+            )
+        self._factory = factory
+        self._is_async = inspect.isasyncgenfunction(inspect.unwrap(factory)) or hasattr(factory, "__aenter__")
+
+    def get(self) -> T:
+        """This call's value."""
+        call = running_call.get()
+        if call is None or self not in call.resources:
+            name = getattr(self._factory, "__name__", "...")
+            raise RuntimeError(
+                f"PerCall({name}) has no value here. List it in Service(..., resources=[...]), "
+                "and use it in a handler of that service."
+            )
+        return cast(T, call.resources[self])
+
+    async def _enter(self, stack: AsyncExitStack, lane: Lane | None) -> Any:
+        manager = self._factory() if lane is None or self._is_async else await lane.run(self._factory)
+        if hasattr(manager, "__aenter__"):
+            return await stack.enter_async_context(manager)
+        if lane is None:
+            return stack.enter_context(manager)
+        # The exit is in place first: a wait that is cancelled while the thread enters must still leave.
+        entered = ExitStack()
+        stack.push_async_exit(lambda *error: lane.run(entered.__exit__, *error))
+        return await lane.run(entered.enter_context, manager)

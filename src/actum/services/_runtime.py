@@ -1,0 +1,269 @@
+"""The one call path, which every surface and every kind of service shares.
+
+    check scopes -> decode -> admit -> (in a task of its own) run -> conclude
+
+A kind of service supplies `running` and `run`.
+"""
+
+import asyncio
+import copy
+import functools
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any
+
+from actum.contracts._action import Action
+from actum.contracts._contract import Contract
+from actum.contracts._errors import ActionError, SchemaFailure
+from actum.contracts._outcomes import (
+    CallError,
+    Cancelled,
+    Internal,
+    InvalidInput,
+    Overloaded,
+    Timeout,
+    TransportError,
+    Unavailable,
+)
+from actum.contracts._output import BadResult
+from actum.services._call import Invocation, drain, running_call
+from actum.services._governing import Gate
+from actum.services._identity import check_scopes
+from actum.services._lifetime import Lifetime
+from actum.services._log import logger, report
+from actum.services._telemetry import observe
+from actum.services._waiting import outlast
+
+Run = Callable[[Invocation], Awaitable[bytes]]
+Gone = Callable[[], Coroutine[Any, Any, None]]
+
+#: How long a timed-out call's answer waits for its cleanup. Its slot is held to the end all the same.
+_TIMEOUT_GRACE = 0.5
+_EAGER = sys.version_info >= (3, 12)
+_start_task: Callable[..., asyncio.Task[None]] = (
+    functools.partial(asyncio.Task, eager_start=True) if _EAGER else asyncio.Task  # type: ignore[call-arg,unused-ignore]
+)
+
+
+class Runtime(ABC):
+    """The private side of a `Service`, which surfaces talk to."""
+
+    #: Set by a governed service.
+    gate: Gate | None = None
+    #: Labels the code for approvals.
+    artifact: str | None = None
+
+    def __init__(self, contract: Contract, *, key: str | None = None, max_in_flight: int = 1024) -> None:
+        if not isinstance(max_in_flight, int) or max_in_flight < 1:
+            raise ValueError(f"max_in_flight is {max_in_flight!r}. Give a whole number from 1.")
+        self.contract = contract
+        #: The actions that this service can run, by identity. Surfaces list no others.
+        self.actions: Mapping[str, Action] = contract.actions
+        self.key = key or contract.name
+        #: The admitted calls, each until its cleanup has ended.
+        self.calls: set[Invocation] = set()
+        self.lifetime = Lifetime(self.key, self.running, self._drain)
+        self._max_in_flight = max_in_flight
+
+    @abstractmethod
+    def running(self) -> AbstractAsyncContextManager[object]:
+        """One start of the service. It is entered and left in one task, and left after its calls have ended."""
+
+    @abstractmethod
+    async def run(self, call: Invocation) -> bytes:
+        """Give an admitted call's encoded result. A cancelled call sees one `CancelledError` here."""
+
+    @asynccontextmanager
+    async def held(self) -> AsyncIterator[None]:
+        """Keep the service open, as a surface does while it serves."""
+        await self.lifetime.acquire()
+        try:
+            yield
+        finally:
+            await self.lifetime.release()
+
+    async def call(self, call: Invocation, payload: bytes, gone: Gone | None = None) -> bytes:
+        """Give the encoded result, or raise a declared error or a `CallError`.
+
+        `gone` returns when the caller has left. It is started only for a call that has to wait.
+        """
+        observation = observe(call, self.key)
+        try:
+            try:
+                call.payload = payload
+                self.prepare(call)
+                if not self.lifetime.is_open:
+                    await self._open(call)
+                run = self.admit(call)
+            except Exception as error:
+                call.error = self.conclude(call, error)
+            else:
+                for slot in call.slots:
+                    slot.add(call)
+                # The task keeps the caller's cancellation, which anyio repeats, away from the handler's cleanup.
+                task = call.task = _start_task(self._execute(call, run), loop=asyncio.get_running_loop())
+                try:
+                    if not _EAGER:
+                        await asyncio.sleep(0)
+                    if not call.ended:
+                        await self._wait(call, gone)
+                except asyncio.CancelledError:
+                    call.leave()
+                    await outlast(task)
+                    raise
+        finally:
+            if observation is not None:
+                observation.end()
+        if call.error is None:
+            return call.result
+        raise _as_answer(call.error)
+
+    def prepare(self, call: Invocation) -> None:
+        """Check the scopes, and decode. What a model sent is mended if it doesn't decode as it is."""
+        action = call.spec
+        if action.scopes:
+            check_scopes(action, call.identity)
+        try:
+            call.arguments = action.input.decode(call.payload)
+        except InvalidInput:
+            if (
+                call.surface not in ("mcp", "toolkit")
+                or (mended := action.input.repair(call.payload)) is None
+            ):
+                raise
+            call.payload = mended
+            call.arguments = action.input.decode(mended)
+
+    def admit(self, call: Invocation) -> Run:
+        """Refuse the call, or name its slots and what runs it. It happens once, and never waits."""
+        if len(self.calls) >= self._max_in_flight:
+            raise Overloaded(f"{self.key} already has {self._max_in_flight} calls in flight.", retry_after=1)
+        call.slots.append(self.calls)
+        return self.run
+
+    def conclude(self, call: Invocation, error: BaseException) -> ActionError | CallError:
+        """What the caller is told of an exception."""
+        if isinstance(error, CallError) and not error._answered:
+            if not isinstance(error, TransportError) or call.surface not in ("http", "mcp"):
+                return error
+        elif isinstance(error, ActionError):
+            for cls in type(error).__mro__:
+                spec = call.spec.errors.get(cls.__name__)
+                if spec is not None and spec.cls is cls:
+                    try:
+                        spec.to_json(error)
+                        return error if type(error) is cls else spec.cls._like(error)
+                    except Exception as failure:
+                        return self.conclude(call, failure)
+        internal = Internal(report("failed", self.key, call.action, error))
+        if isinstance(error, BadResult):
+            internal._failure = SchemaFailure("output", error.cause)
+        return internal
+
+    async def relay(self, outer: Invocation) -> bytes:
+        """Run a call that was decoded under another declaration of the same identity."""
+        call = Invocation(self.actions[outer.action], outer.surface, outer.identity)
+        call.on_progress, call.cancellable = outer.on_progress, True
+        try:
+            return outer.spec.output.conform(await self.call(call, outer.payload))
+        except (ActionError, CallError) as error:
+            raise outer.spec.error_from_json(error.to_json()) or error from error
+
+    def cancel_calls(self, reason: str) -> None:
+        for call in list(self.calls):
+            call.cancel(reason)
+
+    async def _drain(self, lost: bool) -> None:
+        if lost:
+            self.cancel_calls("The service is shutting down.")
+        await drain(self.calls)
+
+    async def _open(self, call: Invocation) -> None:
+        if self.lifetime.is_closing:
+            raise Unavailable(f"{self.key} is closing.")
+        try:
+            await self.lifetime.open_for_call()
+        except Exception as error:
+            ref = report("could not open its service", self.key, call.action, error)
+            raise Unavailable(f"{self.key} could not be opened (ref {ref}).") from error
+
+    async def _execute(self, call: Invocation, run: Run) -> None:
+        running_call.set(call)
+        try:
+            if call.cause is None:
+                call.interruptible = asyncio.current_task()
+                call.result = await run(call)
+        except asyncio.CancelledError as error:
+            if call.cause is None and call.interruptible is not None and call.interruptible.cancelling():
+                call.cause = Cancelled("The server is shutting down.")
+            if call.cause is None:
+                call.error = self.conclude(call, error)
+            elif error.__cause__ is not None:
+                self._log_late(call, error.__cause__)
+        except (Exception, SystemExit, BaseExceptionGroup) as error:
+            if call.cause is None:
+                call.error = self.conclude(call, error)
+            else:
+                self._log_late(call, error)
+        finally:
+            call.interruptible = None
+            call.ended = True
+            if call.cause is not None:
+                call.error = call.cause
+            for slot in call.slots:
+                slot.discard(call)
+
+    def _log_late(self, call: Invocation, error: BaseException) -> None:
+        message = "%s failed after it was ended (service %s): %s"
+        logger.error(message, call.action, self.key, call.cause, exc_info=error)
+
+    async def _wait(self, call: Invocation, gone: Gone | None) -> None:
+        loop = asyncio.get_running_loop()
+        answer = loop.create_future()
+        watcher = None if gone is None else loop.create_task(gone())
+        timers: list[asyncio.TimerHandle] = []
+
+        def settle(_: object = None) -> None:
+            if not answer.done():
+                answer.set_result(None)
+
+        def expire() -> None:
+            if call.cause is None and not call.ended:
+                call.end_with(
+                    Timeout(report(f"timed out after {call.spec.timeout} s", self.key, call.action))
+                )
+                timers.append(loop.call_later(_TIMEOUT_GRACE, settle))
+
+        def leave(watched: asyncio.Task[None]) -> None:
+            if not watched.cancelled() and watched.exception() is None:
+                call.leave()
+
+        def stop_timers(_: object) -> None:
+            for timer in timers:
+                timer.cancel()
+
+        call.task.add_done_callback(settle)
+        if call.spec.timeout is not None:
+            timers.append(loop.call_later(call.spec.timeout, expire))
+            call.task.add_done_callback(stop_timers)
+        if watcher is not None:
+            watcher.add_done_callback(leave)
+        try:
+            await answer
+        finally:
+            if watcher is not None:
+                watcher.cancel()
+        if not call.ended:
+            call.error = call.cause or Cancelled("The server is shutting down.")
+
+
+def _as_answer(error: BaseException) -> BaseException:
+    """A copy is marked, as a handler may raise one instance again and again."""
+    if not isinstance(error, CallError):
+        return error
+    answer = copy.copy(error)
+    answer._answered = True
+    answer.__cause__ = error.__cause__
+    return answer
