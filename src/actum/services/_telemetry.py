@@ -30,3 +30,13 @@ def observe(call: Invocation, service: str) -> Observation | None:
     if trace is None or isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         return None
     return Observation(call, service)
+
+
+def trace_headers() -> dict[str, str]:
+    """The current trace context, as headers for an outgoing call."""
+    headers: dict[str, str] = {}
+    if "opentelemetry.trace" in sys.modules:
+        from opentelemetry import propagate
+
+        propagate.inject(headers)
+    return headers

@@ -1,0 +1,168 @@
+"""`HttpApi`: a POST route for each action."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from starlette.routing import Match, Route
+from starlette.types import Receive, Scope, Send
+
+from actum.contracts._action import Action
+from actum.contracts._errors import ActionError, ContractError
+from actum.contracts._outcomes import CallError, Internal, MethodNotAllowed, NotFound
+from actum.http._auth import Auth
+from actum.http._guard import Guard, Layer
+from actum.http._part import Endpoint, Part, clean_path, not_found
+from actum.http._wire import (
+    BODY_TIMEOUT,
+    JSON,
+    MAX_BODY,
+    Headers,
+    check_json,
+    check_limits,
+    gone,
+    read_body,
+    route_path,
+    send_failure,
+)
+from actum.services._call import Invocation
+from actum.services._log import report
+from actum.services._runtime import Runtime
+from actum.services._service import runtimes_of
+
+DEFAULT_PATH = "/api/actions"
+
+
+class HttpApi(Part):
+    """Serves `POST <path>/<contract>/<action>` for each HTTP action of the services.
+
+    Args:
+        services: Services, or bare implementations.
+        path: The routes' prefix.
+        auth: `async def (request)`, which gives the caller's identity.
+        middleware: Starlette middleware for these routes alone. It runs before `auth`.
+        allowed_origins: Other sites whose pages may call, such as "https://app.example.com".
+        allowed_hosts: The names that this server is reached by, besides loopback.
+        max_body: The largest request body, in bytes.
+        body_timeout: How many seconds a body may take to arrive.
+    """
+
+    def __init__(
+        self,
+        *services: object,
+        path: str = DEFAULT_PATH,
+        auth: Auth | None = None,
+        middleware: Iterable[Layer] = (),
+        allowed_origins: Iterable[str] | None = None,
+        allowed_hosts: Iterable[str] | None = None,
+        max_body: int = MAX_BODY,
+        body_timeout: float | None = BODY_TIMEOUT,
+    ) -> None:
+        check_limits(max_body, body_timeout)
+        self._max_body, self._body_timeout = max_body, body_timeout
+        self._path = clean_path(path)
+        self._served = _served(services)
+        self._guard = Guard(
+            self._handle,
+            auth=auth,
+            middleware=middleware,
+            allowed_origins=allowed_origins,
+            allowed_hosts=allowed_hosts,
+            max_body=max_body,
+        )
+        self._actions = {
+            action_path(self._path, action): (runtime, action)
+            for runtime in self._served
+            for action in runtime.actions.values()
+            if action.http
+        }
+        for _, action in self._actions.values():
+            if action.scopes and auth is None:
+                raise ContractError(
+                    f"{action.id} needs the scope {' '.join(action.scopes)}, but its HTTP route has no auth, "
+                    "so nobody could call it. Give auth=, or declare the action with http=False."
+                )
+        super().__init__(
+            dict.fromkeys(self._actions, self._guard),
+            routes=[_UnknownAction(f"{self._path}/{each.contract.name}") for each in self._served],
+            urls=[("HTTP", f"{self._path}/{each.contract.name}/<action>") for each in self._served],
+        )
+
+    def _runtimes(self) -> list[Runtime]:
+        return list(self._served)
+
+    async def _handle(
+        self, scope: Scope, receive: Receive, send: Send, headers: Headers, identity: Any
+    ) -> None:
+        path = route_path(scope)
+        found = self._actions.get(path) or self._actions.get(path[:-1])
+        if found is None:  # Middleware has changed the path.
+            return await not_found(scope, receive, send)
+        runtime, action = found
+        if scope["method"] != "POST":
+            return await send_failure(send, MethodNotAllowed("Use POST."), [(b"allow", b"POST")])
+        try:
+            wanted = headers.get(b"actum-action")
+            if wanted is not None and wanted != action.id.encode():
+                raise NotFound(f"This server has {action.id}, and the Actum-Action header asks for another.")
+            is_declared = b"content-type" in headers
+            if is_declared:
+                check_json(headers)
+            body = await read_body(receive, headers, self._max_body, self._body_timeout)
+            if not body and not action.input.whole:
+                body = b"{}"
+            elif not is_declared:
+                check_json(headers)
+            call = Invocation(action, "http", identity)
+            call.carrier = headers
+            result = await runtime.call(call, body, gone(receive))
+        except (ActionError, CallError) as error:
+            return await send_failure(send, _by_policy(runtime, action, error), self._guard.challenge(error))
+        sent = [JSON, (b"content-length", b"%d" % len(result))]
+        await send({"type": "http.response.start", "status": 200, "headers": sent})
+        await send({"type": "http.response.body", "body": result})
+
+
+def action_path(prefix: str, action: Action) -> str:
+    return f"{prefix}/{action.contract}/{action.name}"
+
+
+def _served(services: Iterable[object]) -> list[Runtime]:
+    """The services that have an HTTP action."""
+    by_name: dict[str, Runtime] = {}
+    for runtime in runtimes_of(*services):
+        if any(action.http for action in runtime.actions.values()):
+            name = runtime.contract.name
+            if by_name.setdefault(name, runtime) is not runtime:
+                raise ContractError(
+                    f"Two services have the contract name {name}, so their routes would clash. "
+                    "Rename one contract, or serve it in an HttpApi with another path."
+                )
+    return list(by_name.values())
+
+
+def _by_policy(runtime: Runtime, action: Action, error: ActionError | CallError) -> ActionError | CallError:
+    """The contract's own answer to a codec's failure, where it has a policy."""
+    if action.policy is None or not isinstance(error, CallError) or error._failure is None:
+        return error
+    try:
+        mapped = action.policy.map(error._failure)
+        for cls in type(mapped).__mro__:
+            spec = action.policy_errors.get(cls.__name__)
+            if spec is not None and spec.cls is cls:
+                spec.to_json(mapped)
+                return spec.cls._like(mapped)
+        raise TypeError(f"map returned a {type(mapped).__name__}, which is not among the policy's errors.")
+    except Exception as failure:
+        failure.__suppress_context__ = True  # The context is the codec's error, which quotes the input.
+        return Internal(report("failed in its schema-error policy", runtime.key, action.id, failure))
+
+
+class _UnknownAction(Route):
+    """Gives `NotFound` under a contract's path, but only where the host has no route of its own."""
+
+    def __init__(self, prefix: str) -> None:
+        super().__init__(f"{prefix}/{{action}}", Endpoint(not_found), name="actum", include_in_schema=False)
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        match, child = super().matches(scope)
+        return (Match.NONE if match is Match.NONE else Match.PARTIAL), child

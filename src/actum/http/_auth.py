@@ -1,0 +1,130 @@
+"""Ready-made `auth` functions, and the ways to refuse a request."""
+
+import inspect
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from actum.contracts._outcomes import Unauthenticated
+from actum.http._resource import ProtectedResource, challenge
+from actum.http._wire import Headers, headers_of
+
+Auth = Callable[[Request], Awaitable[Any] | AbstractAsyncContextManager[Any]]
+Verify = Callable[[str], Awaitable[Any]]
+
+
+class Reject(Exception):
+    """Raised by `auth` to answer with its own status, body and challenge."""
+
+    def __init__(self, response: Response) -> None:
+        if not callable(response):
+            raise TypeError(f"Reject was given {response!r}. Give a Starlette Response.")
+        super().__init__("The request was rejected.")
+        self.response = response
+
+
+class Challenged(Unauthenticated):
+    """Carries its challenge, which so survives a custom `auth` that calls a ready-made one."""
+
+    def __init__(self, reason: str, challenge: str) -> None:
+        super().__init__(reason)
+        self.challenge = challenge
+
+
+class HeaderAuth(ABC):
+    """An `auth` that needs only the headers, so that a route builds no `Request` for it."""
+
+    def __init__(self, verify: Verify) -> None:
+        is_plain = inspect.isfunction(verify) and verify.__name__ != "<lambda>"
+        if not callable(verify) or (is_plain and not inspect.iscoroutinefunction(inspect.unwrap(verify))):
+            raise TypeError(
+                f"{type(self).__name__} was given {verify!r}. "
+                "Give `async def verify(token)`, which returns an identity or None."
+            )
+        self._verify = verify
+
+    async def __call__(self, request: Request) -> Any:
+        """The request's identity. Raises `Unauthenticated`."""
+        identity = await self._verify(self._credential(headers_of(request.scope)))
+        if identity is None or identity is False:
+            raise self._refusal()
+        return identity
+
+    @abstractmethod
+    def _credential(self, headers: Headers) -> str:
+        """Raises `Challenged` if there is none."""
+
+    @abstractmethod
+    def _refusal(self, reason: str | None = None) -> Challenged:
+        """The error for a credential that `verify` refused."""
+
+    @abstractmethod
+    def _security_scheme(self) -> tuple[str, dict[str, Any]]:
+        """Its name and form in OpenAPI."""
+
+
+class Bearer(HeaderAuth):
+    """Takes the token in `Authorization: Bearer ...`.
+
+    Args:
+        verify: `async def (token)`, which gives an identity or None. A `Jwt` is one.
+        resource: Named in each challenge, so that OAuth clients find where to get a token.
+    """
+
+    def __init__(self, verify: Verify, *, resource: ProtectedResource | None = None) -> None:
+        super().__init__(verify)
+        if resource is not None and not isinstance(resource, ProtectedResource):
+            raise TypeError(
+                f"resource is {resource!r}. Give ProtectedResource(resource=..., authorization_servers=[...])."
+            )
+        self._resource = resource
+        self._challenge = challenge if resource is None else resource.challenge
+
+    def _credential(self, headers: Headers) -> str:
+        words = headers.get(b"authorization", b"").split()
+        if not words or words[0].lower() != b"bearer":
+            raise Challenged("Send the header Authorization: Bearer <token>.", self._challenge())
+        if len(words) != 2 or not words[1].isascii():
+            raise self._refusal()
+        return words[1].decode()
+
+    def _refusal(self, reason: str | None = None) -> Challenged:
+        return Challenged(reason or "The token is not valid.", self._challenge(error="invalid_token"))
+
+    def _security_scheme(self) -> tuple[str, dict[str, Any]]:
+        return "bearer", {"type": "http", "scheme": "bearer"}
+
+
+class ApiKey(HeaderAuth):
+    """Takes a key from a header.
+
+    Args:
+        verify: `async def (key)`, which gives an identity or None.
+        header: The header's name.
+    """
+
+    def __init__(self, verify: Verify, *, header: str = "X-API-Key") -> None:
+        super().__init__(verify)
+        if not isinstance(header, str) or not re.fullmatch(r"[A-Za-z0-9_-]+", header):
+            raise ValueError(f"header is {header!r}. Give a header's name, such as 'X-API-Key'.")
+        self._header = header
+        self._key = header.lower().encode()
+
+    def _credential(self, headers: Headers) -> str:
+        key = headers.get(self._key)
+        if not key:
+            raise self._refusal(f"Send the header {self._header}.")
+        if not key.isascii():  # `secrets.compare_digest`, which `verify` should use, takes only ASCII text.
+            raise self._refusal()
+        return key.decode()
+
+    def _refusal(self, reason: str | None = None) -> Challenged:
+        return Challenged(reason or "The key is not valid.", f'ApiKey header="{self._header}"')
+
+    def _security_scheme(self) -> tuple[str, dict[str, Any]]:
+        return "apiKey", {"type": "apiKey", "in": "header", "name": self._header}

@@ -1,0 +1,240 @@
+"""What stands before every route's handler: Host, Origin and CORS, then middleware, then `auth`."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from actum.contracts._outcomes import CallError, Forbidden, Internal, TransportError, Unauthenticated
+from actum.http._auth import ApiKey, Auth, Bearer, Challenged, HeaderAuth, Reject
+from actum.http._origins import Origins, preflight
+from actum.http._resource import challenge
+from actum.http._wire import (
+    MAX_BODY,
+    NO_STORE,
+    Header,
+    Headers,
+    headers_of,
+    send_bytes,
+    send_failure,
+    too_large,
+)
+from actum.services._log import report
+from actum.services._waiting import outlast
+
+Handler = Callable[[Scope, Receive, Send, Headers, Any], Awaitable[None]]
+#: `Middleware(cls, **options)`, or anything else that wraps one ASGI app in another.
+Layer = Middleware | Callable[[ASGIApp], ASGIApp]
+
+
+class Guard:
+    """An ASGI app around `handler(scope, receive, send, headers, identity)`.
+
+    One guard serves all of a part's routes, so that they share each middleware's state.
+    `max_body` bounds what a custom `auth` may read of the body.
+    """
+
+    def __init__(
+        self,
+        handler: Handler,
+        *,
+        auth: Auth | None = None,
+        middleware: Iterable[Layer] = (),
+        allowed_origins: Iterable[str] | None = None,
+        allowed_hosts: Iterable[str] | None = None,
+        max_body: int = MAX_BODY,
+    ) -> None:
+        if auth is not None and (not callable(auth) or isinstance(auth, type)):
+            raise TypeError(
+                f"auth is {auth!r}. Give Bearer(verify), ApiKey(verify) or `async def (request)`."
+            )
+        self.auth = auth
+        self._handler = handler
+        self._origins = Origins(allowed_origins, allowed_hosts)
+        self._trusted = self._origins.trusted
+        self._max_body = max_body
+        is_ready_made = isinstance(auth, HeaderAuth) and type(auth).__call__ is HeaderAuth.__call__
+        self._by_header = auth if is_ready_made and isinstance(auth, HeaderAuth) else None
+        self._stack: ASGIApp | None = None
+        for layer in reversed(list(middleware or ())):
+            inner = self._stack or self._after_middleware
+            is_starlettes = isinstance(layer, Middleware)
+            cls, args, kwargs = layer if is_starlettes else (layer, (), {})  # type: ignore[misc]
+            self._stack = cls(inner, *args, **kwargs)
+        self._is_open = auth is None and self._stack is None
+
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        """Not `async`: an open route's handler is awaited by the caller itself."""
+        headers = headers_of(scope)
+        cors = None
+        if (host := headers.get(b"host")) not in self._trusted or b"origin" in headers:
+            try:
+                if host not in self._trusted:
+                    self._origins.check_host(scope, host)
+                if b"origin" in headers:
+                    cors = self._origins.cors(headers[b"origin"], host)
+            except Forbidden as error:
+                return send_failure(send, error)
+            if cors and scope["method"] == "OPTIONS" and b"access-control-request-method" in headers:
+                granted = preflight(headers.get(b"access-control-request-headers"))
+                return send_bytes(send, 200, b"", [*cors, *granted, NO_STORE])
+        if self._is_open and not cors:
+            return self._handler(scope, receive, send, headers, None)
+        return self._guarded(scope, receive, send, headers, cors)
+
+    def challenge(self, error: BaseException) -> list[Header]:
+        """The `WWW-Authenticate` header that goes with a failure, if one does."""
+        bearer = self.auth._challenge if isinstance(self.auth, Bearer) else challenge
+        if isinstance(error, Challenged):
+            value = error.challenge
+        elif isinstance(error, Unauthenticated):
+            value = self._by_header._refusal().challenge if self._by_header else bearer()
+        elif isinstance(error, Forbidden) and error.scopes and not isinstance(self.auth, ApiKey):
+            value = bearer(error="insufficient_scope", scope=error.scopes)
+        else:
+            return []
+        return [(b"www-authenticate", value.encode())]
+
+    async def _guarded(
+        self, scope: Scope, receive: Receive, send: Send, headers: Headers, cors: list[Header] | None
+    ) -> None:
+        started = False
+
+        def marked(message: Message) -> Awaitable[None]:
+            nonlocal started
+            if not started and message["type"] == "http.response.start":
+                started = True
+                own = message.get("headers", ())
+                if self.auth is not None:
+                    own = [pair for pair in own if pair[0].lower() != b"cache-control"]
+                    own.append(NO_STORE)
+                message["headers"] = [*own, *cors] if cors else own
+            return send(message)
+
+        try:
+            if self._stack is None:
+                await self._authenticate(scope, receive, marked, headers)
+            else:
+                await self._stack(scope, receive, marked)
+        except Exception as error:
+            if started:
+                raise
+            await self._refuse(error, scope, receive, marked)
+
+    async def _after_middleware(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._authenticate(scope, receive, send, headers_of(scope))
+
+    async def _authenticate(self, scope: Scope, receive: Receive, send: Send, headers: Headers) -> None:
+        identity = None
+        try:
+            if (ready := self._by_header) is not None:
+                identity = await ready._verify(ready._credential(headers))
+                if identity is None or identity is False:
+                    raise ready._refusal()
+            elif self.auth is not None:
+                body = _Replay(receive, self._max_body)
+                pending, receive = self.auth(Request(scope, body.record)), body.replay
+                if isinstance(pending, AbstractAsyncContextManager):
+                    identity = _Lasting(pending)
+                else:
+                    identity = _required(await pending)
+        except Exception as error:
+            return await self._refuse(error, scope, receive, send)
+        if type(identity) is _Lasting:
+            return await _cancelled_once(self._within(identity.manager, scope, receive, send, headers))
+        await self._handler(scope, receive, send, headers, identity)
+
+    async def _within(
+        self,
+        auth: AbstractAsyncContextManager[Any],
+        scope: Scope,
+        receive: Receive,
+        send: Send,
+        headers: Headers,
+    ) -> None:
+        admitted = False
+        try:
+            async with auth as identity:
+                _required(identity)
+                admitted = True
+                await self._handler(scope, receive, send, headers, identity)
+        except Exception as error:
+            if admitted:
+                raise RuntimeError("The request failed after it was authenticated.") from error
+            await self._refuse(error, scope, receive, send)
+
+    async def _refuse(self, error: Exception, scope: Scope, receive: Receive, send: Send) -> None:
+        """Answer what `auth` or middleware raised."""
+        if isinstance(error, Reject):
+            # A response may be raised again and again, and middleware alters the headers that it is sent.
+            def copied(message: Message) -> Awaitable[None]:
+                return send(
+                    {**message, "headers": [*message["headers"]]} if "headers" in message else message
+                )
+
+            await error.response(scope, receive, copied)
+        elif isinstance(error, HTTPException):  # FastAPI's security helpers raise these.
+            await JSONResponse({"detail": error.detail}, error.status_code, error.headers)(
+                scope, receive, send
+            )
+        elif isinstance(error, CallError) and not (error._answered or isinstance(error, TransportError)):
+            await send_failure(send, error, self.challenge(error))
+        elif isinstance(error, ClientDisconnect):
+            await send_bytes(send, 400, b"")
+        else:
+            await send_failure(
+                send, Internal(report("failed before its call", "http", ascii(scope["path"]), error))
+            )
+
+
+class _Lasting:
+    """An `auth` whose resources last for the request."""
+
+    def __init__(self, manager: AbstractAsyncContextManager[Any]) -> None:
+        self.manager = manager
+
+
+def _required(identity: object) -> object:
+    """`return users.get(token)` must not let everyone in."""
+    if identity is None or identity is False:
+        raise Unauthenticated("The server's auth gave no identity for this request.")
+    return identity
+
+
+async def _cancelled_once(work: Any) -> None:
+    """A host's anyio repeats its cancellation, which would cut each `await` of the cleanup short."""
+    task = asyncio.create_task(work)
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        task.cancel()
+        await outlast(task)
+        raise
+
+
+class _Replay:
+    """Lets `auth` read the body, to check a signature, and the handler read it again."""
+
+    def __init__(self, receive: Receive, limit: int) -> None:
+        self._receive = receive
+        self._limit = limit
+        self._size = 0
+        self._seen: deque[Message] = deque()
+
+    async def record(self) -> Message:
+        message = await self._receive()
+        self._size += len(message.get("body", b""))
+        if self._size > self._limit:
+            raise too_large(self._limit)
+        self._seen.append(message)
+        return message
+
+    async def replay(self) -> Message:
+        return self._seen.popleft() if self._seen else await self._receive()

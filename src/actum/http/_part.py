@@ -1,0 +1,111 @@
+"""What an `App` is made of. Each part is also an ASGI app by itself."""
+
+import re
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cached_property
+from typing import Any
+
+from starlette.routing import BaseRoute, Route, Router
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from actum.contracts._outcomes import NotFound
+from actum.http._wire import route_path, send_failure
+from actum.services._runtime import Runtime
+
+
+class Part:
+    """A subclass gives its routes to `__init__`, and overrides `_runtimes`, `_lifespan` and `_open` as it needs.
+
+    Args:
+        endpoints: ASGI apps by exact path, for every method. Each is served with a trailing slash too.
+        routes: Routes that an exact path can't express. They are tried after the endpoints.
+        urls: Paths by label, for `actum serve` to print.
+    """
+
+    def __init__(
+        self,
+        endpoints: Mapping[str, ASGIApp] | None = None,
+        *,
+        routes: Iterable[BaseRoute] = (),
+        urls: Iterable[tuple[str, str]] = (),
+    ) -> None:
+        self._endpoints = {clean_path(path): app for path, app in (endpoints or {}).items()}
+        self._other_routes = list(routes)
+        self._urls = list(urls)
+        self._by_path = {path + end: app for path, app in self._endpoints.items() for end in ("", "/")}
+
+    @property
+    def routes(self) -> list[BaseRoute]:
+        """Starlette routes, for a host to add to its own."""
+        exact = [_ExactRoute(path, app) for path, app in self._endpoints.items()]
+        return [*exact, *self._other_routes]
+
+    def _runtimes(self) -> list[Runtime]:
+        """Every service behind these routes."""
+        return []
+
+    @asynccontextmanager
+    async def _lifespan(self) -> AsyncIterator[None]:
+        """Hold open what the routes need."""
+        async with AsyncExitStack() as stack:
+            for runtime in self._runtimes():
+                await stack.enter_async_context(runtime.held())
+            yield
+
+    async def _open(self) -> None:
+        """Where no lifespan runs, do now what the first request would: `Health` asks before it answers.
+
+        A server offers its declared views here. It costs nothing once done, and raises if it fails.
+        """
+
+    def _joined(self, app: "Part") -> None:
+        """Told of the `App` that this is put in."""
+
+    def _started(self) -> None:
+        """Told that every part of that `App` has entered its lifespan."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and (endpoint := self._by_path.get(route_path(scope))) is not None:
+            await endpoint(scope, receive, send)
+        else:
+            await self._router(scope, receive, send)
+
+    @cached_property
+    def _router(self) -> Router:
+        def lifespan(app: object) -> Any:
+            return self._lifespan()
+
+        return Router(self._other_routes, redirect_slashes=False, default=not_found, lifespan=lifespan)
+
+
+async def not_found(scope: Scope, receive: Receive, send: Send) -> None:
+    if scope["type"] == "http":
+        await send_failure(send, NotFound("Nothing is served at this path."))
+    else:
+        await send({"type": "websocket.close"})
+
+
+def clean_path(path: str) -> str:
+    """A route's path with no trailing slash, so that the root is ""."""
+    if not isinstance(path, str) or not re.fullmatch(r"(/[^/{}?#%\s]+)*/?", path):
+        raise ValueError(f"{path!r} can't be a route's path. Give a plain path that starts with '/'.")
+    return path.removesuffix("/")
+
+
+class Endpoint:
+    """Starlette takes a function for a request handler, and an object for an ASGI app."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._app(scope, receive, send)
+
+
+class _ExactRoute(Route):
+    """Takes a trailing slash too: a redirect breaks clients behind proxies."""
+
+    def __init__(self, path: str, app: ASGIApp) -> None:
+        super().__init__(path or "/", Endpoint(app), name=f"actum:{path or '/'}", include_in_schema=False)
+        self.path_regex = re.compile(rf"^{re.escape(path)}/?\Z")

@@ -1,0 +1,175 @@
+"""Reading a JSON request and sending a JSON answer, on bare ASGI."""
+
+import asyncio
+import functools
+import math
+import types
+from collections.abc import Callable, Coroutine, Generator, Iterable
+from typing import Any
+
+from pydantic_core import to_json
+from starlette.types import Message, Receive, Scope, Send
+
+from actum.contracts._errors import ActionError
+from actum.contracts._outcomes import (
+    CallError,
+    Cancelled,
+    InvalidInput,
+    Overloaded,
+    TooLarge,
+    UnsupportedMediaType,
+)
+
+Headers = dict[bytes, bytes]
+Header = tuple[bytes, bytes]
+
+MAX_BODY = 4 * 1024 * 1024
+BODY_TIMEOUT = 30.0
+JSON = (b"content-type", b"application/json")
+NO_STORE = (b"cache-control", b"no-store")
+
+
+class SlowBody(InvalidInput):
+    """The body stalled. Its connection is closed with the answer."""
+
+
+def check_limits(max_body: int, body_timeout: float | None = None) -> None:
+    """Refuse settings that would fail only at the first request."""
+    if not isinstance(max_body, int) or max_body < 1:
+        raise ValueError(f"max_body is {max_body!r}. Give a number of bytes from 1.")
+    if body_timeout is not None and not (isinstance(body_timeout, int | float) and body_timeout > 0):
+        raise ValueError(f"body_timeout is {body_timeout!r}. Give seconds above 0, or None for no limit.")
+
+
+def headers_of(scope: Scope) -> Headers:
+    """Repeats are joined, so that two credentials or two hosts never pass for one of them."""
+    pairs = scope["headers"]
+    headers = dict(pairs)
+    if len(headers) != len(pairs):
+        values: dict[bytes, list[bytes]] = {}
+        for name, value in pairs:
+            values.setdefault(name, []).append(value)
+        headers = {name: b", ".join(each) for name, each in values.items()}
+    return headers
+
+
+def route_path(scope: Scope) -> str:
+    """The request's path, less the prefix of a proxy or a mount."""
+    path: str = scope["path"]
+    root = scope.get("root_path")
+    return path[len(root) :] if root and path.startswith(f"{root}/") else path
+
+
+def check_json(headers: Headers) -> None:
+    """Raises `UnsupportedMediaType` unless the body is declared as JSON."""
+    declared = headers.get(b"content-type", b"")
+    if declared != JSON[1] and declared.partition(b";")[0].strip().lower() != JSON[1]:
+        raise UnsupportedMediaType("Send the header Content-Type: application/json.")
+
+
+def too_large(limit: int) -> TooLarge:
+    return TooLarge(f"The body is over {limit} bytes. Send less, or raise the server's max_body.")
+
+
+async def read_body(
+    receive: Receive, headers: Headers, limit: int = MAX_BODY, timeout: float | None = BODY_TIMEOUT
+) -> bytes:
+    """The whole body, less a byte-order mark.
+
+    Raises `TooLarge`, `SlowBody` (an `InvalidInput`), or `Cancelled` if the client left.
+    """
+    declared = headers.get(b"content-length", b"")
+    if declared.isdigit() and (len(declared) > 20 or int(declared) > limit):
+        raise too_large(limit)
+    # The first step is taken by hand, so that a body which is already here costs no timer.
+    steps = receive().__await__()
+    try:
+        waiting = steps.send(None)
+    except StopIteration as done:
+        message = done.value
+    else:
+        return await _read_slowly(_resumed(steps, waiting), receive, limit, timeout)
+    body: bytes | None = message.get("body")
+    if body is None or len(body) > limit or message.get("more_body"):
+        return await _read_slowly(_given(message), receive, limit, timeout)
+    return body.removeprefix(b"\xef\xbb\xbf")
+
+
+async def _given(message: Message) -> Message:
+    return message
+
+
+@types.coroutine
+def _resumed(steps: Generator[Any, Any, Message], waiting: Any) -> Generator[Any, Any, Message]:
+    """Go on with an awaitable whose first step gave `waiting`."""
+    while True:
+        try:
+            try:
+                yield waiting
+            except BaseException as error:
+                waiting = steps.throw(error)
+            else:
+                waiting = steps.send(None)
+        except StopIteration as done:
+            message: Message = done.value
+            return message
+
+
+async def _read_slowly(first: Any, receive: Receive, limit: int, timeout: float | None) -> bytes:
+    body = bytearray()
+    try:
+        async with asyncio.timeout(timeout):
+            message = await first
+            while message["type"] == "http.request":
+                chunk = message.get("body", b"")
+                if len(body) + len(chunk) > limit:
+                    raise too_large(limit)
+                body += chunk
+                if not message.get("more_body"):
+                    return bytes(body).removeprefix(b"\xef\xbb\xbf")
+                message = await receive()
+    except TimeoutError:
+        late = f"The body took over {timeout} s to arrive. Send it sooner, or raise the server's body_timeout"
+        raise SlowBody([{"path": [], "message": late}]) from None
+    raise Cancelled("The caller went away.")
+
+
+async def disconnected(receive: Receive) -> None:
+    """Return when the client has left. The body must have been read."""
+    while (await receive())["type"] != "http.disconnect":
+        await asyncio.sleep(0)  # Some middleware replays the body for ever, without waiting.
+
+
+def gone(receive: Receive) -> Callable[[], Coroutine[Any, Any, None]]:
+    """What `Runtime.call` takes to learn that its caller has left."""
+    return functools.partial(disconnected, receive)
+
+
+async def send_bytes(send: Send, status: int, body: bytes, headers: Iterable[Header] = ()) -> None:
+    await send(
+        {
+            "type": "http.response.start",
+            "status": status,
+            "headers": [(b"content-length", b"%d" % len(body)), *headers],
+        }
+    )
+    await send({"type": "http.response.body", "body": body})
+
+
+def send_json(
+    send: Send, status: int, body: bytes, headers: Iterable[Header] = ()
+) -> Coroutine[Any, Any, None]:
+    return send_bytes(send, status, body, (JSON, *headers))
+
+
+def failure_headers(error: ActionError | CallError) -> list[Header]:
+    """What HTTP adds to a failure, whichever protocol its body is in."""
+    if isinstance(error, Overloaded) and error.retry_after is not None:
+        return [(b"retry-after", b"%d" % max(1, math.ceil(error.retry_after)))]
+    return [(b"connection", b"close")] if isinstance(error, SlowBody) else []
+
+
+async def send_failure(send: Send, error: ActionError | CallError, headers: Iterable[Header] = ()) -> None:
+    """Answer with the failure object, under its status."""
+    status = error.status if isinstance(error, CallError) else error._status
+    await send_json(send, status, to_json(error.to_json()), [NO_STORE, *failure_headers(error), *headers])
