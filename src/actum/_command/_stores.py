@@ -1,0 +1,61 @@
+"""What the approval commands share: `--store`, `--json`, and failing without a traceback."""
+
+import json
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import click
+
+from actum._stdout import result_stream
+from actum._terminal import visible
+from actum.governance._errors import ApprovalError, StoreError
+from actum.governance._store import DEFAULT_STORE, Location, Store
+
+
+class Failure(click.ClickException):
+    """Status 1 is kept for findings: an unapproved change, a damaged journal."""
+
+    exit_code = 2
+
+    def __init__(self, cause: object) -> None:
+        super().__init__(visible(str(cause)))
+
+
+def store_url(ctx: click.Context, param: click.Parameter, url: str | None) -> Location | None:
+    try:
+        return None if url is None else Location.parse(url)
+    except ValueError as error:
+        raise click.BadParameter(visible(str(error))) from error
+
+
+store_option = click.option(
+    "--store",
+    "location",
+    metavar="URL",
+    callback=store_url,
+    envvar="ACTUM_STORE",
+    show_envvar=True,
+    default=DEFAULT_STORE,
+    show_default=True,
+    help="sqlite:///PATH, postgresql://... or file:PATH.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@contextmanager
+def opened(location: Location, *, create: bool = False) -> Iterator[Store]:
+    try:
+        with closing(location.store(create=create, command=True)) as store:
+            store.refresh()
+            yield store
+    except (ApprovalError, StoreError) as error:
+        raise Failure(error) from error
+
+
+def say(text: str = "") -> None:
+    click.echo(text, file=result_stream())
+
+
+def say_json(value: Any) -> None:
+    say(json.dumps(value, indent=2))

@@ -1,0 +1,153 @@
+"""The text of `approvals.json`. No I/O.
+
+Each version of a tool is written once, and approvals refer to it. So a pull request shows only the tools
+that changed, yet no approval can be in force whose every word isn't in the file.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, ValidationError
+
+from actum._terminal import visible
+from actum.contracts._tool import Fact
+from actum.governance._errors import StoreDamaged, check_version
+from actum.governance._ledger import Ledger, Standing
+from actum.governance._record import Record
+from actum.governance._statement import TAG, Statement, canonical
+
+VERSION = 1
+
+
+class _Closed(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class _Approval(_Closed):
+    digest: str
+    by: str
+    at: AwareDatetime
+    artifact: str | None
+    policy_version: str
+    contract: list[str]
+    views: dict[str, list[str]]
+
+
+class _Revocation(_Closed):
+    by: str
+    at: AwareDatetime
+    reason: str
+    voided: list[str]
+
+
+class _Name(_Closed):
+    approvals: list[_Approval] = []
+    revocations: list[_Revocation] = []
+    tools: dict[str, dict[str, Any]] = {}
+
+
+class _File(_Closed):
+    version: int
+    names: dict[str, _Name]
+
+
+def parse(data: bytes, label: str) -> tuple[dict[str, Standing], dict[str, Statement]]:
+    """Each name's approvals and revocations, and the approved statements by digest."""
+
+    def damaged(place: str, fault: str) -> StoreDamaged:
+        return StoreDamaged(
+            f"{label} is damaged at {visible(place)}: {fault}. Restore it from git, "
+            "and change it only with `actum approvals`."
+        )
+
+    try:
+        document = json.loads(data.decode("utf-8-sig"))
+        if isinstance(document, dict) and "version" in document:
+            check_version(document["version"], VERSION, label)
+        file = _File.model_validate(document)
+    except UnicodeDecodeError as error:
+        raise damaged(f"byte {error.start}", "it is not UTF-8") from None
+    except json.JSONDecodeError as error:
+        raise damaged(f"line {error.lineno}, column {error.colno}", error.msg) from None
+    except ValidationError as error:
+        issue = error.errors()[0]
+        fault = "Input should be an object" if issue["type"] == "model_type" else issue["msg"]
+        raise damaged(".".join(map(str, issue["loc"])) or "the top", fault) from None
+    except (RecursionError, ValueError):
+        raise damaged("the top", "it nests too deeply, or holds too long a number") from None
+
+    standings, statements = {}, {}
+    for name, section in file.names.items():
+        standing = standings[name] = Standing()
+        for each in section.revocations:
+            details = {"reason": each.reason, "voided": each.voided}
+            standing.revocations.append(Record(0, each.at, "revocation", name, each.by, details))
+            standing.voided.update(dict.fromkeys(each.voided))
+        for index, approval in enumerate(section.approvals):
+            statement = _statement(name, approval, section.tools)
+            if statement is None:
+                raise damaged(f"names.{name}.approvals.{index}", "the digest does not match the text")
+            statements[statement.digest] = statement
+            about = {"digest": statement.digest, "artifact": statement.artifact}
+            standing.approvals[statement.digest] = Record(
+                0, approval.at, "approval", name, approval.by, about
+            )
+    return standings, statements
+
+
+def _statement(name: str, approval: _Approval, tools: Mapping[str, Any]) -> Statement | None:
+    try:
+        contract = [tools[key] for key in approval.contract]
+        views = {view: [tools[key] for key in keys] for view, keys in approval.views.items()}
+        statement = Statement._of(name, approval.artifact, approval.policy_version, contract, views)
+    except (KeyError, RecursionError, TypeError, ValueError):
+        return None
+    return statement if statement.digest == approval.digest else None
+
+
+def render(ledger: Ledger, statements: Mapping[str, Statement]) -> bytes:
+    names = {
+        name: _section(standing, statements)
+        for name, standing in sorted(ledger.names.items())
+        if standing.approvals or standing.revocations
+    }
+    text = json.dumps({"version": VERSION, "names": names}, indent=2, ensure_ascii=False)
+    # Any language stays readable; what a reviewer could not see becomes a JSON escape.
+    text = re.sub(r"[^\n -~]", lambda c: c[0] if visible(c[0]) == c[0] else json.dumps(c[0])[1:-1], text)
+    return f"{text}\n".encode()
+
+
+def _section(standing: Standing, statements: Mapping[str, Statement]) -> dict[str, Any]:
+    tools: dict[str, Any] = {}
+
+    def keys(facts: list[Fact]) -> list[str]:
+        named = {f"{f['name']}#{hashlib.sha256(canonical(f).encode()).hexdigest()[:16]}": f for f in facts}
+        for key, fact in named.items():
+            fields: Mapping[str, Any] = fact
+            tools[key] = {field: fields[field] for field in Fact.__annotations__}
+        return list(named)
+
+    def signed(record: Record) -> dict[str, str]:
+        return {"by": record.by, "at": record.at.isoformat(timespec="seconds")}
+
+    approvals = []
+    for digest, record in standing.approvals.items():
+        statement = statements[digest]
+        approvals.append(
+            {
+                "digest": digest,
+                **signed(record),
+                "artifact": statement.artifact,
+                "policy_version": statement.policy_version,
+                "contract": keys(statement.facts[TAG]["contract"]),
+                "views": {view: keys(facts) for view, facts in statement._views.items()},
+            }
+        )
+    revocations = [
+        {**signed(each), "reason": each.details["reason"], "voided": each.details["voided"]}
+        for each in standing.revocations
+    ]
+    return {"approvals": approvals, "revocations": revocations, "tools": dict(sorted(tools.items()))}

@@ -1,0 +1,275 @@
+"""One managed name in one process: its live statement, and whether that admits calls."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from actum.contracts._outcomes import Unapproved
+from actum.governance import _operations as operations
+from actum.governance._link import Session
+from actum.governance._record import Entry, Record, this_process
+from actum.governance._reporter import Reporter, store_views
+from actum.governance._statement import Statement, canonical, normalized, short
+from actum.governance._store import Store
+from actum.services._governing import Facts, Update
+
+if TYPE_CHECKING:
+    from actum.governance._authority import Authority
+
+_CLOSED = "The service is not open."
+_CUT_OFF = "Approval can't be confirmed: this server has lost touch with its approval store."
+
+
+class Gate:
+    """Implements `services._governing.Gate`. All of its state changes on the loop that it serves on."""
+
+    def __init__(
+        self,
+        authority: "Authority",
+        name: str,
+        facts: Facts,
+        surfaces: frozenset[str] | None,
+        first_artifact: Callable[[], str | None],
+    ) -> None:
+        self.authority = authority
+        self.name = name
+        self.first_artifact = first_artifact
+        self._contract = facts
+        self._surfaces = surfaces
+        self._watchers: dict[object, Callable[[], None]] = {}
+        self._session: Session | None = None
+        self._reset()
+
+    def _reset(self) -> None:
+        self.live: Statement | None = None
+        #: Held from writing a change to making it live, so that each is written against the last.
+        self.changing = asyncio.Lock()
+        #: What each view last published, whether or not it is still offered.
+        self.views: dict[str, Facts] = {}
+        #: Every view published since this start, and whether it is still offered.
+        self.offered: dict[str, bool] = {}
+        self._artifact: str | None = None
+        self._stand_in: Update | None = None
+        #: Each view's facts as they were when last part of an approved live statement.
+        self._cleared: dict[str, Facts] = {}
+        self._gated_refusal: str | None = _CLOSED
+        self._refusal_everywhere: str | None = _CLOSED
+        self._was_approved = False
+
+    def refusal(self, surface: str) -> str | None:
+        if self._surfaces is not None and surface not in self._surfaces:
+            return self._refusal_everywhere
+        session = self._session
+        if self._gated_refusal is None and session is not None:
+            return None if monotonic() < session.expires else _CUT_OFF
+        if session is not None:
+            self._reporter.warn_now()
+        return self._gated_refusal
+
+    def shows(self, surface: str, view: str | None) -> bool:
+        if self._surfaces is not None and surface not in self._surfaces:
+            return self._session is None or self._refusal_everywhere is None
+        if self._gated_refusal is not None:
+            return False
+        # After a cutover the approved statement has the view's next text, while its old text is listed.
+        return view is None or view not in self.views or self._cleared.get(view) is self.views[view]
+
+    def has_been_approved(self) -> bool:
+        self._was_approved = self._was_approved or self._gated_refusal is None
+        return self._was_approved
+
+    def watch(self, changed: Callable[[], None]) -> Callable[[], None]:
+        key = object()
+        self._watchers[key] = changed
+
+        def end() -> None:
+            self._watchers.pop(key, None)
+
+        return end
+
+    @asynccontextmanager
+    async def serving(self, artifact: str | None, on_revoked: Callable[[], None]) -> AsyncIterator[None]:
+        def load(store: Store) -> tuple[Mapping[str, Facts], int, list[Record]]:
+            views = operations.stored_views(store, self.name, artifact)
+            return views, store.ledger.revision, store.ledger[self.name].revocations[-1:]
+
+        async with self.authority.link.held() as session:
+            views, self._revision, self._last_revocation = await session.run(load)
+            self.authority.enter(self)
+            self._session, self._artifact, self.views = session, artifact, dict(views)
+            self._on_revoked, self._refusal_everywhere = on_revoked, None
+            self._reporter = Reporter(session, self.authority.link.location, self.changing)
+            unfollow = session.follow(self._follow)
+            try:
+                self._restate(starting=True)
+                self._follow()
+                await self._reporter.first_report()
+                yield
+            finally:
+                unfollow()
+                self.authority.leave(self)
+                self._session = None
+                self._reset()
+                self._tell_watchers()
+                await self._reporter.close()
+
+    def statement(self, artifact: str | None, views: Mapping[str, Facts]) -> Statement:
+        return Statement._of(self.name, artifact, self.authority.policy_version, self._contract, views)
+
+    def offline(self, store: Store, artifact: str | None, views: Mapping[str, Facts]) -> Statement:
+        """The statement that a fresh start would reach once it had offered `views`."""
+        return self.statement(artifact, {**operations.stored_views(store, self.name, artifact), **views})
+
+    def _under(self, artifact: str | None, update: Update | None) -> Statement:
+        return self.statement(artifact, self._views_under(update))
+
+    def _views_under(self, update: Update | None) -> dict[str, Facts]:
+        if update is None or update.ended or self not in update.facts:
+            return self.views
+        return {**self.views, update.view: update.facts[self]}
+
+    async def propose(self, artifact: str | None, view: str, facts: Facts) -> Statement:
+        views = {**self.views, view: facts}
+
+        def record(store: Store) -> Statement:
+            statement = self.statement(artifact, views) if self.live else self.offline(store, artifact, views)
+            operations.propose(store, statement)
+            return statement
+
+        return await self.authority.link.run(record)
+
+    async def vet(self, artifact: str | None, update: Update | None) -> None:
+        statement = self._under(artifact, update or self._stand_in)
+        if not await self.authority.link.run(lambda store: operations.propose(store, statement)):
+            raise self._unapproved(statement)
+
+    async def prepare(self, artifact: str | None, update: Update | None) -> Callable[[], None]:
+        update = update if update is not None and self in update.facts else self._stand_in
+        async with self.changing:
+            await self.vet(artifact, update)
+            statement = self._under(artifact, update)
+            if update is not None:
+                update.on_end.append(lambda: self._update_ended(update))
+            await self.authority.link.run(lambda store: store.write(lambda: store_views(store, statement)))
+
+        def cut_over() -> None:
+            result, session = self._under(artifact, update), self._session
+            if session is None or result.digest not in session.store.ledger[self.name].approvals:
+                raise self._unapproved(result)
+            self._artifact, self._stand_in = artifact, update
+            self._restate()
+            if result != statement:
+                self._reporter.store_again()
+            self._tell_watchers()
+
+        return cut_over
+
+    def fall_back(self, artifact: str | None) -> None:
+        if self._session is not None:
+            self._artifact, self._stand_in = artifact, None
+            self._restate()
+            self._reporter.store_again()
+            self._tell_watchers()
+
+    def _update_ended(self, update: Update) -> None:
+        if self._stand_in is update:
+            self.fall_back(self._artifact)
+        elif self._session is not None:
+            self._reporter.store_again()
+
+    async def record(self, event: str, by: str | None, details: Mapping[str, Any]) -> None:
+        entry = Entry(event, self.name, by or this_process(), dict(details))
+        await self.authority.link.run(lambda store: store.write(lambda: [entry]))
+
+    def publication(self, view: str, facts: Facts) -> Entry | None:
+        """What to write before `view` publishes these facts, if they are new."""
+        if self.live is None:
+            raise RuntimeError(f"The view {view!r} can't publish while {self.name!r} is not open.")
+        if canonical(normalized(facts)) == canonical(normalized(self.views.get(view, ()))):
+            return None
+        statement = self.statement(self._artifact, {**self._views_under(self._stand_in), view: facts})
+        tools = sorted(fact["name"] for fact in facts)
+        return Entry.about(statement, "publication", view=view, tools=tools, replaces=self._reporter.reported)
+
+    def published(self, view: str, facts: Facts, written: Entry | None) -> None:
+        if self._session is None:
+            return
+        starting = view not in self.offered
+        self.offered[view] = bool(facts)
+        if self._stand_in is not None and self._stand_in.view == view:
+            self._stand_in = None
+        if facts:
+            self.views[view] = facts
+        else:
+            self.views.pop(view, None)
+        if written is not None:
+            self._reporter.reported = written.details["digest"]
+        self._restate(starting=starting)
+        # The view changes its tools in this same step, and nobody should look before it has.
+        asyncio.get_running_loop().call_soon(self._tell_watchers)
+
+    def _follow(self) -> None:
+        """Take up what any process has written: approvals, revocations and forgotten views."""
+        if self._session is None:
+            return
+        ledger = self._session.store.ledger
+        seen, self._revision = self._revision, ledger.revision
+        standing = ledger[self.name]
+        before = (self._gated_refusal, self._refusal_everywhere)
+        if self._gated_refusal is None and self.live and self.live.digest not in standing.approvals:
+            self._was_approved = True
+        last, self._last_revocation = self._last_revocation, standing.revocations[-1:]
+        if revoked := bool(self._last_revocation) and self._last_revocation != last:
+            self._cleared.clear()
+
+        forgotten = [view for view in self.views if standing.forgotten.get(view, 0) > seen]
+        dropped = [view for view in forgotten if not self.offered.get(view)]
+        for view in dropped:
+            del self.views[view]
+        if dropped:
+            self._restate()
+        if forgotten != dropped:
+            self._reporter.store_again()
+
+        self._judge(revoked=revoked)
+        if revoked:
+            self._on_revoked()
+        if dropped or revoked or before != (self._gated_refusal, self._refusal_everywhere):
+            self._tell_watchers()
+
+    def _restate(self, *, starting: bool = False) -> None:
+        # A start passes through other statements on the way to its own. An approval of one of those
+        # must not make an unapproved replica healthy.
+        if not starting:
+            self.has_been_approved()
+        self.live = self._under(self._artifact, self._stand_in)
+        self._judge(starting=starting)
+
+    def _judge(self, *, revoked: bool = False, starting: bool = False) -> None:
+        assert self._session is not None and self.live is not None
+        standing, digest = self._session.store.ledger[self.name], self.live.digest
+        if digest in standing.approvals:
+            self._gated_refusal = self._refusal_everywhere = None
+            unsettled = self._stand_in.view if self._stand_in else None
+            self._cleared = {
+                view: self._cleared.get(view, ()) if view == unsettled else facts
+                for view, facts in self.views.items()
+            }
+        elif revoked or self._refusal_everywhere or standing.needs_override(digest):
+            # Only an approval of its own statement ends a revocation for this process.
+            self._gated_refusal = self._refusal_everywhere = f"An operator has revoked {self.name}."
+        else:
+            self._gated_refusal = f"{self.name} is waiting for an operator to approve {short(digest)}."
+        self._reporter.note(self.live, starting=starting)
+
+    def _tell_watchers(self) -> None:
+        for changed in list(self._watchers.values()):
+            changed()
+
+    def _unapproved(self, statement: Statement) -> Unapproved:
+        return Unapproved(
+            f"The statement {statement.digest} of {self.name} is not approved. "
+            f"Review it with `actum approvals show {short(statement.digest)}`."
+        )

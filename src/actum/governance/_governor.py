@@ -1,0 +1,113 @@
+"""The governor, as a host and an operator use it."""
+
+import math
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Self
+
+from actum.governance import _operations as operations
+from actum.governance._authority import Authority
+from actum.governance._errors import ApprovalError
+from actum.governance._link import Link
+from actum.governance._record import Record
+from actum.governance._statement import Statement
+from actum.governance._store import DEFAULT_STORE, Location, Store
+
+if TYPE_CHECKING:
+    from actum.services import _governing
+
+
+class Governor:
+    """Decides whether managed services may take calls, and keeps the record.
+
+    A managed service opens its governor. Elsewhere `async with` holds the store open between requests;
+    without it each request opens the store for itself.
+
+    Args:
+        store: `sqlite:///actum.db`, `postgresql://user@host/database` or `file:approvals.json`.
+        policy_version: Part of every statement: change it to have everything reviewed again.
+        lease: Seconds for which gated calls are still admitted while the store can't be read.
+    """
+
+    def __init__(
+        self, store: str = DEFAULT_STORE, *, policy_version: str | int = "1", lease: float = 30
+    ) -> None:
+        if not isinstance(store, str):
+            raise TypeError(f"store is {store!r}. Give a URL, such as {DEFAULT_STORE!r}.")
+        if not 0 < lease < math.inf:
+            raise ValueError(f"lease is {lease!r}. Give a number of seconds above 0.")
+        self._link = Link(Location.parse(store), lease)
+        self._own = Authority(self._link, str(policy_version))
+        self._holds: list[AbstractAsyncContextManager[object]] = []
+
+    @property
+    def _authority(self) -> "_governing.Authority":
+        return self._own
+
+    def __repr__(self) -> str:
+        return f"Governor({str(self._link.location)!r})"
+
+    async def __aenter__(self) -> Self:
+        async with self._link.held() as session:
+            await session.run(lambda store: None)
+            hold = self._link.held()
+            await hold.__aenter__()
+            self._holds.append(hold)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._holds.pop().__aexit__(None, None, None)
+
+    async def statement(self, name: str) -> Statement:
+        """The statement that `name` runs on in this process, or would if it opened now.
+
+        A process that doesn't manage `name` gets the one that any process last reported.
+        """
+        gate = self._own.gates.get(name)
+        if gate is not None and gate.live is not None:
+            return gate.live
+
+        def find(store: Store) -> Statement:
+            if gate is not None:
+                statement = gate.offline(store, gate.first_artifact(), {})
+                operations.propose(store, statement)
+                return statement
+            standing = store.ledger[name]
+            if digest := standing.latest or next(reversed(standing.approvals), None):
+                return store.statement(digest)
+            raise ApprovalError(f"No managed service called {name!r} has run on {self._link.location}.")
+
+        return await self._link.run(find)
+
+    async def approve(self, digest: str, *, by: str, override: bool = False) -> Statement:
+        """Approve the one statement with this digest, which may be shortened, and return it.
+
+        `override` is needed while its name is revoked, and for a digest that a revocation voided.
+        """
+        return await self._link.run(lambda store: operations.approve(store, digest, by=by, override=override))
+
+    async def revoke(self, name: str, *, by: str, reason: str = "") -> None:
+        """Void every approval of `name`, refuse its new calls and cancel its running ones, everywhere."""
+        known = list(self._own.gates)
+        await self._link.run(
+            lambda store: operations.revoke(store, name, by=by, reason=reason, also_known=known)
+        )
+
+    async def forget(self, name: str, view: str, *, by: str) -> None:
+        """Drop the facts that a view left behind from `name`'s statement, which then needs approval anew."""
+        gate = self._own.gates.get(name)
+        if gate is not None and gate.offered.get(view):
+            raise ApprovalError(f"The view {view!r} is live. Leave it, or update it, instead.")
+        known = list(gate.views) if gate else []
+        await self._link.run(lambda store: operations.forget(store, name, view, by=by, also_known=known))
+
+    async def dismiss(self, digest: str, *, by: str) -> None:
+        """Take a statement out of `pending()`, unapproved. A process that runs on it will ask again."""
+        await self._link.run(lambda store: operations.dismiss(store, digest, by=by))
+
+    async def pending(self) -> list[Statement]:
+        """The statements that wait for review, by name and then oldest first."""
+        return await self._link.run(operations.pending)
+
+    async def audit(self, name: str | None = None, *, limit: int | None = None) -> list[Record]:
+        """The journal, oldest first: all of it or one name's, and at most the last `limit` records."""
+        return await self._link.run(lambda store: operations.audit(store, name, limit))

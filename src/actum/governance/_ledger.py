@@ -1,0 +1,99 @@
+"""The state that a journal's records add up to. No I/O.
+
+Statements appear here only as digests, so memory doesn't grow with the text of every past revision.
+"""
+
+from dataclasses import dataclass, field
+
+from actum.governance._record import Record
+
+
+@dataclass
+class Standing:
+    """What the store says of one managed name."""
+
+    #: In force, by digest, oldest first.
+    approvals: dict[str, Record] = field(default_factory=dict)
+    revocations: list[Record] = field(default_factory=list)
+    #: Digests whose approval a revocation took away, even if it has been given again.
+    voided: dict[str, None] = field(default_factory=dict)
+    #: The record that asked for each review, by digest.
+    pending: dict[str, Record] = field(default_factory=dict)
+    #: The statement that a process most recently ran on.
+    latest: str | None = None
+    #: By view and artifact, a statement that holds the view's stored facts.
+    views: dict[str, dict[str | None, str]] = field(default_factory=dict)
+    #: The ledger's revision when each view was last forgotten.
+    forgotten: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def revoked(self) -> bool:
+        return bool(self.revocations) and not self.approvals
+
+    def needs_override(self, digest: str) -> bool:
+        return digest not in self.approvals and (self.revoked or digest in self.voided)
+
+    def needs_request(self, digest: str) -> bool:
+        return digest not in self.approvals and digest not in self.pending
+
+
+class Ledger:
+    """Changed by one thread. Others may look up single keys, and are told after each change."""
+
+    def __init__(self) -> None:
+        self.names: dict[str, Standing] = {}
+        self.revision = 0
+
+    def __getitem__(self, name: str) -> Standing:
+        return self.names.get(name) or Standing()
+
+    def apply(self, record: Record) -> None:
+        standing = self.names.get(record.name) or self.names.setdefault(record.name, Standing())
+        details = record.details
+        match record.event:
+            case "approval":
+                standing.approvals[details["digest"]] = record
+                standing.pending.pop(details["digest"], None)
+            case "revocation":
+                standing.voided.update(dict.fromkeys(standing.approvals))
+                standing.revocations.append(record)
+                standing.approvals = {}
+            case "proposal":
+                _request(standing, record)
+            case "dismissal":
+                standing.pending.pop(details["digest"], None)
+            case "statement":
+                _make_latest(standing, record)
+            case "publication":
+                _make_latest(standing, record)
+                _store(standing, record, details["view"], kept=bool(details["tools"]))
+            case "views":
+                kept = set(details["views"])
+                for view in kept | standing.views.keys():
+                    _store(standing, record, view, kept=view in kept)
+            case "forget":
+                standing.views.pop(details["view"], None)
+                standing.forgotten[details["view"]] = self.revision + 1
+        self.revision += 1
+
+
+def _request(standing: Standing, record: Record) -> None:
+    if record.details["digest"] not in standing.approvals:
+        standing.pending.setdefault(record.details["digest"], record)
+
+
+def _make_latest(standing: Standing, record: Record) -> None:
+    # What a process has moved on from needs no review. Any other that still runs on it asks again.
+    standing.pending.pop(record.details["replaces"], None)
+    standing.latest = record.details["digest"]
+    _request(standing, record)
+
+
+def _store(standing: Standing, record: Record, view: str, *, kept: bool) -> None:
+    by_artifact = standing.views.setdefault(view, {})
+    if kept:
+        by_artifact[record.details["artifact"]] = record.details["digest"]
+    else:
+        by_artifact.pop(record.details["artifact"], None)
+    if not by_artifact:
+        del standing.views[view]

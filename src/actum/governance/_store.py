@@ -1,0 +1,98 @@
+"""The one interface of the three stores, and the URLs that name them."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from actum import _extras
+from actum.governance._ledger import Ledger
+from actum.governance._record import Entry, Record
+from actum.governance._statement import Statement
+
+DEFAULT_STORE = "sqlite:///actum.db"
+
+#: Looks at the ledger and says what to write. It may be called more than once.
+Decide = Callable[[], Sequence[Entry]]
+
+
+class Store(Protocol):
+    """Blocking, and used from one thread. Every failure is a `StoreError`, after which it may be retried."""
+
+    ledger: Ledger
+    #: Seconds between looks for what other processes wrote.
+    poll: float
+
+    def refresh(self) -> None:
+        """Connect if need be, and bring the ledger up to date."""
+
+    def write(self, decide: Decide) -> None:
+        """Durably add all of the entries or none, with no other writer between the decision and them."""
+
+    def digests(self) -> Collection[str]: ...
+
+    def statement(self, digest: str) -> Statement: ...
+
+    def records(self, after: int = 0, *, newest_first: bool = False) -> Iterator[Record]:
+        """The records past number `after`; or, newest first, those before it (all, if it is 0)."""
+
+    def listen(self, wake: Callable[[], None]) -> None:
+        """Call `wake`, from any thread, if the store can tell of a change sooner than a poll."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True, repr=False)
+class Location:
+    """Where a store is. Its `str` is fit for logs: a URL without its password."""
+
+    kind: Literal["sqlite", "postgresql", "file"]
+    address: str
+    #: As it was written, less any password.
+    given: str
+
+    @classmethod
+    def parse(cls, url: str) -> "Location":
+        if url.startswith(("postgresql://", "postgres://")):
+            return cls("postgresql", url, _without_password(url))
+        # Absolute, so that a later chdir changes nothing; links stay, since deployments swap them.
+        if (found := re.fullmatch(r"sqlite:///(.+)", url)) and found[1] != ":memory:":
+            return cls("sqlite", os.path.abspath(found[1]), url)
+        if found := re.fullmatch(r"file:(?://)?(.+)", url):
+            return cls("file", os.path.abspath(found[1]), url)
+        raise ValueError(
+            f"{_without_password(url)!r} names no store. Use sqlite:///relative.db, sqlite:////absolute.db, "
+            "postgresql://user@host/database or file:approvals.json."
+        )
+
+    @property
+    def url(self) -> str:
+        return {"postgresql": "", "sqlite": "sqlite:///", "file": "file:"}[self.kind] + self.address
+
+    def __str__(self) -> str:
+        return self.given if self.kind == "postgresql" else self.url
+
+    def store(self, *, create: bool = True, command: bool = False) -> Store:
+        """A store, not yet connected. Only the `command` may write to a `file:` store."""
+        if self.kind == "sqlite":
+            from actum.governance._journal import Journal
+            from actum.governance._sqlite import Sqlite
+
+            return Journal(Sqlite(Path(self.address)), str(self), create=create)
+        if self.kind == "postgresql":
+            from actum.governance._journal import Journal
+
+            with _extras.extra("postgres", "A postgresql:// store"):
+                from actum.governance._postgres import Postgres
+
+            return Journal(Postgres(self.address), str(self), create=create)
+        from actum.governance._file import FileEditor, FileStore
+
+        return (FileEditor if command else FileStore)(Path(self.address), create=create)
+
+
+def _without_password(url: str) -> str:
+    url = re.sub(r"(?<=[?&])(ssl)?password=[^&]*&?", "", url).rstrip("?&")
+    return re.sub(r"(://[^:/@]*):.*@", r"\1@", url)
