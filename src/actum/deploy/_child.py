@@ -1,0 +1,170 @@
+"""A worker's process: `python -m actum.deploy._child SOCKET LIFELINE HOST`."""
+
+import asyncio
+import fcntl
+import logging
+import os
+import select
+import signal
+import socket
+import sys
+import threading
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from actum.contracts._errors import ActionError, ContractError
+from actum.contracts._outcomes import CallError
+from actum.deploy import _wire as wire
+from actum.deploy._loading import load, opened
+from actum.deploy._outcomes import describe
+from actum.services._call import Invocation
+from actum.services._log import logger
+from actum.services._runtime import Runtime
+
+
+class Server:
+    _runtime: Runtime
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.start: asyncio.Future[bytes] = self._loop.create_future()
+        self._stop: asyncio.Future[None] = self._loop.create_future()
+        self._calls: dict[int, tuple[Invocation, asyncio.Task[None]]] = {}
+        self.channel = wire.Channel(self._received, self._stopped)
+
+    async def serve(self, target: Any, start: dict[str, Any]) -> None:
+        async with opened(target, start) as runtime:
+            self._runtime = runtime
+            logger.addFilter(self._forward)
+            schemas = {identity: action.output.schema for identity, action in runtime.actions.items()}
+            self.channel.send(wire.READY, 0, to_json(schemas))
+            ends = [self._stop, *filter(None, [runtime.lifetime.task])]
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+            if not self._stop.done():
+                self.channel.close()  # At once, or the next call would open it again unseen by the host.
+                raise RuntimeError("The worker's service has died.")
+
+    def refuse(self, error: Exception) -> None:
+        if not hasattr(self, "_runtime"):
+            refusal = {"incompatible": isinstance(error, ContractError), "why": _text(describe(error))}
+            self.channel.send(wire.REFUSED, 0, to_json(refusal))
+
+    async def hang_up(self) -> None:
+        self.channel.close()
+        await self.channel.closed
+
+    def _received(self, kind: int, number: int, body: bytes) -> None:
+        if kind == wire.CALL:
+            head, _, payload = body.partition(b"\n")
+            action, surface, identity, wants_progress, carrier = from_json(head)
+            call = Invocation(self._runtime.actions[action], surface, wire.unpack_identity(identity))
+            call.carrier = carrier
+            if wants_progress:
+                call.on_progress = lambda *report: self.channel.send(wire.PROGRESS, number, to_json(report))
+            self._calls[number] = call, self._loop.create_task(self._answer(number, call, payload))
+        elif kind == wire.CANCEL:
+            if number in self._calls:
+                self._calls[number][0].cancel(from_json(body))
+        elif kind == wire.START:
+            self.start.set_result(body)
+        else:
+            self._stopped()
+
+    async def _answer(self, number: int, call: Invocation, payload: bytes) -> None:
+        try:
+            kind, body = wire.RESULT, await self._runtime.call(call, payload)
+        except (ActionError, CallError) as error:
+            kind, body = wire.FAILURE, to_json(_failure(error))
+            if call.slots and not call.ended and hasattr(call, "task"):  # It timed out, and is cleaning up.
+                await asyncio.wait([call.task])
+        del self._calls[number]
+        self.channel.send(kind, number, body)
+
+    def _stopped(self) -> None:
+        if not self._stop.done():
+            self._stop.set_result(None)
+
+    def _forward(self, record: logging.LogRecord) -> bool:
+        """The host's `actum` logger gets the cause behind each ref, as it would from a local service."""
+        if hasattr(record, "ref"):
+            fields = {name: getattr(record, name, None) for name in ("ref", "service", "action")}
+            self.channel.send(wire.LOG, 0, to_json((_text(logging.Formatter().format(record)), fields)))
+        return True
+
+
+def _text(text: str) -> str:
+    """An exception may quote a file name that UTF-8 can't hold."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _failure(error: ActionError | CallError) -> dict[str, Any]:
+    if isinstance(error, ActionError):
+        return {"failure": error.to_json()}
+    return {
+        "failure": error.to_json(),
+        "retry_after": getattr(error, "retry_after", None),
+        "scopes": getattr(error, "scopes", ()),
+        "phase": error._failure and error._failure.phase,
+    }
+
+
+def _die_with_host(lifeline: int, host: int) -> None:
+    """Kill this process group when the host has gone, whatever the worker's code is doing."""
+    if hasattr(fcntl, "F_SETSIG"):  # On Linux the kernel does it, even while C code holds the GIL.
+        with suppress(OSError):
+            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+            fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+    def watch() -> None:
+        closed = select.poll()
+        closed.register(lifeline)
+        # A fork of the host keeps the lifeline open, but then this process gets another parent.
+        is_child = os.getppid() == host
+        while not closed.poll(500) and (os.getppid() == host or not is_child):
+            pass
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=watch, name="actum-lifeline", daemon=True).start()
+
+
+def main(descriptor: int, lifeline: int, host: int) -> int:
+    os.set_inheritable(descriptor, False)
+    os.set_inheritable(lifeline, False)
+    _die_with_host(lifeline, host)
+    try:
+        from uvloop import new_event_loop
+    except ImportError:
+        from asyncio import new_event_loop  # type: ignore[assignment]
+
+    with asyncio.Runner(loop_factory=new_event_loop) as runner:
+        server, start = runner.run(_connect(descriptor))
+        try:
+            if start["version"] != wire.VERSION:
+                raise ContractError(
+                    f"its Actum speaks version {wire.VERSION} of the worker protocol, and the host's speaks "
+                    f"{start['version']}. Install the host's version of Actum for its interpreter."
+                )
+            # Imported with no loop running, as in a program of its own.
+            runner.run(server.serve(load(start["target"], Path.cwd()), start))
+        except Exception as error:
+            traceback.print_exception(error)
+            server.refuse(error)
+            return 1
+        finally:
+            runner.run(server.hang_up())
+    return 0
+
+
+async def _connect(descriptor: int) -> tuple[Server, dict[str, Any]]:
+    server, connection = Server(), socket.socket(fileno=descriptor)
+    await asyncio.get_running_loop().create_unix_connection(lambda: server.channel, sock=connection)
+    return server, from_json(await server.start)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))

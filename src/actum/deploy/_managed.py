@@ -1,0 +1,125 @@
+"""`Managed`: a stable service in front of code that can be replaced."""
+
+import asyncio
+import re
+from collections.abc import Callable, Collection, Coroutine, Sequence
+from typing import Any, TypeVar, get_args
+
+from actum.contracts._contract import contract_of
+from actum.contracts._errors import ContractError
+from actum.deploy._attempt import detached, fitting
+from actum.deploy._outcomes import Aborted, Outcome
+from actum.deploy._switch import Switch
+from actum.deploy._transition import Timing, Transition
+from actum.services._call import Surface
+from actum.services._governing import Governing, Update, current_update
+from actum.services._service import Service
+
+T = TypeVar("T")
+
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_./-]*")
+
+
+class Managed(Service[T]):
+    """A service whose code can be replaced while it serves. It alone opens and closes the services given to it.
+
+    Args:
+        contract: The class that `@contract` declared.
+        service: The code to start with: any service, or a bare implementation.
+        name: What logs, releases and approvals call it. The contract's name by default.
+        governor: Admits calls only while an operator has approved what the service shows.
+        gate: The surfaces on which the governor does so. All of them by default.
+    """
+
+    _runtime: Switch
+
+    def __init__(
+        self,
+        contract: Callable[..., T],
+        service: Service[Any] | T,
+        *,
+        name: str | None = None,
+        governor: Governing | None = None,
+        gate: Collection[Surface] | None = None,
+    ) -> None:
+        spec = contract_of(contract)
+        if name is not None and not (isinstance(name, str) and _NAME.fullmatch(name)):
+            raise ValueError(f"{name!r} can't name a service. Use letters, digits, '_', '.', '/' and '-'.")
+        surfaces = None if gate is None else _surfaces(gate, governor)
+        switch = self._runtime = Switch(spec, fitting(spec, service), name or spec.name)
+        if governor is not None:
+            if not hasattr(governor, "_authority"):
+                raise TypeError("governor is not a Governor. Give governor=Governor(url).")
+            facts = [action.fact(action.tool) for action in spec.actions.values() if action.tool is not None]
+            switch.gate = governor._authority.gate(switch.key, facts, surfaces, lambda: switch.artifact)
+
+    @property
+    def name(self) -> str:
+        return self._runtime.key
+
+    @property
+    def artifact(self) -> str | None:
+        """The artifact of the code that serves, or that will when the service opens."""
+        return self._runtime.artifact
+
+    @property
+    def state(self) -> str:
+        """One of "closed", "serving", "restarting", "unavailable" and "stuck", or the step of a transition."""
+        return self._runtime.state
+
+    async def transition(
+        self,
+        candidate: Service[Any] | T,
+        probe: Callable[[Service[T]], object] | None = None,
+        trial: float = 0,
+        drain: float = 30,
+        timeout: float = 300,
+        *,
+        by: str | None = None,
+    ) -> Outcome:
+        """Replace the code, losing no call. Cancelling the caller ends only the wait.
+
+        Args:
+            candidate: A service that is not open, or a bare implementation.
+            probe: Given the started candidate, as a service. It refuses it by raising, or by returning False.
+            trial: For how many seconds after cutover the candidate's death brings the old attempt back.
+            drain: For how many seconds after that the old attempt's calls may go on.
+            timeout: Seconds for all that comes before cutover, and again for an attempt to exit.
+            by: Who asked, for a governor's journal.
+        """
+        timing, update = Timing(trial, drain, timeout), current_update()
+        if (busy := self._runtime.why_busy()) is not None:
+            return Aborted("busy", busy)
+        try:
+            service = fitting(self._runtime.contract, candidate)
+        except ContractError as error:
+            return Aborted("incompatible", str(error))
+        work = Transition(self._runtime, service, timing, probe, update, by).run()
+        return await reserving([self._runtime], update, work)
+
+
+async def reserving(
+    switches: Sequence[Switch], update: Update | None, work: Coroutine[Any, Any, Outcome]
+) -> Outcome:
+    """Run a change to its end whatever becomes of its caller, with no other change of these services."""
+
+    def free(_: object) -> None:
+        for switch in switches:
+            switch.reserved = False
+
+    for switch in switches:
+        switch.reserved = True
+    task = detached(work)
+    task.add_done_callback(free)
+    if update is not None:
+        update.tasks.append(task)
+    return await asyncio.shield(task)
+
+
+def _surfaces(gate: Collection[str], governor: Governing | None) -> frozenset[str]:
+    known = get_args(Surface)
+    if governor is None:
+        raise ValueError("gate= narrows what a governor guards, and there is none. Give governor= too.")
+    if isinstance(gate, str) or not gate or not set(gate) <= set(known):
+        raise ValueError(f"gate is {gate!r}. Give a set with one or more of: {', '.join(known)}.")
+    return frozenset(gate)

@@ -1,0 +1,127 @@
+"""What a host and its worker say to each other, on a private socket. Nothing here is pickled.
+
+A frame is a kind, a call's number, a length and a body. The two ends may run different versions of
+Actum, so the frame, START and REFUSED never change, and START names the version of the rest.
+"""
+
+import asyncio
+import dataclasses
+import struct
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from types import SimpleNamespace
+from typing import Any, cast
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from actum.services._identity import Identity, scopes_of
+
+VERSION = 1
+
+# From the host.
+START = 0  # {"version", "target", "contract", "key", "max_in_flight"}
+CALL = 1  # [action, surface, identity, wants progress, trace context], a line break, the input
+CANCEL = 2  # The reason.
+STOP = 3
+# From the worker. Each CALL gets one RESULT or FAILURE, once its cleanup has ended.
+REFUSED = 4  # {"incompatible", "why"}
+READY = 5  # The schema of each action's result, by identity.
+RESULT = 6  # The encoded result.
+FAILURE = 7  # {"failure", "retry_after", "scopes", "phase"}
+PROGRESS = 8  # [done, total, message]
+LOG = 9  # [text, {"ref", "service", "action"}]
+
+_HEADER = struct.Struct("!BQI")
+
+
+class Channel(asyncio.Protocol):
+    """Frames both ways. Those sent in one turn of the loop go out in one write."""
+
+    def __init__(self, on_frame: Callable[[int, int, bytes], None], on_close: Callable[[], None]) -> None:
+        self._on_frame = on_frame
+        self._on_close = on_close
+        self._loop = asyncio.get_running_loop()
+        self._unread = bytearray()
+        self._unsent: list[bytes] = []
+        self.closed: asyncio.Future[None] = self._loop.create_future()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.closed.set_result(None)
+        self._on_close()
+
+    def data_received(self, data: bytes) -> None:
+        unread, at = self._unread, 0
+        unread += data
+        while len(unread) - at >= _HEADER.size:
+            kind, number, length = _HEADER.unpack_from(unread, at)
+            start = at + _HEADER.size
+            if len(unread) < start + length:
+                break
+            at = start + length
+            self._on_frame(kind, number, bytes(unread[start:at]))
+        del unread[:at]
+
+    def send(self, kind: int, number: int = 0, body: bytes = b"") -> None:
+        if not self._unsent:
+            self._loop.call_soon(self._flush)
+        self._unsent += (_HEADER.pack(kind, number, len(body)), body)
+
+    def close(self) -> None:
+        """Close once all that was sent has been written."""
+        self._flush()
+        self._transport.close()
+
+    def abort(self) -> None:
+        if not self.closed.done():
+            self._transport.abort()
+
+    def _flush(self) -> None:
+        data, self._unsent = b"".join(self._unsent), []
+        if data and not self._transport.is_closing():
+            self._transport.write(data)
+
+
+def pack_identity(identity: object) -> tuple[str, Any] | None:
+    """An `Identity` or a JSON value crosses as itself, and any other object as its public fields."""
+    if identity is None:
+        return None
+    if type(identity) is Identity:
+        return "identity", (identity.subject, list(identity.scopes), _json_fields(identity.claims))
+    if isinstance(identity, BaseModel):
+        fields = dict(identity)
+    elif dataclasses.is_dataclass(identity):
+        fields = {field.name: getattr(identity, field.name) for field in dataclasses.fields(identity)}
+    elif isinstance(identity, tuple) and hasattr(identity, "_asdict"):
+        fields = identity._asdict()
+    elif isinstance(identity, Mapping) and not hasattr(identity, "scopes"):
+        return "value", _json_fields(identity)
+    elif isinstance(identity, str | int | float | list | tuple):
+        return "value", identity
+    else:
+        slots = [name for cls in type(identity).__mro__ for name in getattr(cls, "__slots__", ())]
+        names = [*getattr(identity, "__dict__", ()), *slots]
+        fields = {name: getattr(identity, name) for name in names if hasattr(identity, name)}
+    public = {name: value for name, value in fields.items() if not name.startswith("_")}
+    return "object", _json_fields({**public, "scopes": sorted(scopes_of(identity))})
+
+
+def unpack_identity(packed: list[Any] | None) -> Any:
+    if packed is None:
+        return None
+    kind, value = packed
+    if kind == "identity":
+        return Identity(*value)
+    return value if kind == "value" else SimpleNamespace(**{**value, "scopes": frozenset(value["scopes"])})
+
+
+def _json_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that have a JSON form. An identity may also hold such things as a database session."""
+    kept = {}
+    for name, value in fields.items():
+        with suppress(ValueError):
+            kept[name] = to_jsonable_python(value)
+    return kept
