@@ -6,6 +6,7 @@ import inspect
 import os
 import sys
 import traceback
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -16,6 +17,7 @@ import click
 from actum._terminal import visible
 from actum.contracts._contract import Contract, contracts_of
 from actum.contracts._errors import ContractError
+from actum.services._governing import Facts, Gate
 from actum.services._local import LocalRuntime
 from actum.services._runtime import Runtime
 from actum.services._service import Service, runtimes_of
@@ -65,6 +67,11 @@ class Target:
             )
         except ContractError as error:
             raise TargetError(str(error)) from error
+
+    def declared_views(self) -> list[tuple[str, Mapping[Gate, Facts]]]:
+        """The facts of each view that a server offers from its start."""
+        parts = getattr(self.surface, "_parts", [self.surface])
+        return [view for part in parts if hasattr(part, "_declared_views") for view in part._declared_views()]
 
     def contracts(self) -> list[Contract]:
         """The contracts, for which no implementation is needed or made."""

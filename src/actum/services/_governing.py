@@ -61,8 +61,13 @@ class Gate(Protocol):
 class Authority(Protocol):
     """A governor, as the managed services and views of one process see it."""
 
-    def gate(self, name: str, facts: Facts, surfaces: frozenset[str] | None) -> Gate:
-        """Govern `name`, whose contract's own tools are `facts`, on `surfaces` (None is all). No I/O."""
+    def gate(
+        self, name: str, facts: Facts, surfaces: frozenset[str] | None, artifact: Callable[[], str | None]
+    ) -> Gate:
+        """Govern `name`, whose contract's own tools are `facts`, on `surfaces` (None is all). No I/O.
+
+        `artifact` gives what would serve if the service opened now.
+        """
 
     def claim(self, view: str) -> bool:
         """Take a view's name for one live owner; False if it is taken."""

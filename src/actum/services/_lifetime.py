@@ -37,7 +37,8 @@ class _Start:
                     await self.stop.wait()
                 finally:
                     lifetime.is_open = False
-                    await outlast(self.loop.create_task(lifetime.drain(not self.stop.is_set())))
+                    if lifetime.drain is not None:
+                        await outlast(asyncio.ensure_future(lifetime.drain(not self.stop.is_set())))
         except Exception as error:
             self.error = error
             if self.opened:
@@ -53,12 +54,12 @@ class Lifetime:
         self,
         name: str,
         running: Callable[[], AbstractAsyncContextManager[object]],
-        drain: Callable[[bool], Any],
+        drain: Callable[[bool], Awaitable[None]] | None = None,
     ) -> None:
         """`await drain(lost)` waits for the service's calls; `lost` is true if nobody asked it to close."""
         self.name = name
         self.running = running
-        self.drain: Callable[[bool], Any] = drain
+        self.drain = drain
         self.is_open = False
         self._holders = 0
         self._pinned = False

@@ -1,0 +1,129 @@
+"""Serving a target with uvicorn."""
+
+import asyncio
+import functools
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Awaitable
+from typing import Any
+
+import click
+import uvicorn
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from actum._command._target import TargetError, load
+from actum._signals import on_shutdown_signal
+from actum.app import App, create_app
+from actum.contracts._errors import ContractError
+from actum.mcp import McpServer
+
+
+def serve_http(
+    label: str,
+    grace: float,
+    *,
+    host: str,
+    port: int,
+    workers: int,
+    reload: bool,
+    access_log: bool,
+    **guarding: Any,
+) -> None:
+    guarding = {name: list(values) for name, values in guarding.items() if values}
+    app = _build(label, guarding)  # Here first, so that a bad target is one short message.
+    port = _free_port(host, port)
+    threading.Thread(target=_announce, args=(app, host, port), daemon=True).start()
+    # uvicorn raises the signal again once it has shut down.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    in_children = reload or workers > 1
+    os.environ["ACTUM_SERVE"] = repr((label, grace, guarding))
+    uvicorn.run(
+        f"{__name__}:child_app" if in_children else functools.partial(_Draining, app, grace),
+        factory=True,
+        interface="asgi3",
+        lifespan="on",
+        host=host,
+        port=port,
+        workers=workers,
+        reload=reload,
+        access_log=access_log,
+        log_level="info" if access_log or reload else "warning",
+        timeout_graceful_shutdown=int(grace) + 2,
+    )
+
+
+def child_app() -> ASGIApp:
+    """Each worker process builds the app again."""
+    from ast import literal_eval
+
+    label, grace, guarding = literal_eval(os.environ["ACTUM_SERVE"])
+    try:
+        return _Draining(_build(label, guarding), grace)
+    except TargetError as error:
+        error.show()
+        sys.exit(error.exit_code)
+
+
+def _build(label: str, guarding: dict[str, Any]) -> App:
+    target = load(label)
+    try:
+        if target.surface is None:
+            return create_app(*target.services(), name=target.name, **guarding)
+        if isinstance(target.surface, McpServer):
+            return create_app(target.surface, name=target.surface._name, **guarding)
+    except (ContractError, ValueError) as error:
+        raise TargetError(str(error)) from error
+    if guarding:
+        raise TargetError(
+            f"{label} is an app with its own settings. Give it {next(iter(guarding))}= in the code."
+        )
+    return target.surface if isinstance(target.surface, App) else App(target.surface)
+
+
+def _free_port(host: str, port: int) -> int:
+    try:
+        with socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        ) as probe:
+            return int(probe.getsockname()[1])
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise click.ClickException(
+            f"Can't listen on {host}:{port}: {reason}. Choose another --host or --port."
+        ) from error
+
+
+def _announce(app: App, host: str, port: int) -> None:
+    """Print the URLs once they answer."""
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    while True:
+        try:
+            socket.create_connection((host, port)).close()
+            break
+        except OSError:
+            time.sleep(0.02)
+    base = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    click.echo("\n".join(f"{label:<10}{base}{path}" for part in app._parts for label, path in part._urls))
+
+
+class _Draining:
+    """Once the grace time is over, calls are ended with `Cancelled`, and not by cutting their connections."""
+
+    def __init__(self, app: App, grace: float) -> None:
+        self._app = app
+        self._grace = grace
+
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        return (self._lifespan if scope["type"] == "lifespan" else self._app)(scope, receive, send)
+
+    async def _lifespan(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with on_shutdown_signal(lambda: asyncio.get_running_loop().call_later(self._grace, self._end_calls)):
+            await self._app(scope, receive, send)
+
+    def _end_calls(self) -> None:
+        for runtime in self._app._runtimes():
+            runtime.cancel_calls("The server is shutting down.")

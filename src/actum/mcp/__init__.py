@@ -1,0 +1,16 @@
+"""Actions as MCP tools, over stdio and Streamable HTTP, and views: tools that change while it serves."""
+
+from actum.mcp._bindings import Binding, ProjectionConflict, ProjectionError, bind
+from actum.mcp._server import McpServer
+from actum.mcp._views import Changed, Offered, View
+
+__all__ = [
+    "Binding",
+    "Changed",
+    "McpServer",
+    "Offered",
+    "ProjectionConflict",
+    "ProjectionError",
+    "View",
+    "bind",
+]

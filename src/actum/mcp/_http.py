@@ -1,0 +1,181 @@
+"""MCP over Streamable HTTP. No request leaves anything behind, so any worker can answer the next."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager, ExitStack
+from typing import TYPE_CHECKING, Any
+
+from starlette.types import Receive, Scope, Send
+
+from actum._signals import on_shutdown_signal
+from actum.contracts._errors import ContractError
+from actum.contracts._outcomes import CallError, Forbidden, MethodNotAllowed, Overloaded
+from actum.http._guard import Guard
+from actum.http._part import Part, clean_path
+from actum.http._wire import (
+    JSON,
+    Headers,
+    check_json,
+    check_limits,
+    disconnected,
+    failure_headers,
+    gone,
+    read_body,
+    send_bytes,
+    send_failure,
+    send_json,
+)
+from actum.mcp import _calls
+from actum.mcp._events import EventStream
+from actum.mcp._listener import Listener
+from actum.mcp._messages import MODERN
+from actum.mcp._protocol import LEGACY_LISTEN, Cancel, Listen, Reply, ToolCall
+from actum.mcp._sessions import OpenCalls
+from actum.services._governing import Facts, Gate
+from actum.services._runtime import Runtime
+
+if TYPE_CHECKING:
+    from actum.mcp._server import McpServer
+
+
+class McpEndpoint(Part):
+    """What `McpServer.http` returns."""
+
+    def __init__(
+        self,
+        server: "McpServer",
+        path: str,
+        auth: Any,
+        guarding: Mapping[str, Any],
+        max_body: int,
+        body_timeout: float | None,
+        max_streams: int,
+    ) -> None:
+        check_limits(max_body, body_timeout)
+        declared = [entry for entries in server._declared_entries.values() for entry in entries]
+        for entry in (*server._table.entries.values(), *declared):
+            if entry.action.scopes and auth is None:
+                raise ContractError(
+                    f"{entry.action.id} needs the scope {' '.join(entry.action.scopes)}, but its MCP route has "
+                    "no auth, so nobody could call it. Give auth=, or declare the action with mcp=False."
+                )
+        self._server = server
+        self._protocol = server._protocol
+        self._may_be_unopened = bool(server._governed or server._declared)
+        self._is_private = auth is not None
+        self._max_body, self._body_timeout, self._max_streams = max_body, body_timeout, max_streams
+        self._open_calls = OpenCalls()
+        self._listeners: set[Listener] = set()
+        self._signals = ExitStack()
+        self._guard = Guard(self._handle, auth=auth, max_body=max_body, **guarding)
+        super().__init__({path: self._guard}, urls=[("MCP", clean_path(path) or "/")])
+
+    def _runtimes(self) -> list[Runtime]:
+        return self._server._runtimes()
+
+    def _declared_views(self) -> list[tuple[str, Mapping[Gate, Facts]]]:
+        return self._server._declared_views()
+
+    def _lifespan(self) -> AbstractAsyncContextManager[None]:  # type: ignore[override]
+        return self._server._serving(self._end_streams)
+
+    async def _open(self) -> None:
+        for lifetime in self._server._unopened():
+            await lifetime.open_for_call()
+
+    async def _handle(
+        self, scope: Scope, receive: Receive, send: Send, headers: Headers, identity: Any
+    ) -> None:
+        if self._may_be_unopened and self._server._unopened():
+            await self._server._open_for_request()
+        if scope["method"] != "POST":
+            return await self._not_a_post(scope, receive, send, headers)
+        try:
+            check_json(headers)
+            body = await read_body(receive, headers, self._max_body, self._body_timeout)
+        except CallError as error:
+            return await send_failure(send, error)
+        step = self._protocol.receive(body, headers, identity, self._is_private)
+        if type(step) is ToolCall:
+            await self._call(step, receive, send, headers, identity)
+        elif isinstance(step, Reply):
+            session = [(b"mcp-session-id", os.urandom(16).hex().encode())] if step.opens_session else ()
+            await send_json(send, step.status, step.body, session)
+        elif isinstance(step, Listen):
+            await self._listen(step, receive, send)
+        else:
+            if isinstance(step, Cancel):
+                self._open_calls.cancel((headers.get(b"mcp-session-id", b""), step.id), identity)
+            await send_bytes(send, 202, b"")
+
+    async def _not_a_post(self, scope: Scope, receive: Receive, send: Send, headers: Headers) -> None:
+        listens = scope["method"] == "GET" and b"text/event-stream" in headers.get(b"accept", b"").lower()
+        version = headers.get(b"mcp-protocol-version", b"").decode("latin-1")
+        if listens and self._protocol.legacy and version != MODERN:
+            return await self._listen(LEGACY_LISTEN, receive, send)
+        error = MethodNotAllowed(
+            "This is an MCP endpoint. POST a JSON-RPC message, or connect an MCP client."
+        )
+        await send_failure(send, error, [(b"allow", b"GET, POST" if self._protocol.legacy else b"POST")])
+
+    async def _call(
+        self, request: ToolCall, receive: Receive, send: Send, headers: Headers, identity: Any
+    ) -> None:
+        call = _calls.begin(request, identity)
+        stream = None
+        if request.progress_token is not None and _accepts_events(headers):
+            stream = EventStream(send)
+            _calls.report_progress(request, call, stream.push)
+        # A 2025 client cancels by a notification in its session, and never by disconnecting.
+        session = None if request.modern else headers.get(b"mcp-session-id")
+        try:
+            if session:
+                self._open_calls.add((session, request.id), call)
+            try:
+                answer = await _calls.answer(request, call, gone(receive) if request.modern else None)
+            finally:
+                is_wanted = not session or self._open_calls.remove((session, request.id), call)
+            if not is_wanted or (stream is not None and stream.is_used):
+                stream = stream or EventStream(send)
+                return await stream.finish(answer if is_wanted else None)
+        finally:
+            if stream is not None:
+                stream.close()
+        status, extra = 200, [JSON, (b"content-length", b"%d" % len(answer))]
+        if isinstance(error := call.error, CallError):
+            extra += failure_headers(error)
+            if isinstance(error, Forbidden) and error.scopes:
+                status, extra = 403, extra + self._guard.challenge(error)
+        await send({"type": "http.response.start", "status": status, "headers": extra})
+        await send({"type": "http.response.body", "body": answer})
+
+    async def _listen(self, listen: Listen, receive: Receive, send: Send) -> None:
+        if len(self._listeners) >= self._max_streams:
+            reason = f"{self._max_streams} streams are open. Close one, or raise the server's max_streams."
+            return await send_failure(send, Overloaded(reason, retry_after=5))
+        if not self._listeners:
+            self._signals.enter_context(on_shutdown_signal(self._end_streams))
+        listener, stream = Listener(self._server._table, listen), EventStream(send)
+        self._listeners.add(listener)
+        watcher = asyncio.create_task(disconnected(receive))
+        watcher.add_done_callback(lambda _: listener.drop())
+        try:
+            await stream.send(listen.first)
+            await listener.run(stream.send)
+            await stream.finish(None)
+        finally:
+            watcher.cancel()
+            stream.close()
+            self._listeners.discard(listener)
+            if not self._listeners:
+                self._signals.close()
+
+    def _end_streams(self) -> None:
+        for listener in self._listeners:
+            listener.end()
+
+
+def _accepts_events(headers: Headers) -> bool:
+    accepted = headers.get(b"accept", b"*/*").lower()
+    return b"text/event-stream" in accepted or b"*/*" in accepted

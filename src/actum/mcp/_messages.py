@@ -1,0 +1,91 @@
+"""The messages that the server sends, as bytes."""
+
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+MODERN = "2026-07-28"
+#: The revisions that open with `initialize`, newest first.
+LEGACY = ("2025-11-25", "2025-06-18")
+
+VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
+CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
+SERVER_INFO_KEY = "io.modelcontextprotocol/serverInfo"
+SUBSCRIPTION_KEY = "io.modelcontextprotocol/subscriptionId"
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+HEADER_MISMATCH = -32020
+UNSUPPORTED_VERSION = -32022
+
+RequestId = str | int
+
+
+class ProtocolError(Exception):
+    """A JSON-RPC error, with the status that it has over HTTP."""
+
+    def __init__(self, code: int, message: str, status: int = 400, data: Any = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self._error = {"code": code, "message": message} | ({} if data is None else {"data": data})
+
+    def encode(self, request: RequestId | None) -> bytes:
+        """MCP allows no null id: where the request's is unknown, it is left out."""
+        return to_json(
+            {"jsonrpc": "2.0", **({} if request is None else {"id": request}), "error": self._error}
+        )
+
+
+def result(request: RequestId, body: dict[str, Any]) -> bytes:
+    return to_json({"jsonrpc": "2.0", "id": request, "result": body})
+
+
+def notification(method: str, params: dict[str, Any] | None = None) -> bytes:
+    return to_json({"jsonrpc": "2.0", "method": method} | ({} if params is None else {"params": params}))
+
+
+def progress(token: RequestId, done: float, total: float | None, message: str | None) -> bytes:
+    known = {key: value for key, value in (("total", total), ("message", message)) if value is not None}
+    return notification("notifications/progress", {"progressToken": token, "progress": done, **known})
+
+
+def members(body: dict[str, Any]) -> bytes:
+    """An object's members as the `tail` of the results below, which splice JSON that is already encoded."""
+    return b"," + to_json(body)[1:-1] if body else b""
+
+
+def tool_list(request: RequestId, tools: bytes, tail: bytes) -> bytes:
+    return b'{"jsonrpc":"2.0","id":%b,"result":{"tools":[%b]%b}}' % (to_json(request), tools, tail)
+
+
+def value_result(request: RequestId, encoded: bytes, tail: bytes) -> bytes:
+    value = b'{"value":%b}' % encoded
+    return (
+        b'{"jsonrpc":"2.0","id":%b,"result":{"content":[{"type":"text","text":%b}],"structuredContent":%b%b}}'
+        % (to_json(request), to_json(value), value, tail)
+    )
+
+
+def void_result(request: RequestId, encoded: bytes, tail: bytes) -> bytes:
+    return _blocks(request, [], tail)
+
+
+def content_result(request: RequestId, encoded: bytes, tail: bytes) -> bytes:
+    blocks = []
+    for block in from_json(encoded):
+        if "mime_type" in block:
+            block["mimeType"] = block.pop("mime_type")
+        kind = block.pop("type")
+        blocks.append({"type": kind, "resource": block} if kind == "resource" else {"type": kind, **block})
+    return _blocks(request, blocks, tail)
+
+
+def failure_result(request: RequestId, failure: dict[str, Any], tail: bytes) -> bytes:
+    return _blocks(request, [{"type": "text", "text": to_json(failure).decode()}], b',"isError":true' + tail)
+
+
+def _blocks(request: RequestId, blocks: list[Any], tail: bytes) -> bytes:
+    return b'{"jsonrpc":"2.0","id":%b,"result":{"content":%b%b}}' % (to_json(request), to_json(blocks), tail)

@@ -1,0 +1,275 @@
+"""Views: named sets of tools that change while the server runs."""
+
+import asyncio
+import inspect
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from actum.contracts._tool import Tool
+from actum.mcp._bindings import Binding, ProjectionConflict, ProjectionError, facts_by_gate, project
+from actum.mcp._calls import VIEW_CLOSED
+from actum.mcp._table import Entry, Owner, ToolTable
+from actum.services._call import drain
+from actum.services._governing import Authority, Update, running_update
+from actum.services._log import logger
+from actum.services._runtime import Runtime
+from actum.services._service import runtimes_of
+from actum.services._waiting import outlast
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Offered:
+    """One tool of a view, with its service's key and its action's identity."""
+
+    tool: Tool
+    service: str
+    action: str
+
+
+@dataclass(frozen=True)
+class Changed:
+    """An update that changed a view's metadata. The first is revision 1."""
+
+    view: str
+    revision: int
+    before: tuple[Offered, ...]
+    after: tuple[Offered, ...]
+
+
+class View:
+    """What `McpServer.offer` yields."""
+
+    def __init__(
+        self, name: str, table: ToolTable, callbacks: Sequence[Callable[[Changed], object]], *, exact: bool
+    ) -> None:
+        self._owner = Owner(name)
+        self._name = name
+        self._table = table
+        self._callbacks = callbacks
+        self._exact = exact
+        self._history: deque[Changed] = deque(maxlen=32)
+        self._held: list[Runtime] = []
+        self._claimed: list[Authority] = []
+        self._running: tuple[Update, asyncio.Task[Any]] | None = None
+        self._background: set[asyncio.Future[Any]] = set()
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def tools(self) -> tuple[Offered, ...]:
+        """What the view offers now."""
+        return tuple(Offered(each.tool, each.runtime.key, each.action.id) for each in self._owner.entries)
+
+    @property
+    def history(self) -> tuple[Changed, ...]:
+        """The last 32 changes, oldest first."""
+        return tuple(self._history)
+
+    async def update(self, bindings: Iterable[Binding]) -> None:
+        """Replace the tools in one step, and notify clients. Connections and admitted calls go on."""
+        await self.update_after(_nothing, bindings, accepted=lambda _: True)
+
+    async def update_after(
+        self,
+        action: Callable[[], Awaitable[T]],
+        bindings: Iterable[Binding],
+        *,
+        accepted: Callable[[T], bool],
+    ) -> T:
+        """Check the new view, run `action`, and publish only if `accepted` likes its outcome, which is returned.
+
+        Both belong to the view: cancelling the caller ends only the wait.
+        """
+        if self._running is not None:
+            raise ProjectionError(None, None, f"An update of {self._name!r} is running. Wait for it to end.")
+        entries = self._project(bindings)
+        update = Update(self._name, facts_by_gate(entries, self._owner.entries))
+        self._table.reserve(self._owner, (entry.tool.name for entry in entries))
+        task = asyncio.create_task(self._update(update, entries, action, accepted))
+        self._running = update, task
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            task.add_done_callback(self._log_failure)
+            raise
+        if task.cancelled():
+            raise ProjectionError(
+                None, None, f"The update of {self._name!r} was cancelled, or the view closed."
+            )
+        return task.result()
+
+    async def propose(
+        self, bindings: Iterable[Binding], *, candidate: object = None, service: object = None
+    ) -> Any:
+        """Record and return the `Statement` that these bindings, and a transition to `candidate`, would give.
+
+        `service` picks the managed service, where the view binds several governed ones.
+        """
+        entries = self._project(bindings)
+        facts = facts_by_gate(entries, self._owner.entries)
+        governed = {
+            each.runtime: gate for each in (*entries, *self._owner.entries) if (gate := each.runtime.gate)
+        }
+        successor = None if candidate is None else runtimes_of(candidate)[0]
+        chosen = [
+            runtime
+            for runtime in governed
+            if (service is None or runtime in runtimes_of(service))
+            and (successor is None or runtime.actions.keys() <= successor.actions.keys())
+        ]
+        if len(chosen) != 1:
+            fix = (
+                "Pick one with service=."
+                if chosen
+                else "Bind a Managed(..., governor=...) that the candidate fits."
+            )
+            raise ProjectionError(None, None, f"The proposal concerns {len(chosen)} governed services. {fix}")
+        gate = governed[chosen[0]]
+        async with chosen[0].held():
+            return await gate.propose((successor or chosen[0]).artifact, self._name, facts[gate])
+
+    async def _open(self, bindings: Iterable[Binding]) -> None:
+        entries = self._project(bindings)
+        self._table.reserve(self._owner, (entry.tool.name for entry in entries))
+        await self._hold(entries)
+        await self._publish(entries, Update(self._name, facts_by_gate(entries)), is_update=False)
+
+    async def _close(self) -> None:
+        was_offered = bool(self._owner.entries)
+        self._owner.closed = True
+        self._table.replace(self._owner, ())
+        for call in list(self._owner.calls):
+            call.cancel(VIEW_CLOSED)
+        if self._running is not None:
+            update, task = self._running
+            update.abandoned.set()
+            await asyncio.sleep(0)  # A task that is cancelled before its first step runs no cleanup.
+            task.cancel()
+            await asyncio.wait([task])
+        await drain(self._owner.calls)
+        while self._background:
+            await asyncio.wait(self._background)
+        while self._held:
+            await self._held.pop().lifetime.release()
+        while self._claimed:
+            self._claimed.pop().release(self._name)
+        if was_offered:
+            self._table.notify()
+
+    def _project(self, bindings: Iterable[Binding]) -> list[Entry]:
+        if self._owner.closed:
+            raise ProjectionError(None, None, f"The view {self._name!r} is closed. Offer it again.")
+        return project(bindings, self._owner, self._table, exact=self._exact)
+
+    async def _update(
+        self,
+        update: Update,
+        entries: list[Entry],
+        action: Callable[[], Awaitable[T]],
+        accepted: Callable[[T], bool],
+    ) -> T:
+        try:
+            self._stop_if_closed()
+            await self._hold(entries)
+            running_update.set(update)
+            outcome = await action()
+            running_update.set(None)
+            if accepted(outcome):
+                await self._publish(entries, update, is_update=True)
+            return outcome
+        finally:
+            try:
+                if update.tasks and update.abandoned.is_set():
+                    await outlast(asyncio.ensure_future(asyncio.wait(update.tasks)))
+            finally:
+                self._end(update)
+
+    def _end(self, update: Update) -> None:
+        update.ended = True
+        for callback in update.on_end:
+            callback()
+        self._table.reserve(self._owner)
+        self._running = None
+        bound = {entry.runtime for entry in self._owner.entries}
+        for runtime in [each for each in self._held if each not in bound]:
+            self._held.remove(runtime)
+            self._in_background(self._let_go(runtime))
+
+    async def _hold(self, entries: list[Entry]) -> None:
+        runtimes = dict.fromkeys(entry.runtime for entry in entries)
+        for authority in dict.fromkeys(each.gate.authority for each in runtimes if each.gate):
+            if authority not in self._claimed:
+                if not authority.claim(self._name):
+                    raise ProjectionConflict(self._name)
+                self._claimed.append(authority)
+        for runtime in runtimes:
+            if runtime not in self._held:
+                await runtime.lifetime.acquire()
+                self._held.append(runtime)
+
+    async def _let_go(self, runtime: Runtime) -> None:
+        """In the background, so that an update never waits for calls that were admitted before it."""
+        await drain(self._owner.calls & runtime.calls)
+        await runtime.lifetime.release()
+
+    async def _publish(self, entries: list[Entry], update: Update, *, is_update: bool) -> None:
+        self._stop_if_closed()
+        steps = [
+            await authority.publish(
+                self._name,
+                {gate: facts for gate, facts in update.facts.items() if gate.authority is authority},
+            )
+            for authority in dict.fromkeys(gate.authority for gate in update.facts)
+        ]
+        self._stop_if_closed()
+        # Nothing from here on waits: admission, the tools and the history change in one step.
+        for step in steps:
+            step()
+        before, old = self.tools, [_metadata(entry) for entry in self._owner.entries]
+        new = {_metadata(entry): entry for entry in entries}
+        is_same = new.keys() == set(old)
+        approval_changed = self._table.replace(self._owner, [new[key] for key in old] if is_same else entries)
+        if is_update and not is_same:
+            revision = self._history[-1].revision + 1 if self._history else 1
+            self._history.append(Changed(self._name, revision, before, self.tools))
+        if approval_changed or not is_same:
+            self._table.notify()
+        if is_update and not is_same:
+            self._announce(self._history[-1])
+
+    def _stop_if_closed(self) -> None:
+        if self._owner.closed:
+            raise asyncio.CancelledError
+
+    def _announce(self, change: Changed) -> None:
+        for callback in list(self._callbacks):
+            try:
+                if inspect.isawaitable(result := callback(change)):
+                    self._in_background(result)
+            except Exception:
+                logger.exception("An on_change callback failed for the view %r", self._name)
+
+    def _in_background(self, work: Coroutine[Any, Any, Any] | Awaitable[Any]) -> None:
+        future = asyncio.ensure_future(work)
+        self._background.add(future)
+        future.add_done_callback(self._background.discard)
+        future.add_done_callback(self._log_failure)
+
+    def _log_failure(self, future: asyncio.Future[Any]) -> None:
+        if not future.cancelled() and (error := future.exception()) is not None:
+            logger.error("Work for the view %r failed with nobody waiting", self._name, exc_info=error)
+
+
+async def _nothing() -> None:
+    pass
+
+
+def _metadata(entry: Entry) -> tuple[object, ...]:
+    errors = frozenset((code, spec.message) for code, spec in entry.action.errors.items())
+    return entry.tool, entry.action.id, entry.encoded, errors

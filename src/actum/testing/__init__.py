@@ -1,0 +1,6 @@
+"""Clients for testing an application in memory."""
+
+from actum.testing._http import http_client
+from actum.testing._mcp import mcp_client, mcp_request
+
+__all__ = ["http_client", "mcp_client", "mcp_request"]

@@ -1,0 +1,72 @@
+"""An httpx2 transport to an ASGI app that streams, which httpx2's own doesn't: event streams never end."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+import httpx2
+from starlette.types import ASGIApp, Message
+
+from actum.services._waiting import outlast
+
+
+class StreamingTransport(httpx2.AsyncBaseTransport):
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        exchange = _Exchange(self._app, request, await request.aread())
+        try:
+            start = await exchange.next()
+        except BaseException:
+            await exchange.aclose()
+            raise
+        return httpx2.Response(start["status"], headers=start.get("headers", []), stream=exchange)
+
+
+class _Exchange(httpx2.AsyncByteStream):
+    def __init__(self, app: ASGIApp, request: httpx2.Request, body: bytes) -> None:
+        url = request.url
+        scope = {
+            "type": "http",
+            "asgi": {"version": "3.0"},
+            "http_version": "1.1",
+            "method": request.method,
+            "scheme": url.scheme,
+            "path": url.path,
+            "raw_path": url.raw_path.partition(b"?")[0],
+            "query_string": url.query,
+            "root_path": "",
+            "headers": [(name.lower(), value) for name, value in request.headers.raw],
+            "server": (url.host, url.port),
+            "client": ("127.0.0.1", 0),
+        }
+        self._unread = [{"type": "http.request", "body": body}]
+        self._sent: asyncio.Queue[Message | None] = asyncio.Queue()
+        self._closed = asyncio.Event()
+        self._task = asyncio.ensure_future(app(scope, self._receive, self._sent.put))
+        self._task.add_done_callback(lambda _: self._sent.put_nowait(None))
+
+    async def _receive(self) -> Message:
+        if self._unread:
+            return self._unread.pop()
+        await self._closed.wait()
+        return {"type": "http.disconnect"}
+
+    async def next(self) -> Message:
+        message = await self._sent.get()
+        if message is None:
+            self._task.result()
+            raise httpx2.ReadError("The application returned before it had answered.")
+        return message
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        more = True
+        while more:
+            message = await self.next()
+            more = message.get("more_body", False)
+            yield message.get("body", b"")
+
+    async def aclose(self) -> None:
+        self._closed.set()
+        # As on a socket, a 2025 call goes on after its client has gone. Anything else ends at once.
+        await outlast(asyncio.ensure_future(asyncio.wait([self._task], timeout=0.1)))

@@ -1,0 +1,96 @@
+"""MCP requests and the official client, for tests."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TYPE_CHECKING, Any
+
+import httpx2
+from starlette.types import ASGIApp
+
+from actum._extras import extra
+from actum.mcp._headers import encode_value
+from actum.mcp._messages import CAPABILITIES_KEY, LEGACY, MODERN, VERSION_KEY
+from actum.testing._asgi import StreamingTransport
+
+if TYPE_CHECKING:
+    from mcp import Client
+
+
+def mcp_request(
+    url: str, method: str, params: Mapping[str, Any] | None = None, headers: Mapping[str, str] | None = None
+) -> httpx2.Request:
+    """A 2026-07-28 request, for an httpx2 client's `send`. `params` may be any JSON, malformed arguments included.
+
+    A `_meta` in `params` is merged shallowly over the defaults. The protocol version stays pinned,
+    there and in the header.
+    """
+    params = dict(params or {})
+    defaults = {
+        CAPABILITIES_KEY: {},
+        "io.modelcontextprotocol/clientInfo": {"name": "actum.testing", "version": "1"},
+    }
+    params["_meta"] = {**defaults, **(params.get("_meta") or {}), VERSION_KEY: MODERN}
+    sent = httpx2.Headers(
+        {"Accept": "application/json, text/event-stream", "Mcp-Method": encode_value(method)}
+    )
+    if method == "tools/call" and isinstance(params.get("name"), str):
+        sent["Mcp-Name"] = encode_value(params["name"])
+    sent.update(headers)
+    sent["MCP-Protocol-Version"] = MODERN
+    return httpx2.Request(
+        "POST", url, headers=sent, json={"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+    )
+
+
+@asynccontextmanager
+async def mcp_client(
+    app: ASGIApp,
+    *,
+    path: str = "/mcp",
+    protocol: str = MODERN,
+    headers: Mapping[str, str] | None = None,
+    base_url: str = "http://localhost",
+) -> AsyncIterator["Client"]:
+    """The official MCP client, connected to `app` in memory. No lifespan runs."""
+    with extra("testing", "mcp_client"):
+        from mcp import Client
+        from mcp.client.streamable_http import streamable_http_client
+
+    if protocol not in (MODERN, *LEGACY):
+        raise ValueError(f"protocol is {protocol!r}. Give one of: {', '.join((MODERN, *LEGACY))}.")
+    failure: Exception | None = None
+    async with AsyncExitStack() as stack:
+        http = await stack.enter_async_context(
+            httpx2.AsyncClient(transport=StreamingTransport(app), headers=headers, auth=_Offering(protocol))
+        )
+        transport = streamable_http_client(base_url.rstrip("/") + path, http_client=http)
+        client = await stack.enter_async_context(
+            Client(transport, mode="auto" if protocol == MODERN else "legacy")
+        )
+        if client.protocol_version != protocol:
+            failure = RuntimeError(
+                f"The server agreed {client.protocol_version}, not {protocol}. See its protocols=."
+            )
+        else:
+            try:
+                yield client
+            except Exception as error:  # Raised outside the client's task groups, which would wrap it.
+                failure = error
+    if failure is not None:
+        raise failure
+
+
+class _Offering(httpx2.Auth):
+    """The official client always offers the newest revision in `initialize`. This puts the chosen one there."""
+
+    def __init__(self, protocol: str) -> None:
+        self._protocol = protocol
+
+    def auth_flow(self, request: httpx2.Request) -> Any:
+        if b'"method":"initialize"' in request.content:
+            offer = b'"protocolVersion":"%b"'
+            body = request.content.replace(offer % LEGACY[0].encode(), offer % self._protocol.encode(), 1)
+            request = httpx2.Request(
+                "POST", request.url, headers=request.headers, content=body, extensions=request.extensions
+            )
+        yield request
