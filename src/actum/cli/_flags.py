@@ -1,0 +1,164 @@
+"""A flag for each field of an input.
+
+A flag only turns text into JSON. Decoding judges it, so a command fails as every other surface does.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import click
+from pydantic_core import from_json
+
+from actum.cli._input import encoded, read_input
+from actum.contracts._outcomes import InvalidInput
+from actum.contracts._schemas import Schema, allows, alternatives, inline
+
+_SPELLABLE = re.compile(r"[^\W_][\w.-]*")
+_INPUT = "actum_input"
+_METAVARS = {"string": "TEXT", "integer": "INTEGER", "number": "NUMBER", "boolean": "BOOLEAN"}
+
+
+class Flags:
+    def __init__(self, schema: Schema, taken: Iterable[str]) -> None:
+        self._root = root = inline(schema)
+        self._is_object = root.get("type") == "object"
+        fields = {
+            key: each if isinstance(each, dict) else {} for key, each in root.get("properties", {}).items()
+        }
+        used = {"--input", "--help", *taken}
+        flags: dict[str, str] = {}
+        for key in fields:
+            flag = "--" + key.replace("_", "-")
+            if _SPELLABLE.fullmatch(key) and flag not in used:
+                used.add(flag)
+                flags[key] = flag
+
+        #: Each field's key and schema, by the name of its click parameter.
+        self._fields: dict[str, tuple[str, Schema]] = {}
+        self.options: list[click.Parameter] = []
+        for key, flag in flags.items():
+            name = re.sub(r"[^a-z0-9]|^(?=\d)", "_", key.lower())
+            while name in self._fields or name in (_INPUT, "actum_json", "help"):
+                name += "_"
+            self._fields[name] = key, fields[key]
+            self.options.append(self._option(key, fields[key], flag, name, used))
+        about = "The whole input" if self._is_object else root.get("description", "The input").rstrip(".")
+        self.options.append(
+            click.Option(
+                ["--input", _INPUT],
+                metavar="JSON|@FILE|-",
+                required=not self._is_object,
+                help=f"{about}: JSON, a file of it, or standard input.{' Flags override it.' if flags else ''}",
+            )
+        )
+        flagless = [key for key in fields if key not in flags]
+        self.notes = (
+            [f"These fields have no flag, and go in --input: {', '.join(flagless)}"] if flagless else []
+        )
+
+    def payload(self, values: dict[str, Any]) -> bytes:
+        given = {
+            key: self._value(key, field, values[name])
+            for name, (key, field) in self._fields.items()
+            if values[name] not in (None, ())
+        }
+        if values[_INPUT] is None:
+            return encoded(given)
+        payload, whole = read_input(values[_INPUT])
+        return encoded(whole | given) if given and isinstance(whole, dict) else payload
+
+    def _members(self, schema: Any) -> list[Schema]:
+        """What the value may be, apart from null."""
+        return [each for each in alternatives(schema, self._root) if each.get("type") != "null"]
+
+    def _list(self, field: Schema) -> Schema | None:
+        members = self._members(field)
+        return members[0] if len(members) == 1 and members[0].get("type") == "array" else None
+
+    def _option(self, key: str, field: Schema, flag: str, name: str, used: set[str]) -> click.Option:
+        array = self._list(field)
+        notes = ["repeatable"] if array else []
+        if key in self._root.get("required", ()):
+            notes.append("required")
+        elif field.get("default") not in (None, [], {}):
+            notes.append(f"default: {_spelling(field['default']) or repr('')}")
+        text = f"{field.get('description', '')}  {'[' + '; '.join(notes) + ']' if notes else ''}".strip()
+        members = self._members(field)
+        if members and all(each.get("type") == "boolean" for each in members):
+            negative = f"--no-{flag[2:]}"
+            spelling = flag if negative in used else f"{flag}/{negative}"
+            return click.Option([spelling, name], is_flag=True, default=None, help=text)
+        if array:
+            items = array.get("prefixItems") or [array.get("items", True)]
+            members = [member for item in items for member in self._members(item)]
+        return click.Option([flag, name], type=_Text(members), multiple=array is not None, help=text)
+
+    def _value(self, key: str, field: Schema, given: Any) -> Any:
+        if isinstance(given, bool):
+            return given
+        array = self._list(field)
+        if array is None:
+            return self._parse([key], field, given)
+        prefix = array.get("prefixItems", ())
+        schemas = [prefix[i] if i < len(prefix) else array.get("items", True) for i in range(len(given))]
+        items = [self._parse([key, i], schemas[i], text) for i, text in enumerate(given)]
+        # One value that can't be an item is the whole list.
+        kind = "null" if items[0] is None else "array" if isinstance(items[0], list) else None
+        if (
+            len(items) == 1
+            and kind
+            and not any(allows(o, kind) for o in alternatives(schemas[0], self._root))
+        ):
+            return items[0]
+        return items
+
+    def _parse(self, path: list[str | int], schema: Any, text: str) -> Any:
+        options = alternatives(schema, self._root)
+        if any(each.get("type") == "string" and _choices(each) is None for each in options):
+            return text
+        choices = [choice for each in options for choice in _choices(each) or ()]
+        if text in choices:
+            return text
+        kinds = {str(each.get("type")) for each in options}
+        try:
+            return from_json(text.encode(errors="surrogateescape"), allow_inf_nan=False)
+        except ValueError as error:
+            if kinds <= {"object", "array", "null"}:
+                raise InvalidInput([{"path": path, "message": f"Invalid JSON: {error}"}]) from None
+        if kinds & {"integer", "number"}:  # JSON has no 007, +1 or .5.
+            with suppress(ValueError):
+                return int(text)
+            if re.fullmatch(r"[+-]?(\d+\.\d*|\.\d+)", text):
+                return float(text)
+        return text
+
+
+class _Text(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    """Text as it was typed, with the contract's choices for help and shell completion."""
+
+    name = "value"
+
+    def __init__(self, members: Sequence[Schema]) -> None:
+        self._choices = [_spelling(choice) for each in members for choice in _choices(each) or ()]
+        self._kinds = [_METAVARS.get(str(each.get("type")), "JSON") for each in members if not _choices(each)]
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return _spelling(value)  # A host's `default_map` may hold any JSON.
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        names = list(dict.fromkeys([*self._choices, *self._kinds])) or ["JSON"]
+        return f"[{'|'.join(names)}]" if self._choices or len(names) > 1 else names[0]
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[Any]:
+        return click.Choice(self._choices).shell_complete(ctx, param, incomplete)
+
+
+def _choices(schema: Schema) -> list[Any] | None:
+    return [schema["const"]] if "const" in schema else schema.get("enum")
+
+
+def _spelling(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,75 @@
+"""What a command prints: its result, its failure, and a bar while it works."""
+
+import json
+import re
+import shutil
+import sys
+import time
+from typing import TextIO
+
+import click
+from pydantic_core import from_json, to_json
+
+from actum._stdout import result_stream
+from actum._terminal import visible
+from actum.contracts._errors import ActionError
+from actum.contracts._outcomes import CallError
+
+_EXIT_STATUS = {"business": 1, "invalid_input": 2, "refused": 3}
+_ANY_OTHER = 4
+_BEYOND_ASCII = re.compile(r"[^\x00-\x7e]")
+_BAR_WIDTH = 24
+_REDRAW_AFTER = 0.05
+
+
+def print_result(result: bytes) -> None:
+    stream = result_stream()
+    _print_json(to_json(from_json(result), indent=2) if stream.isatty() else result, stream)
+
+
+def print_rendered(rendered: object) -> None:
+    if rendered is not None:
+        click.echo(rendered, result_stream())
+
+
+def print_failure(error: ActionError | CallError) -> int:
+    """Print the failure object as one line of standard error, and return the exit status."""
+    failure = error.to_json()
+    _print_json(to_json(failure), sys.stderr)
+    return _EXIT_STATUS.get(failure["kind"], _ANY_OTHER)
+
+
+def _print_json(encoded: bytes, stream: TextIO) -> None:
+    if stream.isatty():  # JSON lets C1 controls and bidirectional marks through, and a terminal obeys them.
+        click.echo(_BEYOND_ASCII.sub(_escaped_if_hidden, encoded.decode()), stream)
+    else:
+        click.echo(encoded if hasattr(stream, "buffer") else encoded.decode(), stream)
+
+
+def _escaped_if_hidden(found: re.Match[str]) -> str:
+    return found[0] if visible(found[0]) == found[0] else json.dumps(found[0])[1:-1]
+
+
+class ProgressBar:
+    """One line of a terminal's standard error."""
+
+    def __init__(self) -> None:
+        self._drawn_at: float | None = None
+
+    def draw(self, done: float, total: float | None, message: str | None) -> None:
+        now = time.monotonic()
+        if self._drawn_at is not None and now - self._drawn_at < _REDRAW_AFTER and done != total:
+            return
+        self._drawn_at = now
+        if total is not None and total > 0:
+            share = min(max(done / total, 0), 1)
+            state = f"[{'#' * round(share * _BAR_WIDTH):-<{_BAR_WIDTH}}] {share:4.0%}"
+        else:
+            state = f"[{done:,.10g}]"
+        width = shutil.get_terminal_size().columns - 1
+        line = f"{state} {visible((message or '')[:width])}"[:width]
+        click.echo(f"\r{line}\x1b[K", err=True, nl=False)
+
+    def clear(self) -> None:
+        if self._drawn_at is not None:
+            click.echo("\r\x1b[K", err=True, nl=False)

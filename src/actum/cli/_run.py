@@ -1,0 +1,103 @@
+"""One call from a synchronous command, which Ctrl-C cancels cleanly."""
+
+import asyncio
+import concurrent.futures
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from actum.cli._output import ProgressBar
+from actum.contracts._outcomes import Cancelled
+from actum.services._call import Invocation
+from actum.services._runtime import Runtime
+
+_REASON = "The command was interrupted."
+_STILL_WAITING = b"\nWaiting for the call to end and clean up. Interrupt once more to abandon it.\n"
+
+
+def run(runtime: Runtime, call: Invocation, payload: bytes) -> bytes:
+    """Give the encoded result, or raise a declared error or a `CallError`."""
+    bar = ProgressBar()
+    if sys.stderr.isatty():
+        call.on_progress = bar.draw
+    work = _Work(runtime, call, payload)
+    opening, here = runtime.lifetime.task, asyncio._get_running_loop()
+    try:
+        with _on_signals(work):
+            if opening is not None:  # The host holds the service open, and it stays on its own loop.
+                if opening.get_loop() is here:
+                    raise RuntimeError("This command would block its service's loop. Run it in a thread.")
+                return asyncio.run_coroutine_threadsafe(work.call(), opening.get_loop()).result()
+            if here is None:
+                return asyncio.run(work.call_and_close())
+            with concurrent.futures.ThreadPoolExecutor(1) as other_thread:
+                return other_thread.submit(asyncio.run, work.call_and_close()).result()
+    finally:
+        bar.clear()
+
+
+class _Work:
+    def __init__(self, runtime: Runtime, call: Invocation, payload: bytes) -> None:
+        self._runtime = runtime
+        self._call = call
+        self._payload = payload
+        self._task: asyncio.Task[object] | None = None
+        self.interrupted = False
+
+    async def call(self) -> bytes:
+        self._task = asyncio.current_task()
+        try:
+            if self.interrupted:
+                raise Cancelled(_REASON)
+            return await self._runtime.call(self._call, self._payload)
+        except asyncio.CancelledError:
+            raise Cancelled(_REASON) from None
+        finally:
+            self._task = None
+
+    async def call_and_close(self) -> bytes:
+        """The service opens at its call, so input that doesn't decode opens nothing."""
+        try:
+            return await self.call()
+        finally:
+            await self._runtime.lifetime.unpin()
+
+    def interrupt(self) -> None:
+        self.interrupted = True
+        if (task := self._task) is not None:
+            with suppress(RuntimeError):  # The loop has just closed.
+                task.get_loop().call_soon_threadsafe(self._cancel)
+
+    def _cancel(self) -> None:
+        if self._task is not None and not self._call.slots:  # Not admitted: the service is still opening.
+            self._task.cancel()
+        elif self._call.cancellable:
+            self._call.cancel(_REASON)
+
+
+@contextmanager
+def _on_signals(work: _Work) -> Iterator[None]:
+    """The first signal cancels, the second explains the wait, and the third ends the process."""
+
+    def handle(number: int, frame: object) -> None:
+        if work.interrupted:
+            os.write(2, _STILL_WAITING)  # The interrupted code may be inside `sys.stderr`.
+            signal.signal(number, signal.SIG_DFL)
+        else:
+            work.interrupt()
+
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [signal.SIGINT, signal.SIGTERM] if is_main else []
+    before = {
+        number: signal.signal(number, handle)
+        for number in numbers
+        if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler)  # A host's own stays.
+    }
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,88 @@
+"""`connect`, and the checks on what it is given."""
+
+import re
+from collections.abc import Callable, Mapping
+from types import EllipsisType
+from typing import TypeVar
+
+import httpx2
+
+from actum.client._remote import Auth, RemoteRuntime
+from actum.contracts._contract import contract_of
+from actum.services._service import Service
+
+T = TypeVar("T")
+
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
+
+
+class Remote(Service[T]):
+    def __init__(self, runtime: RemoteRuntime) -> None:
+        self._runtime = runtime
+
+
+def connect(
+    contract: Callable[..., T],
+    url: str,
+    *,
+    headers: Mapping[str, str] | None = None,
+    auth: Auth | None = None,
+    timeout: float | httpx2.Timeout | EllipsisType | None = ...,
+    client: httpx2.AsyncClient | None = None,
+    max_in_flight: int = 1024,
+) -> Service[T]:
+    """A service whose calls go to a server. It has the contract's HTTP actions, and never retries.
+
+    Args:
+        contract: The class that `@contract` declared.
+        url: Where the server's `HttpApi` is, such as "https://host/api/actions".
+        headers: Sent with every call.
+        auth: Any httpx2 authentication. An `httpx2.Auth` can refresh a token.
+        timeout: Seconds for a whole call, None for no limit, or an `httpx2.Timeout`. By default it
+            is `client`'s own; or else 60, and longer for an action whose own `timeout` needs that.
+        client: Used for the requests, and left open: for TLS settings, proxies or a shared pool.
+        max_in_flight: Past this many calls, a call is refused with `Overloaded`.
+    """
+    if client is not None and not isinstance(client, httpx2.AsyncClient):
+        raise TypeError(f"client is {client!r}. Give an httpx2.AsyncClient, also for blocking().")
+    is_seconds = isinstance(timeout, int | float) and timeout > 0
+    if not (is_seconds or timeout is None or isinstance(timeout, httpx2.Timeout | EllipsisType)):
+        raise ValueError(f"timeout is {timeout!r}. Give a number of seconds above 0, or None for no limit.")
+    runtime = RemoteRuntime(
+        contract_of(contract),
+        _base(url, client),
+        headers=_checked(headers or {}),
+        auth=auth,
+        timeout=timeout,
+        client=client,
+        max_in_flight=max_in_flight,
+    )
+    return Remote(runtime)
+
+
+def _base(url: str, client: httpx2.AsyncClient | None) -> httpx2.URL:
+    fix = 'Give one like "https://host/api/actions".'
+    try:
+        base = httpx2.URL(url)
+    except httpx2.InvalidURL as error:
+        raise ValueError(f"The URL is not valid ({error}). {fix}") from None
+    if client is not None and base.is_relative_url:
+        base = client.build_request("POST", base).url
+    if base.scheme not in ("http", "https") or not base.host:
+        raise ValueError(f"The URL doesn't start with http:// or https:// and a host. {fix}")
+    if not 0 <= (base.port or 0) <= 65535:
+        raise ValueError(f"The URL has the port {base.port}. Give one up to 65535.")
+    return base
+
+
+def _checked(headers: Mapping[str, str]) -> dict[str, str]:
+    """httpx2 would refuse a bad header only as it sends it, and quote the value, which may be a token."""
+    for name, value in headers.items():
+        if not _HEADER_NAME.fullmatch(name):
+            raise ValueError("A header's name is not valid. Use letters, digits and '-'.")
+        if not isinstance(value, str) or not _HEADER_VALUE.fullmatch(value.strip()):
+            raise ValueError(
+                f"The header {name} has a value that can't be sent. Give one line of ASCII text."
+            )
+    return {name: value.strip() for name, value in headers.items()}

@@ -1,0 +1,78 @@
+"""A toolkit as a pydantic-ai toolset."""
+
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic_ai import RunContext
+from pydantic_ai.exceptions import ModelRetry, ToolFailed
+from pydantic_ai.tools import ToolDefinition
+from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
+from pydantic_core import SchemaValidator, core_schema, from_json, to_json
+
+from actum.contracts._errors import ActionError
+from actum.contracts._outcomes import CallError, Internal, InvalidInput, TransportError
+from actum.services._log import report
+
+if TYPE_CHECKING:
+    from actum.toolkit._toolkit import Toolkit
+
+# The call path judges the arguments, so that a model is told what every other caller is.
+_ANY_OBJECT = SchemaValidator(core_schema.dict_schema())
+
+
+class Toolset(AbstractToolset[Any]):
+    def __init__(
+        self, toolkit: "Toolkit", identity: Callable[[RunContext[Any]], object] | None, id: str | None
+    ) -> None:
+        self._toolkit = toolkit
+        self._identity = identity
+        self._id = id
+
+    @property
+    def id(self) -> str | None:
+        return self._id
+
+    async def __aenter__(self) -> Self:
+        await self._toolkit.__aenter__()
+        return self
+
+    async def __aexit__(self, *error: Any) -> None:
+        await self._toolkit.__aexit__()
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        return {
+            each["name"]: ToolsetTool(
+                toolset=self,
+                tool_def=ToolDefinition(
+                    name=each["name"],
+                    description=each["description"],
+                    parameters_json_schema=each["inputSchema"],
+                    metadata={"annotations": each["annotations"]},
+                ),
+                max_retries=ctx.max_retries,
+                args_validator=_ANY_OBJECT,
+            )
+            for each in self._toolkit.definitions("mcp")
+        }
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        identity = ... if self._identity is None else self._identity(ctx)
+        if inspect.isawaitable(identity):
+            identity = await identity
+        try:
+            return from_json(await self._toolkit.call_json(name, tool_args, identity=identity))
+        except InvalidInput as error:
+            raise ModelRetry(_text(error)) from error
+        except TransportError as error:  # Its reason names the host's own servers.
+            served = self._toolkit._tools[name]
+            ref = report("failed", served.runtime.key, served.action.id, error)
+            raise ToolFailed(_text(Internal(ref))) from error
+        except (ActionError, CallError) as error:
+            raise ToolFailed(_text(error)) from error
+
+
+def _text(error: ActionError | CallError) -> str:
+    return to_json(error.to_json()).decode()

@@ -1,0 +1,142 @@
+"""The parts of JSON Schema that OpenAI's strict mode and Gemini take.
+
+A rule that a provider can't take moves into the description. Decoding enforces it all the same.
+"""
+
+import json
+import re
+from collections.abc import Collection
+from typing import Any
+
+from actum.contracts._schemas import Schema, allows, alternatives, map_children, portable, transform, walk
+
+_SHARED = {"type", "description", "enum", "anyOf", "$ref", "$defs", "properties", "required", "items"}
+_SHARED |= {"additionalProperties", "minItems", "maxItems", "minimum", "maximum"}
+_GEMINI = _SHARED | {"prefixItems"}
+_GEMINI_FORMATS = {"date-time", "date", "time"}
+_STRICT = _SHARED | {"exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
+_STRICT_FORMATS = _GEMINI_FORMATS | {"duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
+_LOOKAROUND = re.compile(r"\(\?<?[=!]")
+#: Keywords that give a value its shape, so that a strict schema without them would say something else.
+_NEVER_STRICT = {"allOf", "not", "if", "dependentRequired", "dependentSchemas", "patternProperties"}
+#: What is worth telling a model in words, once it is gone from the schema.
+_TOLD = (
+    "default",
+    "format",
+    "pattern",
+    "enum",
+    "minLength",
+    "maxLength",
+    "exclusiveMinimum",
+    "exclusiveMaximum",
+)
+_TOLD_TOO = ("multipleOf", "uniqueItems", "minProperties", "maxProperties", "prefixItems", "propertyNames")
+_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
+
+
+def for_gemini(schema: Schema) -> Schema:
+    def reduce(node: Schema) -> Schema:
+        node = _plain_choices(node)
+        if patterns := node.pop("patternProperties", None):
+            node["additionalProperties"] = next(iter(patterns.values()))
+            node["propertyNames"] = {"pattern": next(iter(patterns))}
+        kept = _GEMINI | ({"format"} if node.get("format") in _GEMINI_FORMATS else set())
+        if not all(type(each) in (str, int, float) for each in node.get("enum", ())):
+            kept -= {"enum"}
+        return _only(node, kept)
+
+    return transform(schema, reduce)
+
+
+def for_strict_mode(exact: Schema) -> Schema | None:
+    """Closed objects with every key required, and null for "left out". None if it can't be said so."""
+    schema = portable(exact, is_input=False)
+    if not all(map(_can_be_strict, walk(schema))):
+        return None
+
+    def reduce(node: Schema) -> Schema:
+        node = _plain_choices(node)
+        if node.get("type") == "object":
+            required = node.get("required", ())
+            fields = node.get("properties", {}).items()
+            node["properties"] = {
+                key: each if key in required else _or_null(each, schema) for key, each in fields
+            }
+            node |= {"required": list(node["properties"]), "additionalProperties": False}
+        kept = _STRICT | ({"format"} if node.get("format") in _STRICT_FORMATS else set())
+        return _only(node, kept if _LOOKAROUND.search(node.get("pattern", "")) else kept | {"pattern"})
+
+    strict = transform(schema, reduce)
+    return strict if _within_strict_limits(strict) else None
+
+
+def _can_be_strict(node: Schema) -> bool:
+    if not _NEVER_STRICT.isdisjoint(node):
+        return False
+    if node.get("type") == "object":
+        return node.get("additionalProperties", "properties" not in node) is False
+    values = [node["const"]] if "const" in node else node.get("enum")
+    if values is not None:
+        return all(type(each) in _TYPES for each in values)
+    return any(key in node for key in ("type", "$ref", "anyOf", "oneOf"))
+
+
+def _within_strict_limits(schema: Schema) -> bool:
+    nodes = list(walk(schema))
+    keys = [key for node in nodes for key in node.get("properties", ())]
+    enums = [[str(each) for each in node["enum"]] for node in nodes if "enum" in node]
+    values = [each for enum in enums for each in enum]
+    return (
+        len(keys) <= 5000
+        and len(values) <= 1000
+        and sum(map(len, [*keys, *values, *schema.get("$defs", ())])) <= 120_000
+        and all(len(enum) <= 250 or sum(map(len, enum)) <= 15_000 for enum in enums)
+        and _depth(schema) <= 10
+    )
+
+
+def _depth(node: Schema) -> int:
+    below = [0]
+
+    def measure(child: Schema) -> Schema:
+        below.append(_depth(child))
+        return child
+
+    map_children(node, measure)
+    return max(below) + (node.get("type") == "object")
+
+
+def _plain_choices(node: Schema) -> Schema:
+    if "oneOf" in node:
+        node["anyOf"] = node.pop("oneOf")
+    if "const" in node:
+        node["enum"] = [node.pop("const")]
+    if "enum" in node and "type" not in node:
+        kinds = dict.fromkeys(_TYPES.get(type(each)) for each in node["enum"])
+        if None not in kinds:
+            node["type"] = list(kinds)
+    return node
+
+
+def _or_null(field: Schema, root: Schema) -> Schema:
+    # A field with one possible value may be a union's tag, which has to be sent.
+    if len(field.get("enum", ())) == 1 or any(allows(each, "null") for each in alternatives(field, root)):
+        return field
+    rest = {key: each for key, each in field.items() if key != "description"}
+    members = rest["anyOf"] if rest.keys() == {"anyOf"} else [rest]
+    told = f"{field.get('description', '')} Null means the default.".lstrip()
+    return {"anyOf": [*members, {"type": "null"}], "description": told}
+
+
+def _only(node: Schema, kept: Collection[str]) -> Schema:
+    result: dict[str, Any] = {key: each for key, each in node.items() if key in kept}
+    told = [
+        f"{key}: {json.dumps(node[key], ensure_ascii=False)}"
+        for key in (*_TOLD, *_TOLD_TOO)
+        if key in node and key not in kept
+    ]
+    if told:
+        result["description"] = f"{node.get('description', '')} ({', '.join(told)})".lstrip()
+    if "$ref" in result and len(result) > 1:  # Neither provider allows anything beside a reference.
+        result["anyOf"] = [{"$ref": result.pop("$ref")}]
+    return result

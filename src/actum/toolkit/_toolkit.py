@@ -1,0 +1,116 @@
+"""`Toolkit`: definitions to give a model, and the calls that it then makes."""
+
+import copy
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from actum._extras import extra
+from actum.contracts._outcomes import CallError, NotFound
+from actum.services._call import Invocation
+from actum.services._client import decode_result
+from actum.services._service import runtimes_of
+from actum.services._tools import ServedTool, tools_of
+from actum.toolkit._arguments import payload_of
+from actum.toolkit._dialects import DIALECTS, Dialect
+
+if TYPE_CHECKING:
+    from pydantic_ai import RunContext
+    from pydantic_ai.toolsets import AbstractToolset
+
+Deps = TypeVar("Deps")
+Arguments = Mapping[str, Any] | str | bytes | None
+
+
+class Toolkit:
+    """The MCP-enabled actions of some services, for a model that is called from this process.
+
+    `async with toolkit` holds the services open. Otherwise each opens at its first call, until `aclose()`.
+
+    Args:
+        services: Services of any kind, or bare implementations.
+        identity: Who makes the calls, unless a call names another.
+    """
+
+    def __init__(self, *services: object, identity: object = None) -> None:
+        self._tools = tools_of(dict.fromkeys(runtimes_of(*services)))
+        self._runtimes = list(dict.fromkeys(each.runtime for each in self._tools.values()))
+        self._identity = identity
+        self._holds: list[AsyncExitStack] = []
+        self._definitions: dict[tuple[str, str], dict[str, Any]] = {}
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            for runtime in self._runtimes:
+                await stack.enter_async_context(runtime.held())
+            self._holds.append(stack.pop_all())
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self._holds.pop().aclose()
+
+    async def aclose(self) -> None:
+        """Close the services that opened at their first call."""
+        for runtime in reversed(self._runtimes):
+            await runtime.lifetime.unpin()
+
+    def definitions(self, dialect: Dialect) -> list[dict[str, Any]]:
+        """The tools in a provider's own shape. Raises `ContractError` for a name that it would refuse.
+
+        A governed service's tools are here only while it is open and approved, so ask before each request.
+        """
+        if dialect not in DIALECTS:
+            raise ValueError(f"There is no dialect {dialect!r}. Use one of: {', '.join(DIALECTS)}.")
+        shown = self._shown()
+        for name in shown:
+            if (dialect, name) not in self._definitions:
+                self._definitions[dialect, name] = DIALECTS[dialect](self._tools[name])
+        return [copy.deepcopy(self._definitions[dialect, name]) for name in shown]
+
+    async def call(self, name: str, arguments: Arguments = None, *, identity: object = ...) -> Any:
+        """Call a tool, and return its Python result; or raise its declared error or a `CallError`.
+
+        Args:
+            name: The tool's name.
+            arguments: What the model sent, as a mapping or as JSON text.
+            identity: Who makes this call, in place of the toolkit's own. None is nobody.
+        """
+        served, encoded = await self._call(name, arguments, identity)
+        return None if served.tool.output == "void" else decode_result(served.action, encoded)
+
+    async def call_json(self, name: str, arguments: Arguments = None, *, identity: object = ...) -> str:
+        """Like `call`, with the result as JSON text, ready to go back to the model."""
+        served, encoded = await self._call(name, arguments, identity)
+        return "null" if served.tool.output == "void" else encoded.decode()
+
+    def pydantic_ai(
+        self, *, identity: "Callable[[RunContext[Deps]], object] | None" = None, id: str | None = None
+    ) -> "AbstractToolset[Deps]":
+        """A pydantic-ai toolset, which holds the services open for each run.
+
+        Args:
+            identity: Gives a run's identity from its context; it may be async. The toolkit's by default.
+            id: The toolset's id, which durable execution needs.
+        """
+        with extra("pydantic-ai", "Toolkit.pydantic_ai"):
+            from actum.toolkit._pydantic_ai import Toolset
+
+        return Toolset(self, identity, id)
+
+    def _shown(self) -> list[str]:
+        open_to_models = {
+            each for each in self._runtimes if each.gate is None or each.gate.shows("toolkit", None)
+        }
+        return [name for name, served in self._tools.items() if served.runtime in open_to_models]
+
+    async def _call(self, name: str, arguments: Arguments, identity: object) -> tuple[ServedTool, bytes]:
+        try:
+            if (served := self._tools.get(name)) is None:
+                raise NotFound(f"There is no such tool. The tools are: {', '.join(self._shown()) or 'none'}.")
+            payload = payload_of(arguments, served.action.input.schema)
+        except CallError as error:
+            error._answered = True
+            raise
+        call = Invocation(served.action, "toolkit", self._identity if identity is ... else identity)
+        call.tool_name = name
+        return served, await served.runtime.call(call, payload)
