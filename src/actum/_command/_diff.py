@@ -1,0 +1,91 @@
+"""`actum diff`: what changed between two catalogs."""
+
+import dataclasses
+import itertools
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+from pydantic_core import from_json
+
+from actum._command._target import TargetError
+from actum._terminal import visible
+from actum.catalog import _diff
+from actum.catalog._format import entries_of
+
+
+@click.command()
+@click.argument("old")
+@click.argument("new")
+@click.option("--json", "as_json", is_flag=True, help="Print the changes as JSON.")
+def diff(old: str, new: str, as_json: bool) -> None:
+    """Say what changed, and whether it breaks existing callers.
+
+    OLD and NEW are each a catalog file, - for standard input, or a TARGET.
+
+    Exit status: 0 if it is compatible, 1 if it breaks callers, 2 if either can't be read.
+    """
+    changes = _diff.diff(_catalog(old), _catalog(new))
+    breaking = sum(each.breaking for each in changes)
+    if as_json:
+        listed = [dataclasses.asdict(each) for each in changes]
+        click.echo(json.dumps({"breaking": breaking > 0, "changes": listed}, indent=2))
+    else:
+        for action, own in itertools.groupby(changes, lambda each: each.action):
+            click.secho(visible(action), bold=True)
+            for each in own:
+                label, colour = ("breaking  ", "red") if each.breaking else ("compatible", "green")
+                click.echo(f"  {click.style(label, fg=colour)}  {visible(each.message)}")
+        click.echo(_verdict(breaking, len(changes)))
+    click.get_current_context().exit(1 if breaking else 0)
+
+
+def _verdict(breaking: int, total: int) -> str:
+    if not total:
+        return "No changes."
+    counted = f"{total} change{'s' * (total != 1)}"
+    if not breaking:
+        return f"\nCompatible with existing callers: {counted}."
+    return f"\nBreaks existing callers: {breaking} of {counted}."
+
+
+def _catalog(source: str) -> Any:
+    path = Path(source)
+    is_saved = source == "-" or path.suffix == ".json"
+    is_saved |= path.suffix != ".py" and path.exists() and not path.is_dir()  # A pipe too.
+    name = "standard input" if source == "-" else source
+    try:
+        data = (
+            _of_target(source)
+            if not is_saved
+            else sys.stdin.buffer.read()
+            if source == "-"
+            else path.read_bytes()
+        )
+        document = from_json(data.decode("utf-8-sig"), allow_inf_nan=False)
+    except OSError as error:
+        raise TargetError(f"{name} can't be read: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise TargetError(f"{name} is not UTF-8 at byte {error.start + 1}. Save it as UTF-8.") from error
+    except ValueError as error:
+        raise TargetError(f"{name} is not valid JSON: {error}.") from error
+    try:
+        entries_of(document)
+    except ValueError as error:
+        raise TargetError(f"{name}: {error}") from error
+    return document
+
+
+def _of_target(target: str) -> bytes:
+    """In a process of its own: two versions of a project share module names, and one would hide the other."""
+    done = subprocess.run(
+        [sys.executable, "-P", "-m", "actum", "catalog", "--", target],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+    )
+    if done.returncode:
+        raise click.exceptions.Exit(2)  # It has said why.
+    return done.stdout

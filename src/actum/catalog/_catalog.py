@@ -1,0 +1,73 @@
+"""Writing a catalog."""
+
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from actum.contracts._action import Action
+from actum.contracts._business import ErrorSpec
+from actum.contracts._contract import Contract, contract_of
+from actum.contracts._errors import ContractError
+from actum.contracts._schemas import Schema
+from actum.contracts._tool import Tool
+
+VERSION = "1"
+_DIALECT = "https://json-schema.org/draft/2020-12/schema"
+
+
+def catalog(*contracts: Callable[..., object]) -> dict[str, Any]:
+    """Every action of these contracts, local-only ones too, as JSON data. It needs no implementation."""
+    return catalog_of(map(contract_of, contracts))
+
+
+def catalog_of(contracts: Iterable[Contract]) -> dict[str, Any]:
+    by_name: dict[str, Contract] = {}
+    for contract in contracts:
+        if contract.name in by_name:
+            first, second = by_name[contract.name].cls.__qualname__, contract.cls.__qualname__
+            raise ContractError(
+                f"The contracts {first} and {second} are both named {contract.name}. Rename one, or leave it out."
+            )
+        by_name[contract.name] = contract
+    actions = [_entry(action) for contract in by_name.values() for action in contract.actions.values()]
+    return {"version": VERSION, "actions": actions}
+
+
+def _entry(action: Action) -> dict[str, Any]:
+    return {
+        "id": f"{action.contract}.{action.name}",
+        "group": action.contract,
+        "name": action.name,
+        "version": action.version,
+        "description": action.description,
+        "http": action.http,
+        "mcp": _tool(action.tool) if action.tool else False,
+        **({"scopes": list(action.scopes)} if action.scopes else {}),
+        "input": _alone(action.input.schema),
+        "success": _alone(action.output.schema),
+        "errors": _errors(action.errors),
+        "httpSchemaErrors": _errors(action.policy_errors) if action.http else [],
+    }
+
+
+def _tool(tool: Tool) -> dict[str, Any]:
+    return {
+        "name": tool.name,
+        "readOnly": tool.read_only,
+        "destructive": tool.destructive,
+        "idempotent": tool.idempotent,
+        "openWorld": tool.open_world,
+        **({"output": "void"} if tool.output == "void" else {}),
+    }
+
+
+def _errors(specs: Mapping[str, ErrorSpec]) -> list[dict[str, Any]]:
+    return [
+        {"code": spec.code, "status": spec.status, "message": spec.message, "schema": _alone(spec.schema)}
+        for spec in specs.values()
+    ]
+
+
+def _alone(schema: Schema) -> Schema:
+    """A copy, as the original is the one that servers publish."""
+    return {"$schema": _DIALECT, **copy.deepcopy(schema)}

@@ -1,0 +1,114 @@
+"""What changed between two catalogs, and whether it breaks existing callers."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+Entry = dict[str, Any]
+#: Words, and whether what they say breaks callers.
+Found = Iterator[tuple[str, bool]]
+
+_HINTS = ("readOnly", "destructive", "idempotent", "openWorld")
+_CLASSIFIED = {"id", "version", "description", "http", "mcp", "scopes", "input", "success"}
+_CLASSIFIED |= {"errors", "httpSchemaErrors"}
+
+
+@dataclass(frozen=True)
+class Change:
+    """One difference between two catalogs. `action` is an entry's id, such as "weather.forecast"."""
+
+    action: str
+    message: str
+    breaking: bool
+
+
+def diff(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[Change]:
+    """The changes from one catalog to another. One that can't be classified counts as breaking.
+
+    Raises `ValueError` if either is not a catalog that this version reads.
+    """
+    from actum.catalog._format import entries_of  # Its validators are built as it is imported.
+
+    before, after = entries_of(dict(old)), entries_of(dict(new))
+    changes = []
+    for name in before | after:
+        if name not in after:
+            changes.append(Change(name, "The action was removed.", True))
+        elif name not in before:
+            changes.append(Change(name, "The action was added.", False))
+        else:
+            changes += [
+                Change(name, f"{text}.", breaks) for text, breaks in _action(before[name], after[name])
+            ]
+    return changes
+
+
+def _action(old: Entry, new: Entry) -> Found:
+    if old["version"] != new["version"]:
+        yield f"Version {old['version']} was removed, and {new['version']} is in its place", True
+    if old["description"] != new["description"]:
+        yield "The description changed", False
+    if old["http"] != new["http"]:
+        yield f"The HTTP route was {'removed' if old['http'] else 'added'}", old["http"]
+    yield from _tool(old["mcp"], new["mcp"])
+    had, has = old.get("scopes", []), new.get("scopes", [])
+    yield from ((f"It now needs the scope {scope}", True) for scope in has if scope not in had)
+    yield from ((f"It no longer needs the scope {scope}", False) for scope in had if scope not in has)
+    yield from _schema("input", old["input"], new["input"], is_input=True)
+    yield from _schema("result", old["success"], new["success"], is_input=False)
+    on_http = old["http"] and new["http"]
+    yield from _errors(old["errors"], new["errors"], on_http=on_http, of_policy=False)
+    if on_http:
+        yield from _errors(old["httpSchemaErrors"], new["httpSchemaErrors"], on_http=True, of_policy=True)
+    yield from _unclassified("", old, new, _CLASSIFIED)
+
+
+def _tool(old: Any, new: Any) -> Found:
+    if not old or not new:
+        if old or new:
+            yield f"The tool {(old or new)['name']} was {'removed' if old else 'added'}", bool(old)
+        return
+    if old["name"] != new["name"]:
+        yield f"The tool {old['name']} was renamed to {new['name']}", True
+    for hint in _HINTS:
+        if old.get(hint) != new.get(hint):
+            yield f"The tool's hint {hint} is now {json.dumps(new.get(hint))}", False
+    if old.get("output") != new.get("output"):
+        yield f"The tool now {'discards' if new.get('output') else 'returns'} its result", True
+    yield from _unclassified("mcp.", old, new, {"name", "output", *_HINTS})
+
+
+def _errors(before: list[Entry], after: list[Entry], *, on_http: bool, of_policy: bool) -> Found:
+    old, new = ({each["code"]: each for each in errors} for errors in (before, after))
+    for code in old | new:
+        if code not in old:
+            yield (
+                f"{'HTTP may now answer a schema failure' if of_policy else 'It may now fail'} with {code}",
+                True,
+            )
+        elif code not in new and of_policy:  # The same request now gets another answer.
+            yield f"HTTP no longer answers a schema failure with {code}", True
+        elif code not in new:
+            yield f"It no longer fails with {code}", False
+        else:
+            was, now = old[code], new[code]
+            if was["status"] != now["status"]:
+                yield f"The status of {code} changed from {was['status']} to {now['status']}", on_http
+            if was["message"] != now["message"]:
+                yield f"The message of {code} changed", False
+            yield from _schema(code, was["schema"], now["schema"], is_input=False)
+            yield from _unclassified(f"{code}.", was, now, {"code", "status", "message", "schema"})
+
+
+def _schema(name: str, old: Entry, new: Entry, *, is_input: bool) -> Found:
+    from actum.catalog._compare import compare
+
+    for each in compare(old, new, is_input=is_input):
+        yield f"{name}{each.path} {each.text}", each.breaking
+
+
+def _unclassified(prefix: str, old: Entry, new: Entry, known: set[str]) -> Found:
+    for key in old | new:
+        if key not in known and old.get(key) != new.get(key):
+            yield f"{prefix}{key} changed in a way that can't be classified", True

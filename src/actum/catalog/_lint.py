@@ -1,0 +1,142 @@
+"""What real MCP clients, and the model APIs behind them, refuse or mishandle in a valid tool."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from actum._terminal import visible
+from actum.contracts._action import Action
+from actum.contracts._schemas import Schema, alternatives, inline, walk
+from actum.contracts._tool import Tool
+from actum.services._tools import has_object_root
+
+RULES = (
+    "name-length",
+    "name-characters",
+    "name-taken",
+    "input-root",
+    "input-recursive",
+    "input-opaque",
+    "parameter-name",
+    "description-length",
+    "hidden-text",
+    "hints",
+    "tool-count",
+)
+
+_LONGEST_NAME = 64
+_LONGEST_DESCRIPTION = 1024
+_MOST_TOOLS = 128
+_PARAMETER = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+#: Line breaks, tabs, and the joiner and selector that emoji are made with.
+_HARMLESS = dict.fromkeys(map(ord, "\n\t\u200d\ufe0f"))
+
+
+class Finding(NamedTuple):
+    where: str
+    rule: str
+    message: str
+
+
+def findings(actions: Iterable[Action], server: str) -> Iterator[Finding]:
+    """`server` is the name that a client knows the server by, and puts before each tool's."""
+    names: dict[str, Action] = {}
+    for action in actions:
+        if action.tool is None:
+            continue
+        where = f"{action.contract}.{action.name}"
+        if (other := names.setdefault(action.tool.name, action)) is not action:
+            problem = f"{other.id} has the tool name {action.tool.name} too. Give one another tool_name=."
+            yield Finding(where, "name-taken", problem)
+        for rule, message in (*_metadata(action, action.tool, server), *_input(action)):
+            yield Finding(where, rule, message)
+    if len(names) > _MOST_TOOLS:
+        problem = f"There are {len(names)} tools, and some clients take {_MOST_TOOLS}. Split them, or set mcp=False."
+        yield Finding(server, "tool-count", problem)
+
+
+def _metadata(action: Action, tool: Tool, server: str) -> Iterator[tuple[str, str]]:
+    prefix = f"mcp__{server}__"
+    if len(prefix + tool.name) > _LONGEST_NAME:
+        yield (
+            "name-length",
+            (
+                f"The tool name has {len(tool.name)} characters. Clients add the server's name, as in {prefix}, "
+                f"and cap the whole at {_LONGEST_NAME}. Give a shorter tool_name=."
+            ),
+        )
+    if "." in tool.name:
+        yield (
+            "name-characters",
+            f"Model APIs refuse the dot in {tool.name}. Use '_' or '-' in its tool_name=.",
+        )
+    if len(tool.description) > _LONGEST_DESCRIPTION:
+        yield (
+            "description-length",
+            (
+                f"The description has {len(tool.description)} characters, and some clients refuse or cut one "
+                f"over {_LONGEST_DESCRIPTION}. Shorten it."
+            ),
+        )
+    if tool.read_only and tool.destructive:
+        yield "hints", "It is both read-only and destructive, and clients may run it unasked. Keep one hint."
+    nodes = [*walk(action.input.schema), *walk(action.output.schema)]
+    texts = [tool.title, tool.description, *(spec.message for spec in action.errors.values())]
+    texts += [str(node.get(key, "")) for node in nodes for key in ("title", "description")]
+    characters = dict.fromkeys("".join(texts).translate(_HARMLESS))
+    if hidden := [visible(each) for each in characters if visible(each) != each and not each.isspace()]:
+        yield (
+            "hidden-text",
+            f"Its text has {' '.join(hidden[:5])}, which a model reads and a person can't see. Remove it.",
+        )
+
+
+def _input(action: Action) -> Iterator[tuple[str, str]]:
+    if not has_object_root(action):
+        yield (
+            "input-root",
+            (
+                "The input is not one object, so no MCP server takes it. "
+                f"Remove the `/` after {action.input.names[0]}, or set mcp=False."
+            ),
+        )
+        return
+    schema = inline(action.input.schema)
+    if recursive := schema.get("$defs"):
+        yield (
+            "input-recursive",
+            (
+                f"{', '.join(recursive)} contains itself, which needs $ref, and several clients don't resolve that. "
+                "Take a flat list with ids."
+            ),
+        )
+    if "properties" not in schema and _is_opaque(schema, schema):
+        yield (
+            "input-opaque",
+            "The input has no declared shape, so a model must guess it. Name its parameters.",
+        )
+    for key, field in schema.get("properties", {}).items():
+        if not _PARAMETER.fullmatch(key):
+            yield (
+                "parameter-name",
+                (
+                    f"Anthropic's API refuses the parameter name {key}, and with it every tool. "
+                    "Use up to 64 ASCII letters, digits, '_', '.' and '-'."
+                ),
+            )
+        if isinstance(field, dict) and any(_is_opaque(node, schema) for node in walk(field)):
+            yield (
+                "input-opaque",
+                (
+                    f"{key} holds a value of no declared shape, which clients send as text or refuse. "
+                    "Replace Any or the bare dict with a type."
+                ),
+            )
+
+
+def _is_opaque(node: Schema, root: Schema) -> bool:
+    return any(
+        {"type", "enum", "const", "allOf"}.isdisjoint(each)
+        or ("properties" not in each and each.get("additionalProperties") is True)
+        for each in alternatives(node, root)
+    )
