@@ -2,12 +2,11 @@
 
 import click
 
-from actum._command._review_text import when
 from actum._command._stores import Failure, json_option, opened, say, say_json, store_option
 from actum._terminal import visible
 from actum.governance import _operations as operations
 from actum.governance._errors import StoreDamaged
-from actum.governance._review import summary
+from actum.governance._review import summary, when
 from actum.governance._store import Location
 
 

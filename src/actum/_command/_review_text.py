@@ -2,13 +2,12 @@
 
 import shlex
 from collections.abc import Iterator
-from datetime import UTC
 
 import click
 
 from actum._terminal import visible
 from actum.governance._record import Record
-from actum.governance._review import Review, Status
+from actum.governance._review import Review, Status, when
 from actum.governance._statement import short
 from actum.governance._store import Location
 
@@ -24,10 +23,6 @@ _DIFF = {"+": "green", "-": "red", " ": None}
 
 def _heading(name: str, state: str) -> str:
     return f"{click.style(visible(name), bold=True)}: {click.style(state, fg=_COLOURS[state])}"
-
-
-def when(record: Record) -> str:
-    return f"{record.at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def _signed(record: Record) -> str:

@@ -26,7 +26,7 @@ class Authority:
         name: str,
         facts: Facts,
         surfaces: frozenset[str] | None,
-        artifact: Callable[[], str | None] = lambda: None,
+        artifact: Callable[[], str | None],
     ) -> Gate:
         gate = Gate(self, name, facts, surfaces, artifact)
         self.gates[name] = self._serving.get(name, gate)

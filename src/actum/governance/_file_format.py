@@ -8,9 +8,10 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
-from typing import Any
+from datetime import UTC, datetime
+from typing import Annotated, Any
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, ValidationError
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 
 from actum._terminal import visible
 from actum.contracts._tool import Fact
@@ -21,6 +22,10 @@ from actum.governance._statement import TAG, Statement, canonical
 
 VERSION = 1
 
+_Time = Annotated[
+    AwareDatetime, Field(ge=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(9999, 1, 1, tzinfo=UTC))
+]
+
 
 class _Closed(BaseModel):
     model_config = ConfigDict(extra="forbid")
@@ -29,7 +34,7 @@ class _Closed(BaseModel):
 class _Approval(_Closed):
     digest: str
     by: str
-    at: AwareDatetime
+    at: _Time
     artifact: str | None
     policy_version: str
     contract: list[str]
@@ -38,9 +43,9 @@ class _Approval(_Closed):
 
 class _Revocation(_Closed):
     by: str
-    at: AwareDatetime
+    at: _Time
     reason: str
-    voided: list[str]
+    voided: list[Annotated[str, Field(pattern=r"^v1:[0-9a-f]{64}$")]]
 
 
 class _Name(_Closed):
@@ -82,6 +87,9 @@ def parse(data: bytes, label: str) -> tuple[dict[str, Standing], dict[str, State
     standings, statements = {}, {}
     for name, section in file.names.items():
         standing = standings[name] = Standing()
+        for key, tool in section.tools.items():
+            if odd := tool.keys() ^ Fact.__annotations__.keys():
+                raise damaged(f"names.{name}.tools.{key}", f"{min(odd)!r} is missing or unknown")
         for each in section.revocations:
             details = {"reason": each.reason, "voided": each.voided}
             standing.revocations.append(Record(0, each.at, "revocation", name, each.by, details))

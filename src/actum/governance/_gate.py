@@ -123,27 +123,31 @@ class Gate:
         return self.statement(artifact, {**operations.stored_views(store, self.name, artifact), **views})
 
     def _under(self, artifact: str | None, update: Update | None) -> Statement:
-        return self.statement(artifact, self._views_under(update))
+        return self.statement(artifact, {**self.views, **self._next_facts(update)})
 
-    def _views_under(self, update: Update | None) -> dict[str, Facts]:
+    def _next_facts(self, update: Update | None) -> dict[str, Facts]:
         if update is None or update.ended or self not in update.facts:
-            return self.views
-        return {**self.views, update.view: update.facts[self]}
+            return {}
+        return {update.view: update.facts[self]}
 
     async def propose(self, artifact: str | None, view: str, facts: Facts) -> Statement:
-        views = {**self.views, view: facts}
-
-        def record(store: Store) -> Statement:
-            statement = self.statement(artifact, views) if self.live else self.offline(store, artifact, views)
-            operations.propose(store, statement)
-            return statement
-
-        return await self.authority.link.run(record)
+        return (await self._request(artifact, {view: facts}))[0]
 
     async def vet(self, artifact: str | None, update: Update | None) -> None:
-        statement = self._under(artifact, update or self._stand_in)
-        if not await self.authority.link.run(lambda store: operations.propose(store, statement)):
+        statement, approved = await self._request(artifact, self._next_facts(update or self._stand_in))
+        if not approved:
             raise self._unapproved(statement)
+
+    async def _request(self, artifact: str | None, changed: Mapping[str, Facts]) -> tuple[Statement, bool]:
+        live = dict(self.views) if self.live else None
+
+        def record(store: Store) -> tuple[Statement, bool]:
+            # A closed service would first open on its own artifact, and carry that one's views over.
+            views = operations.stored_views(store, self.name, self.first_artifact()) if live is None else live
+            statement = self.statement(artifact, {**views, **changed})
+            return statement, operations.propose(store, statement)
+
+        return await self.authority.link.run(record)
 
     async def prepare(self, artifact: str | None, update: Update | None) -> Callable[[], None]:
         update = update if update is not None and self in update.facts else self._stand_in
@@ -189,7 +193,9 @@ class Gate:
             raise RuntimeError(f"The view {view!r} can't publish while {self.name!r} is not open.")
         if canonical(normalized(facts)) == canonical(normalized(self.views.get(view, ()))):
             return None
-        statement = self.statement(self._artifact, {**self._views_under(self._stand_in), view: facts})
+        statement = self.statement(
+            self._artifact, {**self.views, **self._next_facts(self._stand_in), view: facts}
+        )
         tools = sorted(fact["name"] for fact in facts)
         return Entry.about(statement, "publication", view=view, tools=tools, replaces=self._reporter.reported)
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC
 from difflib import SequenceMatcher
 from importlib.resources import files
 from itertools import groupby, islice
@@ -11,7 +10,7 @@ from itertools import groupby, islice
 from actum import _extras
 from actum._terminal import visible
 from actum.governance._record import Record
-from actum.governance._review import Change, Review, Status, review, statuses, summary
+from actum.governance._review import Change, Review, Status, review, statuses, summary, when
 from actum.governance._statement import short
 from actum.governance._store import Store
 
@@ -68,6 +67,6 @@ _environment.filters.update(
     short=short,
     summary=summary,
     marked=_marked,
-    when=lambda at: f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
+    when=when,
 )
 template = _environment.from_string(files(__package__).joinpath("_console.html").read_text(encoding="utf-8"))

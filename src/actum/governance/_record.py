@@ -3,14 +3,14 @@
 import os
 import socket
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any
 
 from actum.governance._statement import Statement
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Record:
     """Who did what to a managed name, and when."""
 
@@ -24,7 +24,7 @@ class Record:
     hash: str | None = None
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "at": self.at.isoformat(), "details": dict(self.details)}
+        return {**asdict(self), "at": self.at.isoformat()}
 
 
 def this_process() -> str:

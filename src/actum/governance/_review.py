@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
+from datetime import UTC
 from difflib import SequenceMatcher
 from typing import Any, Literal
 
@@ -109,11 +110,16 @@ def review(store: Store, statement: Statement, *, full: bool = False) -> Review:
     )
 
 
+def when(record: Record) -> str:
+    return f"{record.at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
 def summary(record: Record) -> str:
     """A record's details in one line, safe to print."""
     parts: list[str] = []
     for key, value in record.details.items():
-        if key in ("statement", "replaces") or value is False or value in (None, "", [], {}):
+        bookkeeping = key in ("statement", "replaces") and "digest" in record.details
+        if bookkeeping or value is False or value in (None, "", [], {}):
             continue
         if key == "digest" and isinstance(value, str):
             parts.insert(0, short(value))
