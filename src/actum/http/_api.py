@@ -1,6 +1,6 @@
 """`HttpApi`: a POST route for each action."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from starlette.routing import Match, Route
@@ -9,9 +9,10 @@ from starlette.types import Receive, Scope, Send
 from actum.contracts._action import Action
 from actum.contracts._errors import ActionError, ContractError
 from actum.contracts._outcomes import CallError, Internal, MethodNotAllowed, NotFound
-from actum.http._auth import Auth
+from actum.http._auth import Auth, HeaderAuth
 from actum.http._guard import Guard, Layer
-from actum.http._part import Endpoint, Part, clean_path, not_found
+from actum.http._openapi import DEFAULT_PATH, Section, by_path, check_names
+from actum.http._part import Endpoint, Part, clean_path, distinct_runtimes, not_found
 from actum.http._wire import (
     BODY_TIMEOUT,
     JSON,
@@ -27,9 +28,6 @@ from actum.http._wire import (
 from actum.services._call import Invocation
 from actum.services._log import report
 from actum.services._runtime import Runtime
-from actum.services._service import runtimes_of
-
-DEFAULT_PATH = "/api/actions"
 
 
 class HttpApi(Part):
@@ -44,6 +42,7 @@ class HttpApi(Part):
         allowed_hosts: The names that this server is reached by, besides loopback.
         max_body: The largest request body, in bytes.
         body_timeout: How many seconds a body may take to arrive.
+        security_scheme: How OpenAPI describes a custom `auth` that doesn't take a bearer token.
     """
 
     def __init__(
@@ -56,11 +55,10 @@ class HttpApi(Part):
         allowed_hosts: Iterable[str] | None = None,
         max_body: int = MAX_BODY,
         body_timeout: float | None = BODY_TIMEOUT,
+        security_scheme: Mapping[str, Any] | None = None,
     ) -> None:
         check_limits(max_body, body_timeout)
         self._max_body, self._body_timeout = max_body, body_timeout
-        self._path = clean_path(path)
-        self._served = _served(services)
         self._guard = Guard(
             self._handle,
             auth=auth,
@@ -69,12 +67,12 @@ class HttpApi(Part):
             allowed_hosts=allowed_hosts,
             max_body=max_body,
         )
-        self._actions = {
-            action_path(self._path, action): (runtime, action)
-            for runtime in self._served
-            for action in runtime.actions.values()
-            if action.http
-        }
+        prefix, security = clean_path(path), _security(auth, security_scheme)
+        routed = {each: by_path(prefix, each.actions.values()) for each in distinct_runtimes(services)}
+        self._served = [each for each, actions in routed.items() if actions]
+        self._sections = [Section(each.contract, routed[each], security) for each in self._served]
+        check_names(self._sections)
+        self._actions = {at: (each, action) for each in self._served for at, action in routed[each].items()}
         for _, action in self._actions.values():
             if action.scopes and auth is None:
                 raise ContractError(
@@ -83,8 +81,8 @@ class HttpApi(Part):
                 )
         super().__init__(
             dict.fromkeys(self._actions, self._guard),
-            routes=[_UnknownAction(f"{self._path}/{each.contract.name}") for each in self._served],
-            urls=[("HTTP", f"{self._path}/{each.contract.name}/<action>") for each in self._served],
+            routes=[_UnknownAction(f"{prefix}/{each.contract.name}") for each in self._served],
+            urls=[("HTTP", f"{prefix}/{each.contract.name}/<action>") for each in self._served],
         )
 
     def _runtimes(self) -> list[Runtime]:
@@ -96,10 +94,12 @@ class HttpApi(Part):
         path = route_path(scope)
         found = self._actions.get(path) or self._actions.get(path[:-1])
         if found is None:  # Middleware has changed the path.
-            return await not_found(scope, receive, send)
+            await not_found(scope, receive, send)
+            return
         runtime, action = found
         if scope["method"] != "POST":
-            return await send_failure(send, MethodNotAllowed("Use POST."), [(b"allow", b"POST")])
+            await send_failure(send, MethodNotAllowed("Use POST."), [(b"allow", b"POST")])
+            return
         try:
             wanted = headers.get(b"actum-action")
             if wanted is not None and wanted != action.id.encode():
@@ -116,28 +116,19 @@ class HttpApi(Part):
             call.carrier = headers
             result = await runtime.call(call, body, gone(receive))
         except (ActionError, CallError) as error:
-            return await send_failure(send, _by_policy(runtime, action, error), self._guard.challenge(error))
+            await send_failure(send, _by_policy(runtime, action, error), self._guard.challenge(error))
+            return
         sent = [JSON, (b"content-length", b"%d" % len(result))]
         await send({"type": "http.response.start", "status": 200, "headers": sent})
         await send({"type": "http.response.body", "body": result})
 
 
-def action_path(prefix: str, action: Action) -> str:
-    return f"{prefix}/{action.contract}/{action.name}"
-
-
-def _served(services: Iterable[object]) -> list[Runtime]:
-    """The services that have an HTTP action."""
-    by_name: dict[str, Runtime] = {}
-    for runtime in runtimes_of(*services):
-        if any(action.http for action in runtime.actions.values()):
-            name = runtime.contract.name
-            if by_name.setdefault(name, runtime) is not runtime:
-                raise ContractError(
-                    f"Two services have the contract name {name}, so their routes would clash. "
-                    "Rename one contract, or serve it in an HttpApi with another path."
-                )
-    return list(by_name.values())
+def _security(auth: Auth | None, scheme: Mapping[str, Any] | None) -> tuple[str, dict[str, Any]] | None:
+    if scheme is not None:
+        return "auth", dict(scheme)
+    if isinstance(auth, HeaderAuth):
+        return auth._security_scheme()
+    return None if auth is None else ("bearer", {"type": "http", "scheme": "bearer"})
 
 
 def _by_policy(runtime: Runtime, action: Action, error: ActionError | CallError) -> ActionError | CallError:

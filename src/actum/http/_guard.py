@@ -65,9 +65,10 @@ class Guard:
         self._stack: ASGIApp | None = None
         for layer in reversed(list(middleware or ())):
             inner = self._stack or self._after_middleware
-            is_starlettes = isinstance(layer, Middleware)
-            cls, args, kwargs = layer if is_starlettes else (layer, (), {})  # type: ignore[misc]
-            self._stack = cls(inner, *args, **kwargs)
+            if isinstance(layer, Middleware):
+                self._stack = layer.cls(inner, *layer.args, **layer.kwargs)
+            else:
+                self._stack = layer(inner)
         self._is_open = auth is None and self._stack is None
 
     def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
@@ -132,7 +133,7 @@ class Guard:
         await self._authenticate(scope, receive, send, headers_of(scope))
 
     async def _authenticate(self, scope: Scope, receive: Receive, send: Send, headers: Headers) -> None:
-        identity = None
+        identity, lasting = None, None
         try:
             if (ready := self._by_header) is not None:
                 identity = await ready._verify(ready._credential(headers))
@@ -142,14 +143,16 @@ class Guard:
                 body = _Replay(receive, self._max_body)
                 pending, receive = self.auth(Request(scope, body.record)), body.replay
                 if isinstance(pending, AbstractAsyncContextManager):
-                    identity = _Lasting(pending)
+                    lasting = pending
                 else:
                     identity = _required(await pending)
         except Exception as error:
-            return await self._refuse(error, scope, receive, send)
-        if type(identity) is _Lasting:
-            return await _cancelled_once(self._within(identity.manager, scope, receive, send, headers))
-        await self._handler(scope, receive, send, headers, identity)
+            await self._refuse(error, scope, receive, send)
+            return
+        if lasting is None:
+            await self._handler(scope, receive, send, headers, identity)
+        else:
+            await _cancelled_once(self._within(lasting, scope, receive, send, headers))
 
     async def _within(
         self,
@@ -192,13 +195,6 @@ class Guard:
             await send_failure(
                 send, Internal(report("failed before its call", "http", ascii(scope["path"]), error))
             )
-
-
-class _Lasting:
-    """An `auth` whose resources last for the request."""
-
-    def __init__(self, manager: AbstractAsyncContextManager[Any]) -> None:
-        self.manager = manager
 
 
 def _required(identity: object) -> object:

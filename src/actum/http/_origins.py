@@ -21,8 +21,8 @@ _EXPOSED = b"Mcp-Session-Id, MCP-Protocol-Version, WWW-Authenticate, Retry-After
 
 class Origins:
     def __init__(self, origins: Iterable[str] | None, hosts: Iterable[str] | None) -> None:
-        self._origins = {_listed_origin(each) for each in _listed("allowed_origins", origins)}
-        self._hosts = {_listed_host(each) for each in _listed("allowed_hosts", hosts)}
+        self._origins = {_listed_origin(each) for each in listed("allowed_origins", origins)}
+        self._hosts = {_listed_host(each) for each in listed("allowed_hosts", hosts)}
         #: Hosts already found to be loopback or listed, which pass on any socket.
         self.trusted: set[bytes] = set()
 
@@ -106,7 +106,7 @@ def _is_own(origin: tuple[str, str, str | None], host: str) -> bool:
     return found is not None and (found[1], found[2] or _DEFAULT_PORTS.get(scheme)) == (name, port)
 
 
-def _listed(setting: str, values: Iterable[str] | None) -> list[str]:
+def listed(setting: str, values: Iterable[str] | None) -> list[str]:
     if isinstance(values, str):
         raise TypeError(f"{setting} is one string. Give a list: {setting}=[{values!r}].")
     return [str(each).lower() for each in values or ()]

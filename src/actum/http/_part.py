@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from actum.contracts._outcomes import NotFound
 from actum.http._wire import route_path, send_failure
 from actum.services._runtime import Runtime
+from actum.services._service import runtimes_of
 
 
 class Part:
@@ -41,6 +42,11 @@ class Part:
         exact = [_ExactRoute(path, app) for path, app in self._endpoints.items()]
         return [*exact, *self._other_routes]
 
+    def _paths(self) -> list[str]:
+        """What no other part, and no host, may serve too."""
+        others = [getattr(route, "path", "").removesuffix("/") for route in self._other_routes]
+        return [*self._endpoints, *filter(None, others)]
+
     def _runtimes(self) -> list[Runtime]:
         """Every service behind these routes."""
         return []
@@ -62,9 +68,6 @@ class Part:
     def _joined(self, app: "Part") -> None:
         """Told of the `App` that this is put in."""
 
-    def _started(self) -> None:
-        """Told that every part of that `App` has entered its lifespan."""
-
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and (endpoint := self._by_path.get(route_path(scope))) is not None:
             await endpoint(scope, receive, send)
@@ -77,6 +80,12 @@ class Part:
             return self._lifespan()
 
         return Router(self._other_routes, redirect_slashes=False, default=not_found, lifespan=lifespan)
+
+
+def distinct_runtimes(services: Iterable[object]) -> list[Runtime]:
+    """`create_app` passes on a server's services, which are runtimes already."""
+    found = ([each] if isinstance(each, Runtime) else runtimes_of(each) for each in services)
+    return list(dict.fromkeys(runtime for runtimes in found for runtime in runtimes))
 
 
 async def not_found(scope: Scope, receive: Receive, send: Send) -> None:

@@ -1,0 +1,54 @@
+"""`create_app`: every surface at its default path."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from actum.app._app import App
+from actum.http._api import HttpApi
+from actum.http._auth import Auth, Bearer
+from actum.http._docs import Docs
+from actum.http._guard import Layer
+from actum.http._health import Health
+from actum.http._origins import listed
+from actum.http._part import Part
+from actum.http._wire import BODY_TIMEOUT, MAX_BODY
+from actum.mcp import McpServer
+
+
+def create_app(
+    *services: object,
+    name: str | None = None,
+    version: str | None = None,
+    auth: Auth | None = None,
+    middleware: Iterable[Layer] = (),
+    allowed_origins: Iterable[str] | None = None,
+    allowed_hosts: Iterable[str] | None = None,
+    max_body: int = MAX_BODY,
+    body_timeout: float | None = BODY_TIMEOUT,
+) -> App:
+    """HTTP at /api/actions, MCP at /mcp, /openapi.json, /docs, /reference and /healthz.
+
+    One of `services` may be an `McpServer`. It then serves /mcp as it was built, and its services
+    get HTTP routes beside the others. `auth` guards the actions; the documentation stays public.
+    The other settings are those of `HttpApi`.
+    """
+    servers = [each for each in services if isinstance(each, McpServer)]
+    plain = [each for each in services if not isinstance(each, McpServer)]
+    if len(servers) > 1:
+        raise ValueError("create_app was given two MCP servers. Use App(one.http('/a'), other.http('/b')).")
+    server = servers[0] if servers else McpServer(*plain, name=name or "actum", version=version or "0")
+    shared: dict[str, Any] = {
+        "middleware": list(middleware),
+        "allowed_origins": listed("allowed_origins", allowed_origins),
+        "allowed_hosts": listed("allowed_hosts", allowed_hosts),
+    }
+    calls: dict[str, Any] = {**shared, "auth": auth, "max_body": max_body, "body_timeout": body_timeout}
+    api = HttpApi(*server._given, *plain, **calls)
+    docs = Docs(api, title=name or server._name, version=version or server._version, **shared)
+    tools = [each for each in server._runtimes() if any(action.tool for action in each.actions.values())]
+    parts: list[Part] = [api, server.http(**calls), docs, Health(*api._runtimes(), *tools)]
+    if isinstance(auth, Bearer) and auth._resource is not None:
+        parts.append(auth._resource)
+    app = App(*parts)
+    app._default_docs = docs
+    return app

@@ -1,0 +1,73 @@
+"""Putting an `App` into a FastAPI or Starlette application."""
+
+import copy
+import sys
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any
+
+from starlette.routing import Router
+
+from actum.http._openapi import Section, add_sections
+
+if TYPE_CHECKING:
+    from actum.app._app import App
+
+
+def install(app: "App", host: Any) -> None:
+    router = getattr(host, "router", None)
+    if not isinstance(router, Router):
+        raise TypeError(f"install was given {host!r}. Give a FastAPI or Starlette application.")
+    taken = set(_paths(router.routes))
+    left_out = _yielded(app, host, taken)
+    if clashes := sorted(taken.intersection(app._paths()) - left_out):
+        raise ValueError(
+            f"The host already serves {', '.join(path or '/' for path in clashes)}. Build the App from parts, "
+            "and leave that part out or give it another path, as in Health(path=...)."
+        )
+    # In front, or a host's catch-all, such as static files at "/", would hide them.
+    router.routes[:0] = [route for route in app.routes if getattr(route, "path", None) not in left_out]
+    hosts_lifespan = router.lifespan_context
+
+    @asynccontextmanager
+    async def lifespan(application: Any) -> AsyncIterator[Any]:
+        # The host's is the outer one, so that services can use what it opens.
+        async with hosts_lifespan(application) as state, app._lifespan():
+            yield state
+
+    router.lifespan_context = lifespan
+    if callable(getattr(host, "openapi", None)) and app._sections:
+        _merge_openapi(host, app._sections)
+
+
+def _yielded(app: "App", host: Any, taken: set[str]) -> set[str]:
+    """The default documentation paths to leave out. A host that has moved or hidden its own gets none."""
+    if (docs := app._default_docs) is None:
+        return set()
+    paths = set(docs._paths())
+    is_as_shipped = getattr(host, "openapi_url", docs._openapi_path) == docs._openapi_path
+    return paths & taken if is_as_shipped and getattr(host, "docs_url", True) else paths
+
+
+def _paths(routes: Iterable[Any], prefix: str = "") -> Iterator[str]:
+    # Newer versions of FastAPI keep an included router whole, and have this to list its routes.
+    flatten: Any = getattr(sys.modules.get("fastapi.routing"), "iter_route_contexts", iter)
+    for route in flatten(routes):
+        if isinstance(path := getattr(route, "path", None), str):
+            inner = getattr(route, "routes", None)
+            if not inner:
+                yield (prefix + path).removesuffix("/")
+            yield from _paths(inner or (), prefix + path)
+
+
+def _merge_openapi(host: Any, sections: list[Section]) -> None:
+    own = host.openapi
+
+    def openapi() -> dict[str, Any]:
+        """FastAPI keeps one document and hands it out each time, so the actions are added to it in place."""
+        found: dict[str, Any] = own()
+        if not any(path in found.get("paths", ()) for path in sections[0].actions):
+            found.update(add_sections(copy.deepcopy(found), sections))
+        return found
+
+    host.openapi = openapi

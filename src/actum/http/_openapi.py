@@ -1,0 +1,165 @@
+"""OpenAPI 3.1, made from contracts alone."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from actum.contracts._action import Action
+from actum.contracts._contract import Contract, contract_of
+from actum.contracts._errors import ContractError
+from actum.contracts._outcomes import BUILT_IN, CallError, InvalidInput
+from actum.contracts._schemas import Schema
+from actum.http._components import Components, unused
+from actum.http._part import clean_path
+
+DEFAULT_PATH = "/api/actions"
+_TEXT = {"type": "string"}
+_HEADERS = {
+    401: {"WWW-Authenticate": {"description": "How to authenticate.", "schema": _TEXT}},
+    403: {"WWW-Authenticate": {"description": "The scopes that the action needs.", "schema": _TEXT}},
+    429: {"Retry-After": {"description": "Seconds to wait.", "schema": {"type": "integer"}}},
+}
+
+
+@dataclass(frozen=True)
+class Section:
+    """One contract's routes."""
+
+    contract: Contract
+    actions: Mapping[str, Action]
+    #: The security scheme's name and form, if the routes have `auth`.
+    security: tuple[str, dict[str, Any]] | None = None
+
+
+def openapi(
+    *contracts: Callable[..., Any], path: str = DEFAULT_PATH, title: str = "actum", version: str = "0"
+) -> dict[str, Any]:
+    """The OpenAPI 3.1 document of the contracts' HTTP actions under `path`. It needs no implementation."""
+    prefix = clean_path(path)
+    compiled = dict.fromkeys(map(contract_of, contracts))
+    sections = [Section(each, by_path(prefix, each.actions.values())) for each in compiled]
+    return document([each for each in sections if each.actions], title, version)
+
+
+def by_path(prefix: str, actions: Iterable[Action]) -> dict[str, Action]:
+    return {f"{prefix}/{each.contract}/{each.name}": each for each in actions if each.http}
+
+
+def check_names(sections: Iterable[Section]) -> None:
+    seen: set[str] = set()
+    for section in sections:
+        if (name := section.contract.name) in seen:
+            raise ContractError(
+                f"The contract name {name} is served over HTTP twice. Serve it once, or rename one contract."
+            )
+        seen.add(name)
+
+
+def document(sections: list[Section], title: str, version: str) -> dict[str, Any]:
+    return add_sections({"openapi": "3.1.0", "info": {"title": title, "version": str(version)}}, sections)
+
+
+def add_sections(target: dict[str, Any], sections: list[Section]) -> dict[str, Any]:
+    """Add the actions to a document. What it already holds keeps its name."""
+    check_names(sections)
+    paths = target.setdefault("paths", {})
+    shared = target.setdefault("components", {})
+    components = Components(shared.setdefault("schemas", {}))
+    built_in = [(cls.status, cls.code, _summary(cls), components.place(_built_in(cls))) for cls in BUILT_IN]
+    for section in sections:
+        name, description = section.contract.name, section.contract.description
+        if all(tag.get("name") != name for tag in target.setdefault("tags", [])):
+            target["tags"].append(
+                {"name": name, "description": description} if description else {"name": name}
+            )
+        scheme = section.security and _scheme_name(
+            shared.setdefault("securitySchemes", {}), *section.security
+        )
+        for path, action in section.actions.items():
+            operation = _operation(action, components, built_in)
+            if scheme:
+                operation["security"] = [{scheme: list(action.scopes)}]
+            paths[path] = {"post": operation}
+    return target
+
+
+def _scheme_name(schemes: dict[str, Any], name: str, scheme: dict[str, Any]) -> str:
+    name = next((key for key, each in schemes.items() if each == scheme), None) or unused(name, schemes)
+    schemes[name] = dict(scheme)
+    return name
+
+
+def _operation(
+    action: Action, components: Components, built_in: list[tuple[int, str, str, Schema]]
+) -> Schema:
+    declared = [
+        (
+            spec.status,
+            code,
+            spec.message,
+            components.place(_failure("business", code, spec.message, spec.schema)),
+        )
+        for code, spec in (action.errors | action.policy_errors).items()
+    ]
+    responses = {
+        "200": {"description": "The result.", "content": _json(components.place(action.output.schema))}
+    }
+    for status in sorted({each[0] for each in declared + built_in}):
+        failures = [each[1:] for each in declared + built_in if each[0] == status]
+        schemas = [dict(schema) for _, _, schema in failures]
+        responses[str(status)] = {
+            "description": "\n\n".join(
+                f"`{code}`" if text == code else f"`{code}`: {text}" for code, text, _ in failures
+            ),
+            "content": _json(schemas[0] if len(schemas) == 1 else {"oneOf": schemas}),
+            **({"headers": _HEADERS[status]} if status in _HEADERS else {}),
+        }
+    scopes = (
+        f"\n\nNeeds the scope {', '.join(f'`{each}`' for each in action.scopes)}." if action.scopes else ""
+    )
+    return {
+        "tags": [action.contract],
+        "operationId": f"{action.contract}.{action.name}",
+        "summary": (action.tool and action.tool.title) or action.description.partition("\n")[0],
+        "description": action.description + scopes,
+        "x-actum-action": action.id,
+        "requestBody": {
+            "required": action.input.whole or bool(action.input.schema.get("required")),
+            "content": _json(components.place(action.input.schema)),
+        },
+        "responses": responses,
+    }
+
+
+def _json(schema: Schema) -> dict[str, Any]:
+    return {"application/json": {"schema": schema}}
+
+
+def _summary(cls: type[CallError]) -> str:
+    return cls.message if "`" in (text := inspect.getdoc(cls) or "") else text
+
+
+def _object(**properties: Schema) -> Schema:
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+def _built_in(cls: type[CallError]) -> Schema:
+    if cls is InvalidInput:
+        path = {"type": "array", "items": {"type": ["string", "integer"]}}
+        value = _object(issues={"type": "array", "items": _object(path=path, message=_TEXT)})
+    else:
+        value = _object(ref=_TEXT) if cls.kind == "system" else _object(reason=_TEXT)
+    return _failure(cls.kind, cls.code, cls.message, value)
+
+
+def _failure(kind: str, code: str, message: str, value: Schema) -> Schema:
+    """The schema of a failure object."""
+    fields = {key: each for key, each in value.items() if key not in ("$defs", "title")}
+    schema = _object(
+        kind={**_TEXT, "const": kind},
+        code={**_TEXT, "const": code},
+        message={**_TEXT, "examples": [message]},
+        value=fields,
+    )
+    return {"title": code, **schema, "$defs": value.get("$defs", {})}

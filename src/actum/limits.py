@@ -1,0 +1,136 @@
+"""Limits on how often each caller may call."""
+
+import asyncio
+import hashlib
+import math
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Literal, cast
+
+from actum._extras import extra
+from actum.contracts._action import DECLARATION
+from actum.contracts._outcomes import Overloaded, Unavailable
+from actum.services._call import Call, Invocation
+from actum.services._log import logger
+
+with extra("limits", "RateLimit"):
+    from limits import parse_many
+    from limits.errors import ConfigurationError, StorageError
+    from limits.storage import MemoryStorage, storage_from_string
+    from limits.strategies import MovingWindowRateLimiter
+
+__all__ = ["RateLimit"]
+
+_TIMEOUT = 1.0
+#: After the store has failed, calls don't wait on it again for this long.
+_PAUSE = 1.0
+
+
+class RateLimit:
+    """An interceptor that answers `Overloaded` once an identity has used up its calls in a moving window.
+
+    Args:
+        rate: Such as "100/minute", or several at once: "10/second; 1000/hour".
+        storage: A Redis URL, to count across processes. By default each process counts in its memory.
+        key: Gives the text that a call is counted under. By default, its identity's `subject`.
+        actions: The contract's methods that are limited, together. By default, all.
+        name: Names the count, which is otherwise each contract's own.
+        when_down: Whether calls are refused, as `Unavailable`, or go uncounted while Redis is down.
+    """
+
+    def __init__(
+        self,
+        rate: str,
+        *,
+        storage: str = "memory://",
+        key: Callable[[Call], str] | None = None,
+        actions: Iterable[Callable[..., Any]] | None = None,
+        name: str | None = None,
+        when_down: Literal["refuse", "allow"] = "refuse",
+    ) -> None:
+        try:
+            self._rates = list(dict.fromkeys(parse_many(rate)))
+        except ValueError:
+            self._rates = []
+        if not self._rates or any(each.amount < 1 for each in self._rates):
+            raise ValueError(f"rate is {rate!r}. Give a count from 1 and a period, as in '100/minute'.")
+        if when_down not in ("refuse", "allow"):
+            raise ValueError(f"when_down is {when_down!r}. Give 'refuse' or 'allow'.")
+        self._only = None if actions is None else {_declaration(method) for method in actions}
+        self._group = sorted(each.method for each in self._only or ())
+        self._key, self._name, self._when_down = key or _subject, name, when_down
+        store = _open(storage)
+        self._limiter = MovingWindowRateLimiter(store)
+        # Threads, not an async client: that would belong to one event loop, and need closing there.
+        self._threads = None if isinstance(store, MemoryStorage) else ThreadPoolExecutor(8, "actum-limits")
+        self._paused_until = -math.inf
+
+    async def __call__(self, call: Call, proceed: Callable[[], Awaitable[Any]]) -> Any:
+        action = cast(Invocation, call).spec
+        if self._only is None or action.declaration in self._only:
+            # Hashed: the key may be personal or secret, and no choice of it may reach another's count.
+            counted = ascii((self._name or [action.contract, *self._group], self._key(call)))
+            key = hashlib.sha256(counted.encode()).hexdigest()[:32]
+            if self._threads is None:
+                self._count(key)
+            else:
+                await asyncio.get_running_loop().run_in_executor(self._threads, self._count_in_store, key)
+        return await proceed()
+
+    def _count(self, key: str) -> None:
+        limiter, rates = self._limiter, self._rates
+        # All are tested first, so that a call which one rate refuses doesn't use up another.
+        full = [each for each in rates if not limiter.test(each, "actum", key)] if len(rates) > 1 else []
+        if full := full or [each for each in rates if not limiter.hit(each, "actum", key)]:
+            free_at = max(limiter.get_window_stats(each, "actum", key).reset_time for each in full)
+            raise Overloaded(f"The limit of {full[0]} is used up.", retry_after=max(0, free_at - time.time()))
+
+    def _count_in_store(self, key: str) -> None:
+        if time.monotonic() >= self._paused_until:
+            try:
+                self._count(key)
+                return
+            except StorageError as error:
+                now = time.monotonic()
+                if now >= self._paused_until:
+                    logger.error("The rate limit's store is down: %r", error.storage_error)
+                self._paused_until = now + _PAUSE
+        if self._when_down == "refuse":
+            raise Unavailable("The rate limit can't be checked now. Try again shortly.")
+
+
+def _open(url: str) -> Any:
+    """Connects at the first call, not here. The URL stays out of messages, as it may hold a password."""
+    if url == "memory://":
+        return MemoryStorage()
+    advice = "storage is not a Redis URL. Give one such as 'redis://localhost:6379', or leave it out."
+    if not isinstance(url, str) or not url.startswith("redis"):
+        raise ValueError(advice)
+    with extra("limits", "RateLimit on Redis"):
+        import redis  # noqa: F401
+    try:
+        return storage_from_string(
+            url, wrap_exceptions=True, socket_timeout=_TIMEOUT, socket_connect_timeout=_TIMEOUT
+        )
+    except (ConfigurationError, ValueError):
+        raise ValueError(advice) from None
+
+
+def _declaration(method: object) -> Any:
+    if not hasattr(method, DECLARATION):
+        raise TypeError(f"actions has {method!r}. Give methods of the contract, as in actions=[Shop.refund].")
+    return getattr(method, DECLARATION)
+
+
+def _subject(call: Call) -> str:
+    """Callers with no identity share one count."""
+    identity = call.identity
+    if identity is None or isinstance(identity, str | int):
+        return repr(identity)
+    if (subject := getattr(identity, "subject", None)) is None:
+        raise TypeError(
+            f"RateLimit can't tell one {type(identity).__name__} from another, as it has no `subject`. "
+            "Give it a key, as in key=lambda call: call.identity.email."
+        )
+    return repr(subject)
