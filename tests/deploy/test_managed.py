@@ -1,7 +1,6 @@
 import asyncio
 import logging
 import threading
-from typing import Protocol
 
 import pytest
 
@@ -12,21 +11,20 @@ from actum import (
     Internal,
     Overloaded,
     Service,
+    Unapproved,
     Unavailable,
     action,
     contract,
     current_call,
 )
+from actum.app import App
+from actum.client import connect
 from actum.deploy import Aborted, Accepted, Managed, Recovered, RecoveryFailed, Stuck
-from tests.support.deploy import UnknownCity, Version, Weather, until
-
-
-@contract("weather")
-class Redeclared(Protocol):
-    @action
-    async def forecast(self, city: str) -> str:
-        """The same identity, as a later release declares it."""
-        ...
+from actum.governance import Governor
+from actum.http import Bearer, HttpApi
+from actum.testing import http_client
+from tests.support.deploy import Redeclared, UnknownCity, Version, Weather, until
+from tests.support.servers import serving
 
 
 @contract("weather")
@@ -41,7 +39,7 @@ class Second:
 async def no_task_is_left():
     before = asyncio.all_tasks()
     yield
-    assert len(asyncio.all_tasks()) <= len(before)
+    assert asyncio.all_tasks() - {asyncio.current_task()} <= before
 
 
 @pytest.fixture(params=[Weather, Redeclared], ids=["same declaration", "another declaration"])
@@ -386,6 +384,37 @@ async def test_code_with_its_own_declaration_is_held_to_the_managed_contract(cap
             with pytest.raises(Internal) as caught:
                 await weather.forecast(city)
             assert (caplog.records[-1].ref, caplog.records[-1].service) == (caught.value.ref, "north")
+
+
+async def test_a_remote_service_behind_it_still_keeps_its_own_sign_in_to_itself(v2):
+    async def nobody(token):
+        return None
+
+    async with serving(App(HttpApi(v2.service, auth=Bearer(nobody)))) as url:
+        gateway = Managed(Weather, connect(Weather, f"{url}/api/actions"))
+        async with gateway, http_client(Weather, App(HttpApi(gateway))) as weather:
+            with pytest.raises(Unavailable, match="credentials"):
+                await weather.forecast("Oslo")
+
+
+async def test_revoking_cancels_admitted_calls_and_waits_for_no_transition(v1, v2, tmp_path):
+    governor = Governor(f"sqlite:///{tmp_path}/actum.db")
+    managed = Managed(Weather, v1.service, governor=governor)
+    await governor.approve((await governor.statement("weather")).digest, by="ops")
+    async with managed as weather:
+        assert (await managed.transition(v2.service), v2.opens) == (Aborted("unapproved"), 0)
+        [statement] = await governor.pending()
+        await governor.approve(statement.digest, by="ops")
+        v2.may_open.clear()
+        slow, moving = begin(weather.forecast("slow")), begin(managed.transition(v2.service))
+        await v2.opening.wait()
+        await governor.revoke("weather", by="ops", reason="leaks")
+        with pytest.raises(Cancelled, match="revoked"):
+            await slow
+        v2.may_open.set()
+        assert (await moving, managed.artifact) == (Aborted("unapproved"), "v1")  # Checked again at cutover.
+        with pytest.raises(Unapproved):
+            await weather.forecast("Oslo")
 
 
 @pytest.mark.parametrize("bad", [{"trial": -1}, {"drain": "30"}, {"timeout": 0}, {"trial": float("nan")}])

@@ -22,6 +22,14 @@ class Weather(Protocol):
         ...
 
 
+@contract("weather")
+class Redeclared(Protocol):
+    @action
+    async def forecast(self, city: str) -> str:
+        """The same identity, as a later release declares it."""
+        ...
+
+
 class Version:
     """One version of the code. It answers with its label, and holds a call for the city "slow"."""
 

@@ -45,4 +45,4 @@ def is_within(path: Path, folder: Path) -> bool:
 
 def holds_module(root: Path, module: str) -> bool:
     path = root.joinpath(*module.split("."))
-    return path.with_suffix(".py").is_file() or (path / "__init__.py").is_file()
+    return os.path.isfile(f"{path}.py") or os.path.isfile(path / "__init__.py")

@@ -2,6 +2,8 @@
 
 import asyncio
 import fcntl
+import functools
+import json
 import logging
 import os
 import select
@@ -64,7 +66,7 @@ class Server:
             call = Invocation(self._runtime.actions[action], surface, wire.unpack_identity(identity))
             call.carrier = carrier
             if wants_progress:
-                call.on_progress = lambda *report: self.channel.send(wire.PROGRESS, number, to_json(report))
+                call.on_progress = functools.partial(self._progress, number)
             self._calls[number] = call, self._loop.create_task(self._answer(number, call, payload))
         elif kind == wire.CANCEL:
             if number in self._calls:
@@ -78,11 +80,15 @@ class Server:
         try:
             kind, body = wire.RESULT, await self._runtime.call(call, payload)
         except (ActionError, CallError) as error:
-            kind, body = wire.FAILURE, to_json(_failure(error))
+            kind, body = wire.FAILURE, json.dumps(_failure(error), default=float).encode()
             if call.slots and not call.ended and hasattr(call, "task"):  # It timed out, and is cleaning up.
                 await asyncio.wait([call.task])
         del self._calls[number]
         self.channel.send(kind, number, body)
+
+    def _progress(self, number: int, done: float, total: float | None, message: str | None) -> None:
+        report = (done, total, message and _text(message))
+        self.channel.send(wire.PROGRESS, number, json.dumps(report, default=float).encode())
 
     def _stopped(self) -> None:
         if not self._stop.done():
@@ -97,7 +103,7 @@ class Server:
 
 
 def _text(text: str) -> str:
-    """An exception may quote a file name that UTF-8 can't hold."""
+    """A message may quote a file name that UTF-8 can't hold."""
     return text.encode(errors="backslashreplace").decode()
 
 

@@ -7,7 +7,8 @@ from contextlib import asynccontextmanager, nullcontext
 from typing import Any
 
 from actum.contracts._contract import Contract
-from actum.contracts._outcomes import Unapproved, Unavailable
+from actum.contracts._errors import ActionError
+from actum.contracts._outcomes import CallError, Unapproved, Unavailable
 from actum.deploy._attempt import Attempt, detached
 from actum.services._call import Invocation, drain
 from actum.services._log import logger
@@ -74,6 +75,13 @@ class Switch(Runtime):
             return inner.admit(call)
         call.slots.append(attempt.relayed)
         return attempt.relay
+
+    def conclude(self, call: Invocation, error: BaseException) -> ActionError | CallError:
+        """The service that ran a call knows best what its errors mean."""
+        for attempt in self.attempts:
+            if call in attempt.runtime.calls:
+                return attempt.runtime.conclude(call, error)
+        return super().conclude(call, error)
 
     async def run(self, call: Invocation) -> bytes:
         raise NotImplementedError("`admit` gives each call to an attempt.")

@@ -170,7 +170,7 @@ class Transition:
             async with asyncio.timeout(self.timing.drain):
                 await drain(self._old.calls)
         except TimeoutError:
-            if late := len(self._old.calls):
+            if late := len(self._old.calls & self.switch.calls):
                 self._outcome = Accepted(f"Calls that outlasted the drain were cancelled: {late}.")
 
     async def _recover(self) -> None:

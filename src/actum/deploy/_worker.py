@@ -1,6 +1,7 @@
 """`Worker`: a service whose implementation runs in a child process."""
 
 import asyncio
+import json
 import os
 import re
 import sys
@@ -9,7 +10,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic_core import from_json, to_jsonable_python
+from pydantic_core import to_jsonable_python
 
 from actum.contracts._action import Action
 from actum.contracts._contract import Contract, contract_of
@@ -88,6 +89,11 @@ class WorkerRuntime(Runtime):
         #: The actions whose results the worker declares just as the host does.
         self._alike: set[Action] = set()
 
+    @property
+    def code(self) -> tuple[object, ...]:
+        """Equal for two workers that run the same thing."""
+        return self.target, self.root, self.python, self.artifact
+
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         label = f"The worker {self.target} in {self.root}"
@@ -132,7 +138,7 @@ class WorkerRuntime(Runtime):
         kind, body = await self._process.call(call)
         if kind == wire.RESULT:
             return body if call.spec in self._alike else call.spec.output.conform(body)
-        raise _error(call.spec, from_json(body))
+        raise _error(call.spec, json.loads(body))
 
     async def _check_artifact(self, label: str) -> None:
         try:

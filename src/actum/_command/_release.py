@@ -1,0 +1,180 @@
+"""`actum release`: the remote command line of a host's `releases.service`."""
+
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import click
+from pydantic import BaseModel
+
+from actum._command._call import _remote
+from actum._terminal import visible
+from actum.cli._output import print_failure, print_result
+from actum.contracts._contract import contract_of
+from actum.contracts._errors import ActionError
+from actum.contracts._outcomes import CallError
+from actum.deploy._release import Release, ReleaseError, read_text
+from actum.deploy._release_actions import Plan, ReleaseActions, Report, Status
+from actum.services._client import open_client
+
+_POLL = 0.1
+
+Body = Callable[..., Awaitable[Plan | Status | Report]]
+
+
+@click.group()
+def release() -> None:
+    """Plan, apply and roll back the releases of a running host.
+
+    Exit status: 0, a release that was refused or not accepted 1, usage 2, not allowed 3, anything else 4.
+    """
+
+
+def _remote_command(body: Body) -> click.Command:
+    """A command that runs `body` with a client of the host, and prints what it returns."""
+
+    @release.command(body.__name__)
+    @click.option("--url", required=True, help="The host's actions, such as https://host/api/actions.")
+    @click.option("--header", "-H", "headers", metavar="'NAME: VALUE'", multiple=True, help="Repeatable.")
+    @click.option("--token", envvar="ACTUM_TOKEN", show_envvar=True, help="A bearer token for the host.")
+    @click.option(
+        "--timeout",
+        metavar="SECONDS",
+        type=click.FloatRange(0, min_open=True),
+        default=3600,
+        show_default=True,
+        help="How long to wait. The host goes on regardless.",
+    )
+    @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+    @functools.wraps(body)
+    def command(
+        url: str, headers: tuple[str, ...], token: str | None, timeout: float, as_json: bool, **given: Any
+    ) -> None:
+        bearer = (f"Authorization: Bearer {token}",) if token else ()
+        runtime = _remote(contract_of(ReleaseActions), url, (*bearer, *headers), timeout)
+
+        async def run() -> Plan | Status | Report:
+            async with open_client(runtime, None) as host:
+                return await body(host, **given)
+
+        try:
+            result = asyncio.run(run())
+        except (ActionError, CallError) as error:
+            raise click.exceptions.Exit(print_failure(error)) from error
+        _print(result, as_json)
+        if isinstance(result, Report) and result.outcome != "Accepted":
+            raise click.exceptions.Exit(1)
+
+    return command
+
+
+def _text_of(ctx: click.Context, parameter: click.Parameter, path: str) -> str:
+    """Checked here too, so that a fault is reported with the file's name."""
+    try:
+        Release._parse(text := read_text(path), path)
+    except ReleaseError as error:
+        raise click.UsageError(error.reason) from error
+    return text
+
+
+_file = click.argument("text", metavar="FILE", type=click.Path(), callback=_text_of)
+_expected = click.option(
+    "--expected", metavar="ID", help="Refuse unless this is the current release; `none` before the first."
+)
+
+
+@_remote_command
+@_file
+async def plan(host: ReleaseActions, text: str) -> Plan:
+    """Check a release file on the host, and show what it would change."""
+    return await host.plan(text)
+
+
+@_remote_command
+@_file
+@_expected
+async def apply(host: ReleaseActions, text: str, expected: str | None) -> Report:
+    """Move the host to a release, showing each step."""
+    return await _following(host, functools.partial(host.apply, text), expected)
+
+
+@_remote_command
+@_expected
+async def rollback(host: ReleaseActions, expected: str | None) -> Report:
+    """Move the host to its previous release, showing each step."""
+    return await _following(host, host.rollback, expected)
+
+
+@_remote_command
+async def status(host: ReleaseActions) -> Status:
+    """Show the accepted release, and what each service is doing."""
+    return await host.status()
+
+
+async def _following(
+    host: ReleaseActions, change: Callable[[str | None], Awaitable[Report]], expected: str | None
+) -> Report:
+    """HTTP carries no progress, so the steps are read from the host's status while the change runs."""
+    before, shown = await host.status(), 0
+
+    def show(steps: list[str]) -> None:
+        nonlocal shown
+        for step in steps[shown:]:
+            click.echo(visible(step), err=True)
+        shown = max(shown, len(steps))
+
+    async def follow() -> None:
+        while True:
+            await asyncio.sleep(_POLL)
+            with suppress(ActionError, CallError):  # The change's own answer tells of any trouble.
+                if (now := await host.status()).run == before.run + 1:
+                    show(now.steps)
+
+    if expected is None:
+        expected = before.current.id if before.current else "none"
+    following = asyncio.create_task(follow())
+    try:
+        report = await change(None if expected == "none" else expected)
+    except asyncio.CancelledError:
+        click.echo("The host goes on with the change. Follow it with `actum release status`.", err=True)
+        raise
+    finally:
+        following.cancel()
+        await asyncio.wait([following])
+    show(report.steps)
+    return report
+
+
+def _print(result: BaseModel, as_json: bool) -> None:
+    if as_json:
+        print_result(result.model_dump_json().encode())
+        return
+    lines: list[str] = []
+    if isinstance(result, Plan):
+        lines += [f"Release {result.release}; the current one is {result.current or 'none'}."]
+        for each in result.services:
+            move = f"{_short(each.before)} -> {_short(each.after)}" if each.changed else "unchanged"
+            lines += [f"  {each.name}: {move} ({each.target} in {each.root})"]
+        lines += [f"Apply it with --expected {result.current or 'none'}"]
+    elif isinstance(result, Status):
+        for label, one in (("Current", result.current), ("Previous", result.previous)):
+            about = one and f"{one.id}, accepted {one.accepted_at}{f' by {one.by}' if one.by else ''}"
+            lines += [f"{label}: {about or 'none'}{f' ({one.note})' if one and one.note else ''}"]
+        for standing in result.services:
+            drift = "" if standing.released or not result.current else ", not the release's code"
+            lines += [f"  {standing.name}: {standing.state}, {_short(standing.artifact)}{drift}"]
+        if result.applying:
+            lines += ["A change is running:", *(f"  {step}" for step in result.steps)]
+    elif isinstance(result, Report):
+        reason = f" ({result.reason})" if result.reason else ""
+        lines += [f"{result.outcome}{reason}. {result.details}".rstrip()]
+        lines += [f"The current release is {result.current or 'none'}."]
+    click.echo("\n".join(map(visible, lines)))
+
+
+def _short(artifact: str | None) -> str:
+    if artifact is None:
+        return "no artifact"
+    return artifact[:19] if artifact.startswith("sha256:") else artifact

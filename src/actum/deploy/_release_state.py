@@ -1,0 +1,72 @@
+"""The accepted release and the one before it, on disk."""
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from actum.deploy._release import Entry, check_version, problems, refusal
+
+VERSION = 1
+
+
+class Record(BaseModel):
+    id: str
+    note: str
+    accepted_at: str
+    by: str | None
+    #: Each has its artifact.
+    services: dict[str, Entry]
+
+
+class State(BaseModel):
+    version: int = VERSION
+    current: Record | None = None
+    previous: Record | None = None
+
+
+def load(path: Path) -> State:
+    """Raises `ReleaseError`, and leaves a file that it can't understand as it is."""
+    fix = "Restore it, or remove it to start from the host's own services."
+    try:
+        data = json.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        return State()
+    except OSError as error:
+        raise refusal(f"The release state {path} can't be read: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise refusal(f"The release state {path} is damaged ({error}). {fix}") from None
+    check_version(data, f"The release state {path}", VERSION, fix)
+    try:
+        return State.model_validate(data)
+    except ValidationError as error:
+        raise refusal(f"The release state {path} is damaged ({problems(error)}). {fix}") from None
+
+
+def check_writable(path: Path) -> None:
+    if not os.access(path.parent, os.W_OK | os.X_OK):
+        raise refusal(f"The release state can't be written in {path.parent}. Give the host another state=.")
+
+
+def save(path: Path, state: State) -> None:
+    """The whole old state or the whole new one is there, whenever the process or the machine stops."""
+    draft = path.with_name(f"{path.name}.{os.getpid()}.tmp")
+    try:
+        with draft.open("w", encoding="utf-8") as file:
+            file.write(state.model_dump_json(indent=2) + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    except BaseException:
+        with suppress(OSError):
+            draft.unlink()
+        raise
+    # From here on the new state is what a restart finds, so nothing may report that it wasn't saved.
+    with suppress(OSError):
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
