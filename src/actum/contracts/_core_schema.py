@@ -5,6 +5,7 @@ validator or serializer and ignore the changes.
 """
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 from pydantic_core import SchemaSerializer, SchemaValidator, to_json
@@ -120,8 +121,12 @@ def checker(schema: Any, config: Any) -> SchemaValidator:
             return _replace(node, {"type": "any"})
         if kind in _VALIDATORS or kind == "default":
             return _replace(node, node["schema"])
-        if kind in ("model", "dataclass"):
-            return {**_without(node, "post_init", "custom_init"), "revalidate_instances": "always"}
+        if kind == "model":
+            return _replace(node, _instance_check(node))
+        if kind == "dataclass":
+            return {**_without(node, "post_init"), "revalidate_instances": "always"}
+        if kind in ("set", "frozenset"):  # A checked model is no longer hashable.
+            return {**node, "type": "list"}
         if kind in _OBJECTS:
             return {**_without(_map_fields(node, by_name), "extras_schema"), "extra_behavior": "ignore"}
         return {**node, "allow_inf_nan": False} if kind == "float" else node
@@ -129,10 +134,32 @@ def checker(schema: Any, config: Any) -> SchemaValidator:
     return SchemaValidator(rewrite(schema, change), config, _use_prebuilt=False)
 
 
-_SERIALIZER_CHECKS = _FIELDS | {"str", "int", "float", "bool", "none", "list", "dict", "nullable", "default"}
-_SERIALIZER_CHECKS |= {"model", "model-fields", "definitions", "definition-ref", "datetime", "date", "uuid"}
+def _instance_check(model: Node) -> Node:
+    """Checks a model's attributes where they are: building a copy would cost several times as much."""
+    inner = model["schema"]
+    if inner["type"] == "model-fields" and not model.get("root_model"):
+        fields = {
+            name: {"type": "typed-dict-field", "schema": field["schema"]}
+            for name, field in inner["fields"].items()
+        }
+        inner = {
+            "type": "typed-dict",
+            "fields": fields,
+            "extra_behavior": "ignore",
+            "config": model.get("config", {}),
+        }
+    read = attrgetter("root" if model.get("root_model") else "__dict__")
+    contents = {"type": "function-before", "function": {"type": "no-info", "function": read}, "schema": inner}
+    return {
+        "type": "chain",
+        "steps": [{"type": "is-instance", "cls": model.get("generic_origin", model["cls"])}, contents],
+    }
+
+
+_SERIALIZER_CHECKS = {"str", "int", "float", "bool", "none", "list", "dict", "nullable", "default"}
+_SERIALIZER_CHECKS |= {"datetime", "date", "uuid"}
 _CONSTRAINTS = {"gt", "ge", "lt", "le", "multiple_of", "min_length", "max_length", "pattern", "version"}
-_CONSTRAINTS |= {"tz_constraint", "now_op", "str_min_length", "str_max_length", "ser_json_inf_nan"}
+_CONSTRAINTS |= {"tz_constraint", "now_op"}
 
 
 def survey(schema: Any) -> tuple[bool, bool]:
@@ -141,8 +168,7 @@ def survey(schema: Any) -> tuple[bool, bool]:
 
     def look(node: Node) -> Node:
         nonlocal rules, untyped
-        keys = {*node, *node.get("config", ())}
-        rules |= node["type"] not in _SERIALIZER_CHECKS or not _CONSTRAINTS.isdisjoint(keys)
+        rules |= node["type"] not in _SERIALIZER_CHECKS or not _CONSTRAINTS.isdisjoint(node)
         untyped |= (
             node["type"] in ("any", "json", "function-plain")
             or "serialization" in node

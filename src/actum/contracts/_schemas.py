@@ -92,7 +92,11 @@ def portable(schema: Schema, *, is_input: bool) -> Schema:
     """The shape that real MCP clients accept: inlined, every array with `items`, plain optional inputs."""
 
     def reshape(node: Schema) -> Schema:
-        node.pop("discriminator", None)
+        match node.pop("discriminator", None):
+            case {"propertyName": str(tag)} if is_input:  # Decoding needs the tag, even if it has a default.
+                for member in alternatives(node, {}):
+                    if tag in member.get("properties", ()) and tag not in member.get("required", ()):
+                        member["required"] = [tag, *member.get("required", ())]
         if node.get("type") == "array" and not isinstance(node.get("items"), dict):
             prefix = node.get("prefixItems", [])
             kinds = [each for index, each in enumerate(prefix) if each not in prefix[:index]]

@@ -131,7 +131,7 @@ def _is_opaque(node: Schema) -> bool:
         values = node.get("additionalProperties", "patternProperties" not in node)
         return values is True and not node.get("properties")
     if node.get("type") == "array":
-        return "items" not in node and "prefixItems" not in node
+        return node.get("maxItems") != 0 and "items" not in node and "prefixItems" not in node
     # What constrains a key or describes a string's content is no value of its own.
     return _SHAPES.isdisjoint(node) and node.keys().isdisjoint(
         {"format", "pattern", "minLength", "maxLength"}

@@ -7,6 +7,7 @@ from typing import Any
 from actum.contracts._errors import ActionError
 from actum.contracts._outcomes import CallError, Cancelled
 from actum.mcp import _messages
+from actum.mcp._headers import Headers
 from actum.mcp._protocol import ToolCall
 from actum.services._call import Invocation
 from actum.services._runtime import Gone
@@ -14,10 +15,10 @@ from actum.services._runtime import Gone
 VIEW_CLOSED = "The view that offered this tool was closed."
 
 
-def begin(request: ToolCall, identity: Any) -> Invocation:
+def begin(request: ToolCall, identity: Any, headers: Headers | None = None) -> Invocation:
     entry = request.entry
     call = Invocation(entry.action, "mcp", identity)
-    call.carrier = request.meta
+    call.carrier = request.meta if "traceparent" in request.meta else headers
     call.tool_name = entry.tool.name
     call.slots.append(entry.owner.calls)
     return call

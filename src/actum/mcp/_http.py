@@ -122,7 +122,7 @@ class McpEndpoint(Part):
     async def _call(
         self, request: ToolCall, receive: Receive, send: Send, headers: Headers, identity: Any
     ) -> None:
-        call = _calls.begin(request, identity)
+        call = _calls.begin(request, identity, headers)
         stream = None
         if request.progress_token is not None and _accepts_events(headers):
             stream = EventStream(send)

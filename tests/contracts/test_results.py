@@ -1,0 +1,173 @@
+import dataclasses
+import datetime as dt
+import functools
+import math
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, NotRequired
+
+import pytest
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PositiveInt,
+    computed_field,
+    field_validator,
+)
+from typing_extensions import TypedDict
+
+from actum import Audio, Content, Image, Internal, Text
+from tests.support.actions import call, returning
+
+
+class Receipt(BaseModel):
+    total: int
+    note: str | None = None
+
+
+class Line(BaseModel):
+    qty: PositiveInt = 1
+    state: Literal["open", "paid"] = "open"
+
+
+class Reading(BaseModel):
+    level: float | None
+    extra: dict[str, Any] = {}
+
+
+class Constants(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+    level: float
+
+
+class Ratio(BaseModel):
+    @computed_field
+    def ratio(self) -> float:
+        return math.nan
+
+
+class Row(TypedDict):
+    id: int
+    label: NotRequired[str | None]
+
+
+@dataclasses.dataclass
+class Box:
+    size: PositiveInt
+
+
+def altered(model, **fields):
+    vars(model).update(fields)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("annotation", "result"),
+    [
+        (float, math.nan),
+        (float | None, math.inf),
+        (list[dict[str, float]], [{"a": -math.inf}]),
+        (Any, {"deep": [math.nan]}),
+        (dict, {"deep": [math.nan]}),
+        (list, [math.nan]),
+        (Any, Reading(level=math.nan)),
+        (Reading, Reading(level=math.nan)),
+        (Reading, Reading(level=1, extra={"x": math.inf})),
+        (Constants, Constants(level=math.nan)),
+        (Ratio, Ratio()),
+        (Annotated[int, PlainSerializer(lambda _: math.nan)], 1),
+        (Receipt, {"x": 1}),
+        (Receipt, {"total": 1}),
+        (Receipt, None),
+        (Receipt, Line()),
+        (list[Line], [Receipt(total=1, note="")]),
+        (Receipt, Receipt.model_construct(note="")),
+        (Receipt, altered(Receipt(total=1), total="hunter2")),
+        (Receipt, altered(Receipt(total=1), total=None)),
+        (Receipt, Receipt.model_construct()),
+        (list[Line], [altered(Line(), qty=-1)]),
+        (Sequence[Line], [altered(Line(), qty=-1)]),
+        (Line, altered(Line(), state="hunter2")),
+        (Box, Box(-1)),
+        (Row, {"label": "hunter2"}),
+        (str, None),
+        (str, 5),
+        (str, "\ud800"),
+        (int, "5"),
+        (int, 1.5),
+        (None, "hunter2"),
+        (list[str], "hunter2"),
+        (tuple[int, int], (1,)),
+        (dt.date, "hunter2"),
+        (Any, object()),
+    ],
+    ids=lambda each: ascii(each)[:40],
+)
+async def test_a_result_that_breaks_its_type_is_internal_and_its_value_is_not_logged(
+    annotation, result, caplog
+):
+    with pytest.raises(Internal) as caught:
+        await call(returning(annotation, result))
+    assert caught.value.ref in caplog.text and "breaks its declared type" in caplog.text
+    assert "hunter2" not in caplog.text
+
+
+async def test_null_and_the_word_nan_are_fine_where_they_belong():
+    result = Reading(level=None, extra={"word": "NaN", "none": None})
+    assert await call(returning(Reading, result)) == result
+
+
+async def test_only_the_declared_fields_of_a_subclass_go_out():
+    class Secretive(Receipt):
+        password: str
+
+    for annotation in (Receipt, Receipt | None, Receipt | Line):
+        assert await call(returning(annotation, Secretive(total=1, password="x"))) == Receipt(total=1)
+    assert await call(returning(Sequence[Receipt], [Secretive(total=1, password="x")])) == [Receipt(total=1)]
+
+
+async def test_a_typed_dict_key_that_was_left_out_stays_absent():
+    assert await call(returning(Row, {"id": 1})) == {"id": 1}
+
+
+async def test_a_caller_decodes_aliases_and_computed_fields():
+    class User(BaseModel):
+        model_config = ConfigDict(extra="forbid", strict=True)
+        name: str = Field(validation_alias="given", serialization_alias="shown")
+        born: dt.date
+        password: str = Field(exclude=True)
+
+        @computed_field
+        @functools.cached_property
+        def initial(self) -> str:
+            return self.name[0]
+
+    user = await call(returning(User | None, User(given="Ada", born=dt.date(1815, 12, 10), password="x")))
+    assert (user.name, user.born.year, user.initial, hasattr(user, "password")) == ("Ada", 1815, "A", False)
+
+
+async def test_checking_a_result_does_not_run_its_validators_again():
+    runs = []
+
+    class Tags(BaseModel):
+        tags: list[str] = Field(min_length=1)
+
+        @field_validator("tags", mode="before")
+        @classmethod
+        def note(cls, given):
+            runs.append(given)
+            return given
+
+    await call(returning(Tags, Tags(tags=["a"])))
+    assert len(runs) == 2  # Once as it was built, and once as the caller decoded it.
+
+
+async def test_media_survives_the_round_trip():
+    blocks = [
+        Text(text="a"),
+        Image(data=b"\xfb\xff\xfe", mime_type="image/png"),
+        Audio(data=b"", mime_type="audio/wav"),
+    ]
+    assert await call(returning(list[Content], blocks)) == blocks
+    assert blocks[1].model_dump(mode="json")["data"] == "+//+"

@@ -1,0 +1,49 @@
+"""The manual's examples run. Each page runs top to bottom in a folder of its own.
+
+- A block with `title="name"` is written to that file. A Python one must import.
+- Other `python` blocks run in one namespace, with top-level `await`.
+- In a `console` block each `$ ` line runs, and must print the lines under it, in order; `...` matches
+  anything. It must exit with 0, or with N if it ends in `# exits N`.
+"""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.pages import BLOCK
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize(
+    "page",
+    [each for each in PAGES if re.search("```(python|console)", each.read_text())],
+    ids=lambda page: page.name,
+)
+def test_a_pages_examples_run(page, tmp_path):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = {**os.environ, "PATH": path, "PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT)])}
+    command = [sys.executable, "-m", "tests.support.pages", page]
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, input="")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", BLOCK.sub("", page.read_text())):
+        found = page.parent / target if target else page
+        assert found.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", found.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+def test_the_readme_shows_the_quickstart_and_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert (ROOT / "examples/quickstart.py").read_text() in readme
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
