@@ -1,0 +1,144 @@
+import asyncio
+from contextlib import asynccontextmanager
+
+import anyio
+import pytest
+from fastapi import APIRouter, FastAPI
+from openapi_spec_validator import validate
+from pydantic import create_model
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware
+from starlette.responses import PlainTextResponse
+
+from actum import Identity, Service
+from actum.app import App, create_app
+from actum.http import Bearer, Docs, HttpApi, ProtectedResource
+from tests.support.servers import serving
+from tests.support.web import API, Desk, browsing, client_of, request, send_and_leave, value, verify
+
+
+@pytest.mark.parametrize("kind", [FastAPI, Starlette])
+async def test_an_installed_app_needs_no_lifespan_and_never_redirects(kind, surface):
+    host, desk = kind(), Service(Desk, Desk())
+    create_app(desk).install(host)
+    async with client_of(host) as client:
+        sent = request(surface, "greet", {"name": "Ada"})
+        assert value(await client.send(sent)) == "Hello, Ada!"
+        slashed = await client.post(f"{sent.url}/", content=sent.content, headers=sent.headers)
+        assert "Hello, Ada!" in slashed.text
+        assert (await client.post(f"{API}/local")).json()["code"] == "NotFound"
+        assert f"{API}/greet" in (await client.get("/openapi.json")).json()["paths"]
+        for path in "/docs", "/reference", "/healthz":
+            assert (await client.get(path)).status_code == 200
+    await desk.aclose()
+
+
+async def test_services_open_inside_the_hosts_lifespan_whose_state_is_kept():
+    events = []
+
+    @asynccontextmanager
+    async def hosts(app):
+        events.append("host up")
+        yield {"pool": "ready"}
+        events.append("host down")
+
+    @asynccontextmanager
+    async def opened():
+        events.append("desk up")
+        yield Desk()
+        events.append("desk down")
+
+    host = FastAPI(lifespan=hosts)
+    create_app(Service(Desk, opened)).install(host)
+    async with host.router.lifespan_context(host) as state:
+        assert state == {"pool": "ready"}
+    assert events == ["host up", "desk up", "desk down", "host down"]
+
+
+def test_the_hosts_openapi_gains_the_actions_and_keeps_its_own_names():
+    host, own = FastAPI(), create_model("Closed", mine=int)
+    create_app(Desk(), auth=Bearer(verify)).install(host)
+    assert host.openapi() == host.openapi()
+
+    @host.get("/later")
+    def later() -> own: ...
+
+    host.openapi_schema = None
+    document = host.openapi()
+    validate(document)
+    assert {"/later", f"{API}/greet"} <= document["paths"].keys()
+    assert list(document["components"]["schemas"]["Closed"]["properties"]) == ["mine"]
+    closed = document["paths"][f"{API}/greet"]["post"]["responses"]["409"]
+    assert closed["content"]["application/json"]["schema"] == {"$ref": "#/components/schemas/Closed_2"}
+    assert document["components"]["securitySchemes"] == {"bearer": {"type": "http", "scheme": "bearer"}}
+
+
+def test_a_clashing_path_is_refused_and_nothing_changes():
+    host, router = FastAPI(), APIRouter()
+    router.post("/desk/greet/")(lambda: None)
+    host.include_router(router, prefix="/api/actions")
+    before = list(host.routes)
+    with pytest.raises(ValueError, match=f"already serves {API}/greet"):
+        create_app(Desk()).install(host)
+    with pytest.raises(ValueError, match="already serves /docs"):
+        App(Docs(HttpApi(Desk()))).install(host)
+    assert host.routes == before
+
+
+async def test_a_host_that_hid_its_documentation_gets_none():
+    host = FastAPI(openapi_url=None)
+    create_app(Desk()).install(host)
+    async with browsing(host) as client:
+        for path in "/openapi.json", "/docs", "/reference":
+            assert (await client.get(path)).status_code == 404
+
+
+async def test_a_catch_all_hides_no_action_and_gets_every_other_request():
+    host = FastAPI()
+    host.mount("/", PlainTextResponse("the host"))
+    resource = ProtectedResource(
+        resource="http://localhost/mcp", authorization_servers=["https://id.example.test"]
+    )
+    App(HttpApi(Desk()), resource).install(host)
+    async with browsing(host) as client:
+        assert value(await client.send(request("http", "greet", {"name": "Ada"}))) == "Hello, Ada!"
+        assert "authorization_servers" in (await client.get(resource.metadata_url)).json()
+        assert (await client.post(resource.metadata_url)).text == "the host"
+        assert (await client.post(f"{API}/other")).text == "the host"
+
+
+@pytest.mark.parametrize("cause", ["disconnect", "the host's own deadline"])
+async def test_cleanup_finishes_under_the_hosts_middleware(surface, cause):
+    desk, auth_left = Desk(), asyncio.Event()
+
+    async def dispatch(request, call_next):
+        return await call_next(request)
+
+    def deadline(app):
+        async def limited(scope, receive, send):
+            if scope["type"] != "http" or cause == "disconnect":
+                await app(scope, receive, send)
+                return
+            async with anyio.create_task_group() as group:
+                group.start_soon(app, scope, receive, send)
+                await desk.entered.wait()
+                group.cancel_scope.cancel()
+
+        return limited
+
+    @asynccontextmanager
+    async def auth(request):
+        try:
+            yield Identity("ada")
+        finally:
+            for _ in range(3):
+                await asyncio.sleep(0.001)
+            if desk.cleaned.is_set():
+                auth_left.set()
+
+    host = FastAPI(middleware=[Middleware(deadline), Middleware(BaseHTTPMiddleware, dispatch=dispatch)])
+    create_app(desk, auth=auth).install(host)
+    async with serving(host) as url:
+        await send_and_leave(request(surface, "hang", base=url), desk.entered)
+        await asyncio.wait_for(auth_left.wait(), 20)
