@@ -46,7 +46,7 @@ class Postgres:
         return self
 
     def __exit__(self, *exception):
-        self.stop()
+        self.stop(signal.SIGQUIT)  # With no checkpoint: the data is not kept.
         shutil.rmtree(self._folder)
 
     def url(self, database):
@@ -77,9 +77,9 @@ class Postgres:
                     raise RuntimeError(f"PostgreSQL did not start:\n{log.read_text()}") from None
                 time.sleep(0.05)
 
-    def stop(self):
+    def stop(self, how=signal.SIGINT):
         """Cut every connection and stop. The data stays."""
         process, self._process = self._process, None
         if process is not None:
-            process.send_signal(signal.SIGINT)
+            process.send_signal(how)
             process.wait(60)

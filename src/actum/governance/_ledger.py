@@ -56,8 +56,9 @@ class Ledger:
                 standing.pending.pop(details["digest"], None)
             case "revocation":
                 standing.voided.update(dict.fromkeys(standing.approvals))
-                standing.revocations.append(record)
+                # In this order, a gate that cancels its calls has already stopped admitting more.
                 standing.approvals = {}
+                standing.revocations.append(record)
             case "proposal":
                 _request(standing, record)
             case "dismissal":
