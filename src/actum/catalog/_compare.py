@@ -172,10 +172,8 @@ class _Comparison:
             path = f".{key}"
             if key in sent and key not in taken:
                 # A new field of a result is ignored. A lost field of an input is refused, or silently dropped.
-                others = _others(read)
-                kept = self._is_input and others and "properties" not in read
-                yield self._words("was removed", "was added", breaking=self._is_input and not kept, path=path)
-                if others:
+                yield self._words("was removed", "was added", breaking=self._is_input, path=path)
+                if others := _others(read):
                     yield from _under(path, filter(lambda each: each.breaking, self._pair(sent[key], others)))
             elif key in taken and key not in sent:
                 added = "was added, and is required" if key in needed else "was added, and is optional"

@@ -84,8 +84,8 @@ def _on_signals(work: _Work) -> Iterator[None]:
 
     def handle(number: int, frame: object) -> None:
         if work.interrupted:
-            os.write(2, _STILL_WAITING)  # The interrupted code may be inside `sys.stderr`.
             signal.signal(number, signal.SIG_DFL)
+            os.write(2, _STILL_WAITING)  # The interrupted code may be inside `sys.stderr`.
         else:
             work.interrupt()
 

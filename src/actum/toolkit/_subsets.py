@@ -20,17 +20,22 @@ _LOOKAROUND = re.compile(r"\(\?<?[=!]")
 #: Keywords that give a value its shape, so that a strict schema without them would say something else.
 _NEVER_STRICT = {"allOf", "not", "if", "dependentRequired", "dependentSchemas", "patternProperties"}
 #: What is worth telling a model in words, once it is gone from the schema.
-_TOLD = (
-    "default",
-    "format",
-    "pattern",
-    "enum",
-    "minLength",
-    "maxLength",
-    "exclusiveMinimum",
-    "exclusiveMaximum",
-)
-_TOLD_TOO = ("multipleOf", "uniqueItems", "minProperties", "maxProperties", "prefixItems", "propertyNames")
+_TOLD = {
+    "default": "default {}",
+    "format": "in the format {}",
+    "pattern": "matching {}",
+    "enum": "one of {}",
+    "minLength": "at least {} characters",
+    "maxLength": "at most {} characters",
+    "exclusiveMinimum": "greater than {}",
+    "exclusiveMaximum": "less than {}",
+    "multipleOf": "a multiple of {}",
+    "uniqueItems": "no duplicates",
+    "minProperties": "at least {} keys",
+    "maxProperties": "at most {} keys",
+    "prefixItems": "its items in order are {}",
+    "propertyNames": "its keys are {}",
+}
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
 
 
@@ -131,9 +136,9 @@ def _or_null(field: Schema, root: Schema) -> Schema:
 def _only(node: Schema, kept: Collection[str]) -> Schema:
     result: dict[str, Any] = {key: each for key, each in node.items() if key in kept}
     told = [
-        f"{key}: {json.dumps(node[key], ensure_ascii=False)}"
-        for key in (*_TOLD, *_TOLD_TOO)
-        if key in node and key not in kept
+        words.format(json.dumps(node[key], ensure_ascii=False))
+        for key, words in _TOLD.items()
+        if node.get(key) is not None and key not in kept
     ]
     if told:
         result["description"] = f"{node.get('description', '')} ({', '.join(told)})".lstrip()
