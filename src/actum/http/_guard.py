@@ -88,7 +88,7 @@ class Guard:
                 return send_bytes(send, 200, b"", [*cors, *granted, NO_STORE])
         if self._is_open and not cors:
             return self._handler(scope, receive, send, headers, None)
-        return self._guarded(scope, receive, send, headers, cors)
+        return self._guarded(scope, receive, send, headers, cors, self._stack)
 
     def challenge(self, error: BaseException) -> list[Header]:
         """The `WWW-Authenticate` header that goes with a failure, if one does."""
@@ -104,37 +104,35 @@ class Guard:
         return [(b"www-authenticate", value.encode())]
 
     async def _guarded(
-        self, scope: Scope, receive: Receive, send: Send, headers: Headers, cors: list[Header] | None
+        self,
+        scope: Scope,
+        receive: Receive,
+        send: Send,
+        headers: Headers,
+        cors: list[Header] | None,
+        stack: ASGIApp | None,
     ) -> None:
-        started = False
+        """With middleware it runs twice: around the stack, and again inside it, for `auth`."""
+        started = admitted = False
 
         def marked(message: Message) -> Awaitable[None]:
             nonlocal started
             if not started and message["type"] == "http.response.start":
                 started = True
-                own = message.get("headers", ())
+                sent = message.get("headers", ())
                 if self.auth is not None:
-                    own = [pair for pair in own if pair[0].lower() != b"cache-control"]
-                    own.append(NO_STORE)
-                message["headers"] = [*own, *cors] if cors else own
+                    own, sent = sent, [NO_STORE]
+                    for pair in own:  # A comprehension costs a call in Python 3.11.
+                        if pair[0].lower() != b"cache-control":
+                            sent.append(pair)
+                message["headers"] = [*sent, *cors] if cors else sent
             return send(message)
 
         try:
-            if self._stack is None:
-                await self._authenticate(scope, receive, marked, headers)
-            else:
-                await self._stack(scope, receive, marked)
-        except Exception as error:
-            if started:
-                raise
-            await self._refuse(error, scope, receive, marked)
-
-    async def _after_middleware(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._authenticate(scope, receive, send, headers_of(scope))
-
-    async def _authenticate(self, scope: Scope, receive: Receive, send: Send, headers: Headers) -> None:
-        identity, lasting = None, None
-        try:
+            identity = None
+            if stack is not None:
+                await stack(scope, receive, marked)
+                return
             if (ready := self._by_header) is not None:
                 identity = await ready._verify(ready._credential(headers))
                 if identity is None or identity is False:
@@ -143,16 +141,18 @@ class Guard:
                 body = _Replay(receive, self._max_body)
                 pending, receive = self.auth(Request(scope, body.record)), body.replay
                 if isinstance(pending, AbstractAsyncContextManager):
-                    lasting = pending
-                else:
-                    identity = _required(await pending)
+                    await _cancelled_once(self._within(pending, scope, receive, marked, headers))
+                    return
+                identity = _required(await pending)
+            admitted = True
+            await self._handler(scope, receive, marked, headers, identity)
         except Exception as error:
-            await self._refuse(error, scope, receive, send)
-            return
-        if lasting is None:
-            await self._handler(scope, receive, send, headers, identity)
-        else:
-            await _cancelled_once(self._within(lasting, scope, receive, send, headers))
+            if started:
+                raise
+            await self._refuse(_internal(error, scope) if admitted else error, scope, receive, marked)
+
+    async def _after_middleware(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._guarded(scope, receive, send, headers_of(scope), None, None)
 
     async def _within(
         self,
@@ -192,9 +192,11 @@ class Guard:
         elif isinstance(error, ClientDisconnect):
             await send_bytes(send, 400, b"")
         else:
-            await send_failure(
-                send, Internal(report("failed before its call", "http", ascii(scope["path"]), error))
-            )
+            await send_failure(send, _internal(error, scope))
+
+
+def _internal(error: Exception, scope: Scope) -> Internal:
+    return Internal(report("failed outside its call", "http", ascii(scope["path"]), error))
 
 
 def _required(identity: object) -> object:

@@ -1,0 +1,27 @@
+"""The shop example under schemathesis: no 5xx, and no answer that its document doesn't describe."""
+
+import asyncio
+import sys
+
+from examples.shop.shop import app
+from tests.support.servers import serving
+
+# JSON Schema counts 3.0 as an integer, and an `int` parameter answers it with a documented 400.
+LEFT_OUT = "positive_data_acceptance"
+
+
+async def test_the_shop_keeps_to_its_document(tmp_path, monkeypatch):
+    monkeypatch.setenv("SHOP_DB", str(tmp_path / "shop.db"))
+    async with serving(app) as url:
+        judge = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", "schemathesis.cli", "run", f"{url}/openapi.json"),
+            *("--seed", "1", "--max-examples", "40", "--checks", "all", "--exclude-checks", LEFT_OUT),
+            *("--phases", "examples,coverage,fuzzing", "--no-color"),
+            *("--header", "Authorization: Bearer demo-manager"),
+            cwd=tmp_path,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+        )
+        report = (await judge.communicate())[0].decode()
+    assert judge.returncode == 0, report
+    assert "Tested: 4" in report
