@@ -1,0 +1,144 @@
+"""The contract that every surface and kind of service is tried with. It is alone here: a worker digests its folder."""
+
+import asyncio
+import enum
+from datetime import date, datetime
+from typing import Annotated, Literal, NotRequired
+
+from pydantic import BaseModel, ConfigDict, Field, computed_field
+from typing_extensions import TypedDict
+
+from actum import ActionError, Content, Forbidden, Image, Text, action, contract, current_call, threaded
+
+
+class Speed(enum.Enum):
+    SLOW = "slow"
+    FAST = "fast"
+
+
+class Line(BaseModel):
+    sku: Annotated[str, Field(min_length=1)]
+    qty: Annotated[int, Field(gt=0)] = 1
+
+
+class Echo(BaseModel):
+    text: str
+    number: int
+    ratio: float
+    flag: bool
+    speed: Speed
+    day: date | None
+    lines: list[Line]
+    counts: dict[str, int]
+
+
+class Stamp(BaseModel):
+    model_config = ConfigDict(strict=True)
+    at: datetime
+
+
+class User(BaseModel):
+    name: str = Field(serialization_alias="userName")
+
+    @computed_field
+    @property
+    def initial(self) -> str:
+        return self.name[0]
+
+
+class Account(User):
+    password: str
+
+
+class Sparse(TypedDict):
+    here: int
+    absent: NotRequired[int]
+
+
+class SoldOut(ActionError, status=409):
+    """There is none left."""
+
+    sku: str
+    back: date
+
+
+class Undeclared(ActionError):
+    pass
+
+
+@contract("specimen")
+class Specimen:
+    @action
+    async def echo(
+        self,
+        text: str,
+        number: int = 0,
+        ratio: float = 0.5,
+        flag: bool = False,
+        speed: Speed = Speed.SLOW,
+        day: date | None = None,
+        lines: list[Line] = [],
+        counts: dict[str, int] = {},
+    ) -> Echo:
+        """Give the arguments back."""
+        return Echo(**current_call().arguments)
+
+    @action
+    async def nothing(self) -> None:
+        """Take and give nothing."""
+
+    @action
+    async def year(self, stamp: Stamp, /) -> int:
+        """Read a strict model that is the whole input."""
+        return stamp.at.year
+
+    @action
+    @threaded
+    def append(self, tags: list[str] = []) -> list[str]:
+        """Alter a default, on a thread."""
+        tags.append("x")
+        return tags
+
+    @action
+    async def user(self) -> User:
+        """Give more than was declared."""
+        return Account(name="Ada", password="hunter2")
+
+    @action
+    async def sparse(self) -> Sparse:
+        """Leave a key out."""
+        return {"here": 1}
+
+    @action
+    async def media(self) -> list[Content]:
+        """Give content."""
+        return [Text(text="a dot"), Image(data=b"\xfb\xff", mime_type="image/png")]
+
+    @action(errors=[SoldOut])
+    async def fail(
+        self, how: Literal["declared", "undeclared", "crash", "forbid", "type", "nan"]
+    ) -> list[float]:
+        """Fail."""
+        errors = {
+            "declared": SoldOut(sku="tea", back=date(2030, 1, 2)),
+            "undeclared": Undeclared(),
+            "crash": RuntimeError("the password is hunter2"),
+            "forbid": Forbidden("Not yours."),
+        }
+        if how in errors:
+            raise errors[how]
+        return ["hunter2"] if how == "type" else [float("nan")]
+
+    @action(timeout=0.02)
+    async def slow(self) -> None:
+        """Outlast the timeout."""
+        await asyncio.Event().wait()
+
+    @action(scopes=["read"])
+    async def who(self) -> str:
+        """Tell who calls."""
+        return current_call().identity.subject
+
+    @action(scopes=["read", "admin"])
+    async def erase(self) -> None:
+        """Need a scope that the caller lacks."""

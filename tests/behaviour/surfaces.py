@@ -1,0 +1,131 @@
+"""Each surface as `await call(action, arguments)`, which gives `{"value": ...}` or the failure object."""
+
+import asyncio
+import json
+import sys
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+import httpx2
+from click.testing import CliRunner
+from mcp import Client, StdioServerParameters
+from mcp.client.stdio import stdio_client
+from pydantic_core import to_jsonable_python
+
+from actum import ActionError, CallError, Identity
+from actum.app import create_app
+from actum.cli import commands
+from actum.client import connect
+from actum.testing import mcp_request
+from actum.toolkit import Toolkit
+from tests.behaviour.kinds import KINDS
+from tests.behaviour.subject.specimen import Specimen, Stamp
+from tests.support.servers import serving
+
+SURFACES = ["python", "http", "connect", "mcp-http", "mcp-stdio", "toolkit", "cli", "remote-cli"]
+CALLER = Identity("ada", ["read"])
+EXIT_STATUS = {"business": 1, "invalid_input": 2, "refused": 3, "system": 4}
+
+
+async def auth(request):
+    return Identity(CALLER.subject, request.headers.get("x-scopes", "read"))
+
+
+async def outcome_of(result):
+    try:
+        return {"value": to_jsonable_python(await result, by_alias=True)}
+    except (ActionError, CallError) as error:
+        return error.to_json()
+
+
+def in_python(client):
+    def call(name, arguments):
+        if name == "year":
+            return outcome_of(client.year(Stamp.model_validate_json(json.dumps(arguments))))
+        return outcome_of(getattr(client, name)(**arguments))
+
+    return call
+
+
+def over_http(http, url):
+    async def call(name, arguments):
+        response = await http.post(f"{url}/api/actions/specimen/{name}", json=arguments)
+        return {"value": response.json()} if response.status_code == 200 else response.json()
+
+    return call
+
+
+def tool_outcome(result):
+    if result.get("isError"):
+        return json.loads(result["content"][0]["text"])
+    if "structuredContent" in result:
+        return result["structuredContent"]
+    native = result["content"]
+    return {
+        "value": [{key.replace("mimeType", "mime_type"): block[key] for key in block} for block in native]
+    }
+
+
+def over_mcp_http(http, url):
+    async def call(name, arguments):
+        request = mcp_request(f"{url}/mcp", "tools/call", {"name": name, "arguments": arguments})
+        response = await http.send(request)
+        if response.status_code == 403:  # A missing scope is the transport's to refuse.
+            assert "insufficient_scope" in response.headers["www-authenticate"]
+            return {"kind": "refused", "code": "Forbidden"}
+        return tool_outcome(response.json()["result"])
+
+    return call
+
+
+@asynccontextmanager
+async def over_stdio(kind, upstream):
+    serve = ["serve", "tests.behaviour.kinds:service", "--stdio", "--identity", "ada", "--scope", "read"]
+    server = StdioServerParameters(
+        command=sys.executable,
+        args=["-m", "actum", *serve],
+        env={"SPECIMEN_KIND": kind, "SPECIMEN_UPSTREAM": upstream},
+        cwd=Path(__file__).parents[2],
+    )
+    async with Client(stdio_client(server, errlog=sys.__stderr__)) as client:
+
+        async def call(name, arguments):
+            result = await client.call_tool(name, arguments)
+            return tool_outcome(result.model_dump(mode="json", by_alias=True, exclude_unset=True))
+
+        yield call
+
+
+def on_command_line(group):
+    async def call(name, arguments):
+        done = await asyncio.to_thread(CliRunner().invoke, group, [name, "--input", json.dumps(arguments)])
+        if done.exit_code == 0:
+            return {"value": json.loads(done.stdout)}
+        failure = json.loads(done.stderr.splitlines()[-1])
+        assert (done.exit_code, done.stdout) == (EXIT_STATUS[failure["kind"]], "")
+        return failure
+
+    return call
+
+
+@asynccontextmanager
+async def surfaces_of(kind):
+    """Every surface, open on one service of this kind."""
+    async with AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        upstream = await enter(serving(create_app(Specimen(), name="upstream", auth=auth))) + "/api/actions"
+        service = KINDS[kind](upstream)
+        url = await enter(serving(create_app(service, name="specimen", auth=auth)))
+        http = await enter(httpx2.AsyncClient())
+        remote = connect(Specimen, f"{url}/api/actions")
+        toolkit = await enter(Toolkit(service, identity=CALLER))
+        yield {
+            "python": in_python(await enter(service.as_(CALLER))),
+            "http": over_http(http, url),
+            "connect": in_python(await enter(remote)),
+            "mcp-http": over_mcp_http(http, url),
+            "mcp-stdio": await enter(over_stdio(kind, upstream)),
+            "toolkit": lambda name, arguments: outcome_of(toolkit.call(name, arguments)),
+            "cli": on_command_line(commands(service, identity=CALLER)),
+            "remote-cli": on_command_line(commands(remote)),
+        }
