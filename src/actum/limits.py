@@ -3,7 +3,9 @@
 import asyncio
 import hashlib
 import math
+import threading
 import time
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, cast
@@ -100,10 +102,46 @@ class RateLimit:
             raise Unavailable("The rate limit can't be checked now. Try again shortly.")
 
 
+class _Memory(MemoryStorage):
+    """Forgets a key whose window has passed. The library's own keeps each for ever, and walks them all every 10 ms."""
+
+    STORAGE_SCHEME = []  # noqa: RUF012  It must not take over "memory://" for the rest of the process.
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lock = threading.Lock()
+        #: For each window's length, the times of each key's calls. The key that was idle longest is first.
+        self._windows: defaultdict[int, OrderedDict[str, deque[float]]] = defaultdict(OrderedDict)
+
+    def acquire_entry(self, key: str, limit: int, expiry: int, amount: int = 1) -> bool:
+        with self._lock:
+            times = self._current(key, expiry)
+            if len(times) + amount > limit:
+                return False
+            times.extend([time.monotonic()] * amount)
+            self._windows[expiry][key] = times
+            self._windows[expiry].move_to_end(key)
+            return True
+
+    def get_moving_window(self, key: str, limit: int, expiry: int) -> tuple[float, int]:
+        with self._lock:
+            times = self._current(key, expiry)
+            return time.time() - (time.monotonic() - times[0] if times else 0), len(times)
+
+    def _current(self, key: str, expiry: int) -> deque[float]:
+        keys, start = self._windows[expiry], time.monotonic() - expiry
+        while keys and next(iter(keys.values()))[-1] <= start:
+            keys.popitem(last=False)
+        times = keys.get(key) or deque()
+        while times and times[0] <= start:
+            times.popleft()
+        return times
+
+
 def _open(url: str) -> Any:
     """Connects at the first call, not here. The URL stays out of messages, as it may hold a password."""
     if url == "memory://":
-        return MemoryStorage()
+        return _Memory()
     advice = "storage is not a Redis URL. Give one such as 'redis://localhost:6379', or leave it out."
     if not isinstance(url, str) or not url.startswith("redis"):
         raise ValueError(advice)

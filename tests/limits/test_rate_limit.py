@@ -3,6 +3,7 @@ import contextlib
 import signal
 import subprocess
 import time
+import tracemalloc
 
 import pytest
 import redis
@@ -108,6 +109,26 @@ async def test_an_identity_without_a_subject_needs_a_key(caplog):
     assert "key=lambda call" in caplog.text
     service = limited("1/minute", key=lambda call: call.identity["team"])
     assert [await passes(service, {"team": team}) for team in ("red", "red", "blue")] == [True, False, True]
+
+
+async def test_memory_forgets_identities_whose_window_has_passed(monkeypatch):
+    service, clock = limited("1/minute"), time.monotonic
+    async with service:
+        tracemalloc.start()
+        try:
+            for number in range(500):
+                await passes(service, number)
+            remembering = tracemalloc.take_snapshot()
+            monkeypatch.setattr(time, "monotonic", lambda: clock() + 61)
+            assert await passes(service, 0)
+            forgotten = tracemalloc.take_snapshot()
+        finally:
+            tracemalloc.stop()
+    limits = [tracemalloc.Filter(True, "*limits*.py"), tracemalloc.Filter(False, __file__)]
+    before, after = (
+        sum(block.size for block in each.filter_traces(limits).traces) for each in (remembering, forgotten)
+    )
+    assert after < before / 4
 
 
 async def test_workers_share_one_exact_count_on_redis_which_holds_no_subject(server):

@@ -104,13 +104,13 @@ class HttpApi(Part):
             wanted = headers.get(b"actum-action")
             if wanted is not None and wanted != action.id.encode():
                 raise NotFound(f"This server has {action.id}, and the Actum-Action header asks for another.")
-            is_declared = b"content-type" in headers
-            if is_declared:
+            declared = headers.get(b"content-type")
+            if declared != JSON[1] and declared is not None:
                 check_json(headers)
             body = await read_body(receive, headers, self._max_body, self._body_timeout)
             if not body and not action.input.whole:
                 body = b"{}"
-            elif not is_declared:
+            elif declared is None:
                 check_json(headers)
             call = Invocation(action, "http", identity)
             call.carrier = headers

@@ -132,12 +132,16 @@ class Jwt:
 
     def _download(self) -> list["jwt.PyJWK"]:
         """In a thread, as loading certificates and parsing keys both block."""
-        body = bytearray()
+        body, deadline = bytearray(), time.monotonic() + _FETCH_TIMEOUT
         with httpx2.stream("GET", self._url, timeout=_FETCH_TIMEOUT) as response:
             for chunk in response.raise_for_status().iter_bytes():
                 body += chunk
                 if len(body) > _LARGEST_KEY_SET:
                     raise ValueError(f"The answer is over {_LARGEST_KEY_SET} bytes.")
+                if (
+                    time.monotonic() > deadline
+                ):  # Nobody waits any longer, and a trickle would hold the thread.
+                    raise TimeoutError
         keys = []
         for entry in from_json(body.decode("utf-8-sig"))["keys"]:
             for algorithm in self._algorithms:
