@@ -169,6 +169,15 @@ async def test_a_unions_tag_is_required_even_where_it_has_a_default():
     assert text["required"] == ["text"]
 
 
+async def test_a_map_says_when_its_keys_must_be_numbers():
+    async def run(self, counts: dict[int, str]) -> dict[float, bool]:
+        return {1e-7: True, -2.0: False}
+
+    tool, _ = await served(declare(run), {"counts": {"-1": "a"}})
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"counts": {"one": "a"}}, tool["inputSchema"])
+
+
 async def test_two_models_of_one_name_are_both_right():
     first, second = create_model("Item", sku=str), create_model("Item", count=int)
 

@@ -65,7 +65,7 @@ async def use() -> None:
     Unfinished()  # wrong
     UnknownCity(city=1)  # wrong
     UnknownCity(town="Oslo")  # wrong
-    Service(Weather, "not an implementation")  # wrong
+    Service[Weather](Weather, "not an implementation")  # wrong
     assert_type(PerCall(transaction).get(), int)
     assert_type(PerCall(open_sky).get(), Sky)
     assert_type(Service(Weather, open_sky), Service[Weather])

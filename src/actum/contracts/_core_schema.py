@@ -27,7 +27,7 @@ def rewrite(node: Any, change: Callable[[Node], Node], keep: Callable[[Node], bo
     """Copy a schema, leaves first, through `change`. What `keep` picks is left as it is, whole."""
     if isinstance(node, list | tuple):
         return type(node)(rewrite(each, change, keep) for each in node)
-    if not isinstance(node, dict) or keep(node):
+    if not isinstance(node, dict) or ("type" in node and keep(node)):
         return node
     copy = dict(node)
     for key, value in node.items():
@@ -35,7 +35,7 @@ def rewrite(node: Any, change: Callable[[Node], Node], keep: Callable[[Node], bo
             copy[key] = {name: rewrite(each, change, keep) for name, each in value.items()}
         elif key in _CHILDREN or key in ("fields", "choices"):
             copy[key] = rewrite(value, change, keep)
-    return change(copy)
+    return change(copy) if "type" in copy else copy  # A call's parameter has no type of its own.
 
 
 def _without(node: Node, *keys: str) -> Node:

@@ -40,7 +40,7 @@ class OutputCodec:
         """The declared fields as JSON. Raises `BadResult`."""
         try:
             encoded = self._serializer.to_json(value, by_alias=True, warnings="error")
-            # The serializer checks plain types, but no constraint or model's class, and it writes null for any None or NaN.
+            # The serializer checks plain types but no constraint or class, and writes null for any None or NaN.
             if self._has_rules or encoded.find(b"null") >= 0:
                 self._checker.validate_python(value, strict=False)
                 if self._has_untyped and any(mark in encoded for mark in (b"null", b"NaN", b"Infinity")):

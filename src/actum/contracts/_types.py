@@ -9,6 +9,8 @@ from pydantic_core import core_schema
 
 from actum.contracts._schemas import Schema, transform
 
+_KEYS = {"int": r"^-?[0-9]+$", "float": r"^-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?$", "bool": "^(true|false)$"}
+
 
 class _Generator(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
@@ -26,6 +28,13 @@ class _Generator(GenerateJsonSchema):
         """The formats "date-time" and "time" promise a zone, and clients hold results to that."""
         if zone == "naive" or (zone is None and self.mode == "serialization"):
             result.pop("format", None)
+        return result
+
+    def dict_schema(self, schema: core_schema.DictSchema) -> JsonSchemaValue:
+        """JSON's keys are strings, so pydantic's schema says nothing of keys that must be numbers."""
+        result = super().dict_schema(schema)
+        if pattern := _KEYS.get(schema.get("keys_schema", {}).get("type", "")):
+            result["propertyNames"] = {"pattern": pattern}
         return result
 
     def encode_default(self, dft: Any) -> Any:
