@@ -79,6 +79,8 @@ NARROW_AND_WIDE = [
     (tuple[int, str], tuple[float, str]),
     (dict[str, int], dict[str, float]),
     (dict[str, int], Any),
+    (dict[int, int], dict[str, int]),
+    (dict[limited(str, max_length=2), int], dict[str, int]),
     (dict[Literal["a", "b"], int], dict[str, int]),
     (model(a=int), model(a=(int, 0))),
     (model(a=list[model(b=int)]), model(a=list[model(b=int | None)])),

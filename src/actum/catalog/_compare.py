@@ -26,7 +26,6 @@ _UNDERSTOOD |= {"additionalProperties", "patternProperties", "propertyNames"}
 _UNCLASSIFIED = "changed in a way that can't be classified"
 #: A type that is used in many places could otherwise be reported without end.
 _MOST_KEPT = 100
-_ANY_KEY: Schema = {"type": "string"}
 
 
 class Difference(NamedTuple):
@@ -200,7 +199,7 @@ class _Comparison:
         for pattern in patterns.keys() & own.keys():
             yield from _under(".*", self._pair(patterns[pattern], own[pattern]))
         if "propertyNames" in written or "propertyNames" in read:
-            keys = self._pair(written.get("propertyNames", _ANY_KEY), read.get("propertyNames", _ANY_KEY))
+            keys = self._unions(_keys(written), _keys(read))
             yield from _under(" (its keys)", keys)
         if sent is False and taken is not False:
             yield self._words("now takes other keys", "now has no other keys", breaking=False)
@@ -217,6 +216,12 @@ def _resolved(node: Any, root: Schema) -> Any:
     if isinstance(node, dict) and node.keys() <= {"$ref", "$defs", "$schema"}:
         return root.get("$defs", {}).get(definition_name(node), node)
     return node
+
+
+def _keys(shape: Schema) -> Any:
+    """Keys are strings, which their schema need not say."""
+    names = shape.get("propertyNames", ANYTHING)
+    return {"type": "string"} | names if isinstance(names, dict) else names
 
 
 def _others(shape: Schema) -> Any:
