@@ -1,0 +1,57 @@
+"""The official MCP conformance suite: every scenario that applies to a tools server."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from tests.support.judges import JUDGES, node, served
+
+SUITE = JUDGES / "node_modules/@modelcontextprotocol/conformance/dist/index.js"
+EXPECTED_FAILURES = JUDGES / "conformance-expected-failures.yml"
+BOTH = [
+    "tools-list",
+    "tools-call-simple-text",
+    "tools-call-image",
+    "tools-call-audio",
+    "tools-call-embedded-resource",
+    "tools-call-mixed-content",
+    "tools-call-error",
+    "tools-call-with-progress",
+    "json-schema-2020-12",
+    "server-sse-multiple-streams",
+    "dns-rebinding-protection",
+]
+SCENARIOS = {
+    "2026-07-28": [
+        *BOTH,
+        "server-stateless",
+        "caching",
+        "http-header-validation",
+        "http-custom-header-server-validation",
+    ],
+    "2025-11-25": [*BOTH, "server-initialize", "ping", "server-session-lifecycle"],
+}
+
+
+@pytest.fixture(scope="module")
+def url():
+    node()
+    with served("conformance_server.py") as found:
+        yield found
+
+
+@pytest.mark.parametrize(
+    ("version", "scenario"), [(version, each) for version, listed in SCENARIOS.items() for each in listed]
+)
+def test_the_official_suite_passes(url, version, scenario, tmp_path):
+    command = [node(), SUITE, "server", "--url", url, "--spec-version", version, "--scenario", scenario]
+    command += ["--expected-failures", EXPECTED_FAILURES, "--output-dir", tmp_path]
+    # Most of a scenario's time is Node loading the suite.
+    environment = os.environ | {"NODE_COMPILE_CACHE": str(tmp_path.parent / "node-cache")}
+    done = subprocess.run(command, env=environment, capture_output=True, encoding="utf-8")
+    assert done.returncode == 0, done.stdout + done.stderr
+    # The suite also exits with 0 when it has skipped the scenario.
+    [results] = tmp_path.rglob("checks.json")
+    assert "SUCCESS" in {check["status"] for check in json.loads(results.read_text())}
