@@ -1,0 +1,36 @@
+"""`python -m stress`: load a real server on loopback, and exit with 1 if it breaks a promise. Linux only."""
+
+import asyncio
+import json
+import resource
+
+import click
+
+from stress import bodies, crowd
+from stress.wire import Failure
+
+
+@click.command(help=__doc__, context_settings={"show_default": True})
+@click.option("--only", type=click.Choice(["crowd", "bodies"]), help="Run one part.")
+@click.option("--connections", type=click.IntRange(2, 1000), default=1000)
+@click.option("--seconds", type=click.FloatRange(1), default=300, help="How long the crowd stays.")
+@click.option("--pause", type=click.FloatRange(0.01, 1), default=1, help="A client's mean rest, in seconds.")
+@click.option("--oversized", type=click.IntRange(2, 8), default=8, help="Oversized bodies sent at once.")
+@click.option("--body-timeout", type=click.FloatRange(1), default=5, help="The server's, for slow bodies.")
+@click.option("--seed", default=0)
+def main(only, connections, seconds, pause, oversized, body_timeout, seed):
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    report = {}
+    try:
+        if only != "crowd":
+            report["bodies"] = asyncio.run(bodies.run(connections, oversized, body_timeout))
+        if only != "bodies":
+            report["crowd"] = asyncio.run(crowd.run(connections, seconds, pause, seed))
+    except Failure as failure:
+        raise click.ClickException(str(failure)) from failure
+    finally:
+        click.echo(json.dumps(report, indent=2))
+
+
+main()

@@ -1,0 +1,27 @@
+"""`python -m stress`, for a few seconds. It exits with 1 at a lost answer, a leak or a logged error."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the stress runs read /proc")
+
+
+def stress(options):
+    command = [sys.executable, "-m", "stress", *options.split()]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_a_crowd_gets_every_answer_and_leaves_nothing_behind():
+    steps = stress("--only crowd --connections 50 --seconds 2 --pause 0.05")["crowd"]["steps"]
+    assert {"http_call", "mcp_call", "disconnect", "bad_request", "listen"} <= steps.keys()
+
+
+def test_oversized_and_slow_bodies_are_refused_under_a_memory_cap():
+    answers = stress("--only bodies --connections 20 --oversized 2 --body-timeout 2")["bodies"]["answers"]
+    assert (answers["streamed_oversized"], answers["stalled"], answers["trickled"]) == (2, 10, 10)
