@@ -93,6 +93,8 @@ def test_reshaping_any_schema_keeps_its_meaning_and_leaves_it_untouched(draw):
         judge(enveloped(portable(schema, is_input=False))),
     )
     assert json.dumps(schema) == text
+    for node in walk(portable(schema, is_input=True)):
+        assert all(node[key] in LOOKALIKES for key in ("const", "default") if key in node)
     for value in draw(st.lists(SAMPLES, min_size=5, max_size=5)):
         assert reshaped({"value": value}) == exact(value)
 
