@@ -354,7 +354,7 @@ async def test_an_mcp_server_over_connect_is_a_gateway():
 
 
 async def test_a_gateway_passes_on_neither_its_callers_token_nor_undeclared_fields():
-    upstream = Answering(JSONResponse(GOOD | {"password": "hunter2"}))
+    upstream = Answering(JSONResponse(GOOD | {"shout": "OSLO", "password": "hunter2"}))
     async with mcp_client(gateway(upstream), headers=ADMIN) as client:
         result = await client.call_tool("report", {"city": "Oslo"})
     assert result.structured_content == {"value": GOOD | {"shout": "OSLO"}}

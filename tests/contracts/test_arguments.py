@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Sequence
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 
+import httpx2
 import pytest
 from pydantic import (
     AfterValidator,
@@ -30,8 +31,11 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from actum import Internal, InvalidInput
-from tests.support.actions import call, declare
+from actum import Internal, InvalidInput, Service
+from actum.app import create_app
+from actum.testing import http_client
+from actum.toolkit import Toolkit
+from tests.support.actions import call, declare, returning
 
 T = TypeVar("T")
 
@@ -97,6 +101,17 @@ class Page(BaseModel, Generic[T]):
     items: list[T]
 
 
+class OneWay(BaseModel):
+    model_config = ConfigDict(ser_json_timedelta="float")
+    n: Annotated[int, AfterValidator(lambda n: 2 * n)]
+    day: dt.date
+    wait: dt.timedelta = dt.timedelta(seconds=90)
+
+    @field_serializer("day")
+    def norwegian(self, day) -> str:
+        return f"{day:%d.%m.%Y}"
+
+
 class WithJson(BaseModel):
     data: Json[list[int]]
 
@@ -148,6 +163,30 @@ async def test_a_value_survives_the_round_trip_as_a_parameter_and_as_the_whole_i
 
     assert await call(declare(named), it=sent) == sent
     assert await call(declare(whole), sent) == sent
+
+
+@pytest.mark.parametrize(
+    ("annotation", "sent"),
+    [*BOTH_WAYS, (list[Aliased], [ALIASED]), (OneWay, OneWay(n=1, day="2030-01-02"))],
+    ids=str,
+)
+async def test_a_gateway_passes_a_result_on_unchanged(annotation, sent):
+    cls = returning(annotation, sent)
+    direct = await Toolkit(local := Service(cls, cls())).call_json("run")
+    async with Toolkit(http_client(cls, create_app(local))) as gateway:
+        assert await gateway.call_json("run") == direct
+    await local.aclose()
+
+
+async def test_a_whole_float_is_an_integer():
+    async def run(self, n: list[int]) -> int:
+        return n[0]
+
+    async with httpx2.AsyncClient(transport=httpx2.ASGITransport(create_app(declare(run)()))) as http:
+        for sent, status in [(3.0, 200), (3.5, 400), (True, 400), ("3", 400)]:
+            assert (
+                await http.post("http://localhost/api/actions/one/run", json={"n": [sent]})
+            ).status_code == status
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,7 @@ def altered(model, **fields):
         (dt.date, "hunter2"),
         (Any, object()),
     ],
-    ids=lambda each: ascii(each)[:40],
+    ids=lambda each: ascii(each).partition(" at 0x")[0][:40],
 )
 async def test_a_result_that_breaks_its_type_is_internal_and_its_value_is_not_logged(
     annotation, result, caplog

@@ -6,16 +6,13 @@ import sys
 from examples.shop.shop import app
 from tests.support.servers import serving
 
-# JSON Schema counts 3.0 as an integer, and an `int` parameter answers it with a documented 400.
-LEFT_OUT = "positive_data_acceptance"
-
 
 async def test_the_shop_keeps_to_its_document(tmp_path, monkeypatch):
     monkeypatch.setenv("SHOP_DB", str(tmp_path / "shop.db"))
     async with serving(app) as url:
         judge = await asyncio.create_subprocess_exec(
             *(sys.executable, "-m", "schemathesis.cli", "run", f"{url}/openapi.json"),
-            *("--seed", "1", "--max-examples", "40", "--checks", "all", "--exclude-checks", LEFT_OUT),
+            *("--seed", "1", "--max-examples", "40", "--checks", "all"),
             *("--phases", "examples,coverage,fuzzing", "--no-color"),
             *("--header", "Authorization: Bearer demo-manager"),
             cwd=tmp_path,

@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import PydanticSerializationError, SchemaSerializer, ValidationError, from_json, to_json
 from typing_extensions import TypedDict
 
-from actum.contracts import _core_schema
+from actum.contracts import _input_variants
 from actum.contracts._errors import SchemaFailure
 from actum.contracts._issues import issues
 from actum.contracts._outcomes import InvalidInput, Issue
@@ -19,7 +19,9 @@ from actum.contracts._schemas import Schema
 from actum.contracts._types import compile_type
 
 _CONFIG: Any = {"allow_inf_nan": False}
-_PATH_MARK = to_json(_core_schema.PATH_KEY)[:-1]
+#: Mending walks the input in Python, which for more would hold the event loop.
+_MOST_MENDED = 256 * 1024
+_PATH_MARK = to_json(_input_variants.PATH_KEY)[:-1]
 
 
 class InputCodec:
@@ -33,17 +35,17 @@ class InputCodec:
             self._core, self.schema = compile_type(parameters[0].annotation, "validation")
             if self.names[0] in descriptions:
                 self.schema["description"] = descriptions[self.names[0]]
-            self._validator = _core_schema.decoder(self._core, _CONFIG, None)
+            self._validator = _input_variants.decoder(self._core, _CONFIG, None)
             return
         fields = {parameter.name: _field(parameter) for parameter in parameters}
         model = cast(Any, TypedDict)("Input", fields)
         model.__pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)
         self._core, self.schema = compile_type(model, "validation")
-        self._validator = _core_schema.decoder(self._core, _CONFIG, model)
+        self._validator = _input_variants.decoder(self._core, _CONFIG, model)
         del self.schema["title"]
         declared = self._core.get("schema", self._core)["fields"]
         for name, text in descriptions.items():
-            key = _core_schema.input_key(name, declared.get(name, {}))
+            key = _input_variants.input_key(name, declared.get(name, {}))
             self.schema["properties"].get(key, {}).setdefault("description", text)
 
     def decode(self, payload: bytes) -> dict[str, Any]:
@@ -60,11 +62,13 @@ class InputCodec:
                 raise _invalid(error, [{"path": [], "message": f"Invalid JSON: {error}"}]) from None
         return {self.names[0]: value} if self.whole else value
 
-    def repair(self, payload: bytes) -> bytes | None:
-        """What a model meant by input that failed to decode, or None if there is nothing to mend."""
+    def repair(self, payload: bytes, *, from_model: bool) -> bytes | None:
+        """What was meant by input that failed to decode, or None if there is nothing to mend."""
+        if len(payload) > _MOST_MENDED:
+            return None
         try:
             sent = from_json(payload)
-            mended = to_json(repair(sent, self.schema))
+            mended = to_json(repair(sent, self.schema, from_model=from_model))
         except (ValueError, RecursionError):
             return None
         return None if mended == to_json(sent) else mended
@@ -89,7 +93,7 @@ class InputCodec:
 
     @cached_property
     def _writer(self) -> SchemaSerializer:
-        return _core_schema.writer(self._core, _CONFIG)
+        return _input_variants.writer(self._core, _CONFIG)
 
 
 def _field(parameter: inspect.Parameter) -> Any:
@@ -115,7 +119,7 @@ def _nested(value: Any) -> Any:
         return value
     result: Any = {}
     for key, each in value.items():
-        prefix = _core_schema.PATH_KEY
+        prefix = _input_variants.PATH_KEY
         result = _placed(
             result, from_json(key[len(prefix) :]) if key.startswith(prefix) else [key], _nested(each)
         )

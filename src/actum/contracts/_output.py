@@ -13,7 +13,7 @@ from pydantic_core import (
     to_json,
 )
 
-from actum.contracts import _core_schema
+from actum.contracts import _output_variants
 from actum.contracts._issues import issues
 from actum.contracts._outcomes import describe
 from actum.contracts._types import compile_type
@@ -34,7 +34,7 @@ class OutputCodec:
     def __init__(self, annotation: Any) -> None:
         self._core, self.schema = compile_type(annotation, "serialization")
         self._serializer = SchemaSerializer(self._core)
-        self._has_rules, self._has_untyped = _core_schema.survey(self._core)
+        self._has_rules, self._has_untyped = _output_variants.survey(self._core)
 
     def encode(self, value: Any) -> bytes:
         """The declared fields as JSON. Raises `BadResult`."""
@@ -61,12 +61,21 @@ class OutputCodec:
 
     def conform(self, encoded: bytes) -> bytes:
         """A result that was encoded under another declaration, held to this one. Raises `BadResult`."""
-        return self.encode(self.decode(encoded))
+        validator, serializer = self._as_sent
+        try:
+            return serializer.to_json(validator.validate_json(encoded), warnings=False)
+        except ValidationError as error:
+            raise BadResult(error) from None
+
+    @cached_property
+    def _as_sent(self) -> tuple[SchemaValidator, SchemaSerializer]:
+        schema = _output_variants.as_sent(self._core)
+        return SchemaValidator(schema), SchemaSerializer(schema)
 
     @cached_property
     def _checker(self) -> SchemaValidator:
-        return _core_schema.checker(self._core, None)
+        return _output_variants.checker(self._core)
 
     @cached_property
     def _reader(self) -> SchemaValidator:
-        return _core_schema.reader(self._core, None)
+        return _output_variants.reader(self._core)

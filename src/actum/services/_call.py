@@ -72,6 +72,8 @@ class Invocation:
     threads: "Threads | None" = None
     lane: "Lane | None" = None
     ended = False
+    #: Whether it passes on a call that is already being observed.
+    is_relayed = False
 
     def __init__(self, spec: Action, surface: Surface, identity: Any = None) -> None:
         self.spec = spec

@@ -9,8 +9,9 @@ import asyncio
 import copy
 import functools
 import sys
+import types
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
@@ -103,10 +104,11 @@ class Runtime(ABC):
                 for slot in call.slots:
                     slot.add(call)
                 # The task keeps the caller's cancellation, which anyio repeats, away from the handler's cleanup.
-                task = call.task = _start_task(self._execute(call, run), loop=asyncio.get_running_loop())
+                loop = asyncio.get_running_loop()
+                task = call.task = _start_task(self._execute(call, run, loop), loop=loop)
                 try:
                     if not _EAGER:
-                        await asyncio.sleep(0)
+                        await _next_turn()
                     if not call.ended:
                         await self._wait(call, gone)
                 except asyncio.CancelledError:
@@ -121,17 +123,15 @@ class Runtime(ABC):
         raise _as_answer(call.error)
 
     def prepare(self, call: Invocation) -> None:
-        """Check the scopes, and decode. What a model sent is mended if it doesn't decode as it is."""
+        """Check the scopes, and decode. Input is mended only if it doesn't decode as it is."""
         action = call.spec
         if action.scopes:
             check_scopes(action, call.identity)
         try:
             call.arguments = action.input.decode(call.payload)
         except InvalidInput:
-            if (
-                call.surface not in ("mcp", "toolkit")
-                or (mended := action.input.repair(call.payload)) is None
-            ):
+            mended = action.input.repair(call.payload, from_model=call.surface in ("mcp", "toolkit"))
+            if mended is None:
                 raise
             call.payload = mended
             call.arguments = action.input.decode(mended)
@@ -165,7 +165,7 @@ class Runtime(ABC):
     async def relay(self, outer: Invocation) -> bytes:
         """Run a call that was decoded under another declaration of the same identity."""
         call = Invocation(self.actions[outer.action], outer.surface, outer.identity)
-        call.on_progress, call.cancellable = outer.on_progress, True
+        call.on_progress, call.cancellable, call.is_relayed = outer.on_progress, True, True
         try:
             return outer.spec.output.conform(await self.call(call, outer.payload))
         except (ActionError, CallError) as error:
@@ -189,11 +189,11 @@ class Runtime(ABC):
             ref = report("could not open its service", self.key, call.action, error)
             raise Unavailable(f"{self.key} could not be opened (ref {ref}).") from error
 
-    async def _execute(self, call: Invocation, run: Run) -> None:
+    async def _execute(self, call: Invocation, run: Run, loop: asyncio.AbstractEventLoop) -> None:
         running_call.set(call)
         try:
             if call.cause is None:
-                call.interruptible = asyncio.current_task()
+                call.interruptible = asyncio.current_task(loop)
                 call.result = await run(call)
         except asyncio.CancelledError as error:
             if call.cause is None and call.interruptible is not None and call.interruptible.cancelling():
@@ -257,6 +257,12 @@ class Runtime(ABC):
                 watcher.cancel()
         if not call.ended:
             call.error = call.cause or Cancelled("The server is shutting down.")
+
+
+@types.coroutine
+def _next_turn() -> Generator[None, None, None]:
+    """Let a new task take its first step, in which many calls end."""
+    yield
 
 
 def _as_answer(error: BaseException) -> BaseException:

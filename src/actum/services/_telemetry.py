@@ -13,7 +13,7 @@ from typing import Any
 
 from actum.contracts._errors import ActionError
 from actum.contracts._outcomes import CallError, Cancelled
-from actum.services._call import Invocation, running_call
+from actum.services._call import Invocation
 
 _BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 30, 60, 300)
 _BY_ENVIRONMENT = any(f"OTEL_PYTHON_{kind}_PROVIDER" in os.environ for kind in ("TRACER", "METER"))
@@ -30,16 +30,8 @@ def observe(call: Invocation, service: str) -> "Observation | None":
     if (traces is not None and (_BY_ENVIRONMENT or getattr(traces, "_TRACER_PROVIDER", True))) or (
         metrics is not None and (_BY_ENVIRONMENT or getattr(metrics, "_METER_PROVIDER", True))
     ):
-        return None if _is_relayed(call) else Observation(call, service)
+        return None if call.is_relayed else Observation(call, service)
     return None
-
-
-def _is_relayed(call: Invocation) -> bool:
-    """A managed service passes a call on to its attempt, under that one's declaration. It is still one call."""
-    outer = running_call.get()
-    if outer is None or outer.ended or call.carrier is not None:
-        return False
-    return outer.spec is not call.spec and (outer.action, outer.surface) == (call.action, call.surface)
 
 
 def trace_headers() -> dict[str, str]:
