@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from actum.app import App
 
 from actum import Forbidden, Identity, Tool
+from actum.app import App
 from actum.deploy import (
     Aborted,
     Accepted,

@@ -7,11 +7,11 @@ import sys
 
 import httpx2
 import pytest
-from actum.app import App
 from playwright.async_api import async_playwright, expect
 from starlette.responses import HTMLResponse
 
 from actum import Identity, Unauthenticated
+from actum.app import App
 from actum.governance import Console, Governor
 from actum.mcp import McpServer
 from tests.governance.world import admitted, approve_live, bound, events, eventually, governed, refused

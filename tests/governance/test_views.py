@@ -6,9 +6,9 @@ import json
 
 import httpx2
 import pytest
-from actum.app import App
 
 from actum import Service, Unapproved
+from actum.app import App
 from actum.deploy import Accepted, Managed
 from actum.governance import ApprovalError, Governor, StoreError
 from actum.http import Health, HttpApi
