@@ -1,5 +1,7 @@
 """Optional dependencies: a missing one is reported with the command that installs it."""
 
+import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,15 +16,23 @@ def extra(name: str, feature: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        from importlib.metadata import requires
-
-        # The command names the packages themselves: Actum is installed from a path or a git URL,
-        # so `pip install actum[...]` could fetch someone else's project.
-        lines = [line.partition(";") for line in requires("actum") or ()]
-        wanted = [need.strip() for need, _, marker in lines if f"'{name}'" in marker.replace('"', "'")]
-        packages = " ".join(f'"{need}"' for need in wanted)
         raise MissingExtra(
-            f"{feature} needs the extra actum[{name}], and {error.name} is missing. "
-            f"Install it with: pip install {packages}",
+            f"{feature} needs Actum's {name} extra, and {error.name} is missing. "
+            f"Install it with: {_install_command(name)}",
             name=error.name,
         ) from error
+
+
+def _install_command(name: str) -> str:
+    """It names this interpreter, as a bare `pip` may be another environment's.
+
+    It names the extra's own packages: Actum is not on PyPI, so `actum[...]` could fetch someone else's project.
+    """
+    from importlib.metadata import requires
+    from importlib.util import find_spec
+
+    lines = [line.partition(";") for line in requires("actum") or ()]
+    wanted = [need.strip() for need, _, marker in lines if f"'{name}'" in marker.replace('"', "'")]
+    if find_spec("pip") is None:  # uv makes environments without it.
+        return shlex.join(["uv", "pip", "install", "--python", sys.executable, *wanted])
+    return shlex.join([sys.executable, "-m", "pip", "install", *wanted])

@@ -2,11 +2,11 @@
 
 import dataclasses
 from contextlib import redirect_stdout
-from typing import Any
 
 import click
 
 from actum._command._identity import identity_options
+from actum._command._remote import remote_runtime
 from actum._command._target import Target, TargetError, load
 from actum._stdout import reserve_stdout
 from actum.cli._commands import command_of, group_of
@@ -76,7 +76,7 @@ def call(
         chosen = click.Group(commands=listed, subcommand_metavar="CONTRACT ACTION [FLAGS]")
     else:
         found = _contract(loaded, contract)
-        runtime = _local(loaded, found) if url is None else _remote(found, url, headers, timeout)
+        runtime = _local(loaded, found) if url is None else remote_runtime(found, url, headers, timeout)
         words += [contract] if action is None else [contract, action]
         chosen = group_of(runtime, identity) if action is None else _command(runtime, action, identity)
     with redirect_stdout(stdout):  # Help that was asked for is the result.
@@ -108,20 +108,6 @@ def _local(target: Target, contract: Contract) -> Runtime:
     if len(found) > 1:
         raise TargetError(f"{target.label} has several services of {contract.name}. Name one: file.py:name.")
     return found[0]
-
-
-def _remote(contract: Contract, url: str, headers: tuple[str, ...], timeout: float | None) -> Runtime:
-    from actum.client import connect
-
-    if not all(":" in each for each in headers):
-        raise click.BadParameter("it has no colon. Write it as 'Name: value'.", param_hint="--header")
-    sent = {name.strip(): value for name, _, value in (each.partition(":") for each in headers)}
-    try:
-        service: Any = connect(contract.cls, url, headers=sent, timeout=timeout or ...)
-    except ValueError as error:
-        raise click.UsageError(str(error)) from error
-    runtime: Runtime = service._runtime
-    return runtime
 
 
 def _command(runtime: Runtime, name: str, identity: object) -> click.Command:

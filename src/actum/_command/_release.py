@@ -9,7 +9,7 @@ from typing import Any
 import click
 from pydantic import BaseModel
 
-from actum._command._call import _remote
+from actum._command._remote import remote_runtime
 from actum._terminal import visible
 from actum.cli._output import print_failure, print_result
 from actum.contracts._contract import contract_of
@@ -53,7 +53,7 @@ def _remote_command(body: Body) -> click.Command:
         url: str, headers: tuple[str, ...], token: str | None, timeout: float, as_json: bool, **given: Any
     ) -> None:
         bearer = (f"Authorization: Bearer {token}",) if token else ()
-        runtime = _remote(contract_of(ReleaseActions), url, (*bearer, *headers), timeout)
+        runtime = remote_runtime(contract_of(ReleaseActions), url, (*bearer, *headers), timeout)
 
         async def run() -> Plan | Status | Report:
             async with open_client(runtime, None) as host:
