@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, cast
 
 from actum._extras import extra
+from actum._settings import listed
 from actum.contracts._action import DECLARATION
 from actum.contracts._outcomes import Overloaded, Unavailable
 from actum.services._call import Call, Invocation
@@ -59,7 +60,7 @@ class RateLimit:
             raise ValueError(f"rate is {rate!r}. Give a count from 1 and a period, as in '100/minute'.")
         if when_down not in ("refuse", "allow"):
             raise ValueError(f"when_down is {when_down!r}. Give 'refuse' or 'allow'.")
-        self._only = None if actions is None else {_declaration(method) for method in actions}
+        self._only = None if actions is None else set(map(_declaration, listed("actions", actions)))
         self._group = sorted(each.method for each in self._only or ())
         self._key, self._name, self._when_down = key or _subject, name, when_down
         store = _open(storage)

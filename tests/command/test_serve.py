@@ -73,6 +73,36 @@ async def test_sigterm_drains_calls_for_the_grace_time(grace, status):
         assert ((await call).status_code, await process.wait()) == (status, 0)
 
 
+LATE_VIEW = """
+from actum import Tool, action, contract
+from actum.mcp import McpServer, bind
+from tests.mcp.noisy_server import Noisy
+
+@contract("host")
+class Host:
+    @action
+    async def extend(self) -> None:
+        "Offer another service."
+        tool = Tool(name="hold", title="", description="Wait.", output="json",
+                    read_only=True, destructive=False, idempotent=True, open_world=False)
+        await server.views["late"].update([bind(Noisy(), Noisy.hold, tool)])
+
+server = McpServer(Host(), views={"late": []})
+"""
+
+
+async def test_the_grace_time_also_ends_calls_to_a_service_that_a_view_bound_later(tmp_path):
+    (tmp_path / "late.py").write_text(LATE_VIEW)
+    async with serve(str(tmp_path / "late.py"), "--grace", "0") as (process, http):
+        client = HttpClient(http)
+        await client.call("extend")
+        call = asyncio.create_task(client.call("hold"))
+        while await process.stdout.readline() != b"holding\n":
+            pass
+        process.terminate()
+        assert ((await call)["error"]["data"]["code"], await process.wait()) == ("Cancelled", 0)
+
+
 async def test_reload_serves_the_edited_file(tmp_path):
     (tmp_path / "greeter.py").write_text(QUICKSTART)
     async with serve("greeter.py", "--reload", cwd=tmp_path) as (_, http), asyncio.timeout(60):

@@ -2,10 +2,11 @@ import copy
 import functools
 import pickle
 import socket
-from collections.abc import Callable
-from typing import ClassVar, Protocol
+from collections.abc import Callable, Iterable
+from typing import Annotated, ClassVar, Protocol
 
 import pytest
+from pydantic import Field
 
 from actum import ActionError, ContractError, SchemaErrorPolicy, Service, Tool, action, contract, threaded
 from tests.support.actions import call, declare
@@ -47,6 +48,10 @@ async def function_parameter(self, hook: Callable[[], int]) -> int: ...
 async def class_parameter(self, kind: type[int]) -> int: ...
 async def no_json_result(self) -> socket.socket: ...
 async def mixed(self, order: int, /, note: str) -> int: ...
+async def selfless(city: str, days: int = 1) -> int: ...
+async def lazy_parameter(self, ids: Iterable[int] | None) -> int: ...
+async def lazy_result(self) -> Iterable[int]: ...
+async def look_ahead(self, name: Annotated[str, Field(pattern="^(?!x)")]) -> int: ...
 def blocking(self) -> int: ...
 
 
@@ -63,6 +68,10 @@ def blocking(self) -> int: ...
         (class_parameter, "parameter kind has no JSON form"),
         (no_json_result, "result has no JSON form"),
         (mixed, "positional-only parameter order"),
+        (selfless, "no `self`"),
+        (lazy_parameter, "parameter ids is read lazily.*Use list"),
+        (lazy_result, "result is read lazily.*Use list"),
+        (look_ahead, "parameter name has a constraint.*look-around.*validator"),
         (blocking, "async def.*@threaded"),
     ],
 )
@@ -83,6 +92,9 @@ def test_a_wrong_method_is_refused_by_name_with_the_fix(function, says):
         ({"mcp": TOOL, "title": "x"}, "both mcp=Tool"),
         ({"scopes": "admin"}, r"scopes=\['admin'\]"),
         ({"scopes": ["a b"]}, "can't be a scope"),
+        ({"scopes": None}, "Give a list"),
+        ({"http": "false"}, "http is 'false'. Give True or False"),
+        ({"cancellable": "no"}, "cancellable is 'no'"),
         ({"timeout": 0}, "timeout is 0"),
         ({"errors": [KeyError]}, "ActionError subclasses"),
         ({"errors": Missing}, "Give a list"),
@@ -158,6 +170,10 @@ def test_an_error_has_typed_fields_and_one_json_form():
         Missing(code=1, hint="")
     with pytest.raises(ContractError, match="400 to 599"):
         type("Fine", (ActionError,), {}, status=200)
+    with pytest.raises(TypeError, match="Missing takes only its fields, by keyword"):
+        Missing(7)
+    with pytest.raises(ContractError, match=r"class Gone\(ActionError, status="):
+        type("Gone", (ActionError,), {"status": 410})
 
 
 @contract("weather")

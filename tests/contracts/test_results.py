@@ -3,6 +3,8 @@ import datetime as dt
 import functools
 import math
 from collections.abc import Sequence
+from ipaddress import IPv4Address
+from pathlib import Path
 from typing import Annotated, Any, Literal, NotRequired
 
 import pytest
@@ -10,6 +12,8 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    HttpUrl,
+    IPvAnyAddress,
     PlainSerializer,
     PositiveInt,
     computed_field,
@@ -100,6 +104,10 @@ def altered(model, **fields):
         (list[str], "hunter2"),
         (tuple[int, int], (1,)),
         (dt.date, "hunter2"),
+        (HttpUrl, "https://a.test/?key=hunter2"),
+        (IPv4Address, "hunter2"),
+        (IPvAnyAddress, "hunter2"),
+        (Path, ["hunter2"]),
         (Any, object()),
     ],
     ids=lambda each: ascii(each).partition(" at 0x")[0][:40],
@@ -116,6 +124,12 @@ async def test_a_result_that_breaks_its_type_is_internal_and_its_value_is_not_lo
 async def test_null_and_the_word_nan_are_fine_where_they_belong():
     result = Reading(level=None, extra={"word": "NaN", "none": None})
     assert await call(returning(Reading, result)) == result
+
+
+@pytest.mark.parametrize("annotation", [IPv4Address, IPvAnyAddress, IPv4Address | None])
+@pytest.mark.parametrize("result", [IPv4Address("192.0.2.1"), "192.0.2.1"])
+async def test_an_address_passes_its_check_parsed_or_as_text(annotation, result):
+    assert await call(returning(annotation, result)) == IPv4Address("192.0.2.1")
 
 
 async def test_only_the_declared_fields_of_a_subclass_go_out():

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from starlette.middleware import Middleware
 
 from actum import ActionError, ContractError, SchemaErrorPolicy, Service, action, contract
 from actum.app import App, create_app
@@ -248,6 +249,9 @@ async def test_routes_and_pages_work_behind_a_prefix():
         (lambda: App(Health(), Docs(swagger_path="/healthz/")), ValueError, "both serve /healthz"),
         (lambda: HttpApi(Vault()), ContractError, "Give auth="),
         (lambda: App(Desk()), TypeError, r"HttpApi\(service\)"),
+        (lambda: create_app(HttpApi(Desk())), TypeError, "Give parts to App"),
+        (lambda: create_app(Desk(), middleware=Middleware(App)), TypeError, "Give a list"),
+        (lambda: HttpApi(Desk(), middleware=[Desk().greet]), TypeError, "BaseHTTPMiddleware"),
         (lambda: Docs(Desk()), TypeError, "HttpApi"),
         (lambda: HttpApi(Desk(), path="api"), ValueError, "starts with '/'"),
         (lambda: HttpApi(Desk(), max_body=0), ValueError, "max_body"),

@@ -1,6 +1,6 @@
 import asyncio
 import hmac
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 
 import httpx2
 import pytest
@@ -9,9 +9,9 @@ from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.responses import PlainTextResponse
 
-from actum import Identity, Unauthenticated, action, contract, current_call
+from actum import Identity, Unauthenticated, action, contract, current_call, threaded
 from actum.app import App, create_app
-from actum.http import ApiKey, Bearer, Docs, HttpApi, ProtectedResource, Reject
+from actum.http import ApiKey, Bearer, Docs, HttpApi, Jwt, ProtectedResource, Reject
 from tests.support.web import API, Desk, Vault, bearer, browsing, request, value, verify
 
 RESOURCE = {
@@ -203,12 +203,30 @@ async def test_documentation_can_have_its_own_auth():
             assert (await client.get(path, headers=bearer("ok-a"))).status_code == 200
 
 
-def test_a_verify_that_is_not_async_is_refused():
-    def blocking(token):
-        return token
+def blocking(credential):
+    return Identity(credential)
 
+
+async def undecorated(request):
+    yield Identity("ada")
+
+
+@pytest.mark.parametrize("wrong", [blocking, undecorated, contextmanager(blocking), {}.get, Jwt, "secret"])
+def test_a_verify_or_an_auth_that_cannot_be_awaited_is_refused(wrong):
     with pytest.raises(TypeError, match="async def verify"):
-        Bearer(blocking)
+        Bearer(wrong)
+    with pytest.raises(TypeError, match=r"async def \(request\)"):
+        HttpApi(Desk(), auth=wrong)
+
+
+def test_a_jwt_given_as_auth_is_told_to_go_in_a_bearer():
+    with pytest.raises(TypeError, match="auth=Bearer"):
+        HttpApi(Desk(), auth=Jwt(issuer="a", audience="b", jwks_url="https://id.example.test/keys"))
+
+
+async def test_a_blocking_verify_may_be_threaded(surface):
+    async with browsing(create_app(Desk(), auth=Bearer(threaded(blocking)))) as client:
+        assert value(await client.send(request(surface, "who", headers=bearer("ada")))) == "ada"
 
 
 async def test_create_app_publishes_a_bearers_resource():

@@ -38,6 +38,11 @@ class Noisy:
             print(f"cleaned, cancelled={current_call().cancelled}")
         return "held"
 
+    @action(cancellable=False)
+    async def persist(self) -> str:
+        """Like hold, whatever the caller does."""
+        return await self.hold()
+
     @action
     async def size(self, text: str = "") -> int:
         """Count characters."""

@@ -125,6 +125,16 @@ async def test_a_call_that_outlasts_the_grace_time_is_cancelled():
         await client.hear("cleaned, cancelled=True")
 
 
+async def test_the_grace_time_also_ends_an_uncancellable_call_that_its_client_gave_up():
+    async with over_stdio(NOISY, "--grace", "0") as client:
+        client.send(request := client.message("tools/call", {"name": "persist"}))
+        await client.hear("holding")
+        client.send(cancel(request))
+        client.process.stdin.close()
+        out, err = await client.process.communicate()
+        assert (out, client.process.returncode) == (b"", 0) and b"cleaned, cancelled=True" in err
+
+
 async def test_the_host_names_the_identity():
     async with over_stdio(NOISY) as nobody, over_stdio(NOISY, "--identity", "ada", "--scope", "admin") as ada:
         assert failure(await nobody.call("whoami"))["code"] == "Forbidden"

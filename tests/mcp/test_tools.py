@@ -139,8 +139,36 @@ def test_an_input_with_no_object_root_is_refused_when_the_server_is_built(whole)
 
 
 def test_a_tool_name_is_unique_in_a_server():
-    with pytest.raises(ContractError, match="echo is taken by both"):
+    async def run(self) -> None: ...
+
+    with pytest.raises(ContractError, match="echo is taken by both.*tool_name="):
+        McpServer(Lab(), declare(run, tool_name="echo")())
+    with pytest.raises(ContractError, match="Two services offer lab.echo@1"):
         McpServer(Lab(), Lab())
+
+
+async def test_a_service_that_is_given_twice_is_served_once():
+    lab = Lab()
+    async with over_http(McpServer(lab, lab)) as client:
+        assert value(await client.call("echo", text="a")) == "a"
+
+
+@pytest.mark.parametrize(
+    ("build", "says"),
+    [
+        (lambda: McpServer("shop"), "as in name='shop'"),
+        (lambda: McpServer([Lab()]), "Unpack it"),
+        (lambda: McpServer(served), r"Service\(Contract, served\)"),
+        (lambda: McpServer(name=None), "Give a string"),
+        (lambda: McpServer(instructions=["Be brief."]), "Give one string"),
+        (lambda: McpServer(views=[]), "bindings by name"),
+        (lambda: McpServer(views={"": []}), "can't name a view"),
+        (lambda: McpServer().http(max_streams=None), "max_streams is None"),
+    ],
+)
+def test_a_wrong_server_is_refused_when_it_is_built(build, says):
+    with pytest.raises((TypeError, ValueError), match=says):
+        build()
 
 
 async def test_names_and_data_that_look_like_keywords_survive():

@@ -222,6 +222,10 @@ async def test_update_after_publishes_only_what_is_accepted():
         )
         with pytest.raises(KeyError):
             await view.update_after(lab.crash, renamed, accepted=bool)
+        with pytest.raises(TypeError, match="not an async one"):
+            await view.update_after(lab.echo, renamed, accepted=lab.echo)
+        with pytest.raises(TypeError, match="Give a function"):
+            await view.update_after(None, renamed, accepted=bool)
         await turns()
         assert view.tools[0].tool.name == "old" and other.log.count("open") == other.log.count("close") > 0
         assert (

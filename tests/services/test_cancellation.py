@@ -151,3 +151,18 @@ async def test_the_thread_pool_is_bounded_and_a_waiting_call_can_be_cancelled():
         lab.thread_release.set()
         assert await asyncio.gather(*tasks[:2]) == [True, True]
     assert len(lab.log) == 2
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+async def test_an_uncancellable_call_keeps_its_timeout_whenever_its_caller_leaves(turns, caplog):
+    async def run(self) -> None:
+        await asyncio.Event().wait()
+
+    cls = declare(run, cancellable=False, timeout=0.01)
+    async with Service(cls, cls()) as client:
+        caller = asyncio.create_task(client.run())
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        caller.cancel()
+        await asyncio.wait([caller])
+    assert caller.cancelled() and caplog.text.count("timed out") == 1

@@ -16,6 +16,8 @@ from actum import (
     contract,
     current_call,
 )
+from actum.app import create_app
+from actum.testing import http_client
 from tests.support.actions import call, declare
 from tests.support.lab import Lab, Refused
 
@@ -146,3 +148,20 @@ async def test_past_the_cap_a_call_is_refused_not_queued():
             await client.echo()
         lab.release.set()
         assert [await held, await client.echo("again")] == ["done", "again"]
+
+
+async def test_an_error_with_its_own_constructor_crosses_a_wire():
+    class Short(ActionError):
+        missing: int
+
+        def __init__(self, wanted, held):
+            super().__init__(missing=wanted - held)
+
+    async def run(self) -> None:
+        raise type("VeryShort", (Short,), {})(5, 2)
+
+    cls = declare(run, errors=[Short])
+    async with http_client(cls, create_app(cls())) as client:
+        with pytest.raises(Short) as caught:
+            await client.run()
+    assert caught.value.missing == 3

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
+from actum._settings import listed
 from actum.app._app import App
 from actum.http._api import HttpApi
 from actum.http._auth import Auth, Bearer
 from actum.http._docs import Docs
-from actum.http._guard import Layer
+from actum.http._guard import Layer, layers_of
 from actum.http._health import Health
-from actum.http._origins import listed
 from actum.http._part import Part
 from actum.http._wire import BODY_TIMEOUT, MAX_BODY
 from actum.mcp import McpServer
@@ -34,11 +34,13 @@ def create_app(
     """
     servers = [each for each in services if isinstance(each, McpServer)]
     plain = [each for each in services if not isinstance(each, McpServer)]
+    if part := next((each for each in plain if isinstance(each, Part)), None):
+        raise TypeError(f"create_app takes services, and {type(part).__name__} is a part. Give parts to App.")
     if len(servers) > 1:
         raise ValueError("create_app was given two MCP servers. Use App(one.http('/a'), other.http('/b')).")
     server = servers[0] if servers else McpServer(*plain, name=name or "actum", version=version or "0")
     shared: dict[str, Any] = {
-        "middleware": list(middleware),
+        "middleware": layers_of(middleware),
         "allowed_origins": listed("allowed_origins", allowed_origins),
         "allowed_hosts": listed("allowed_hosts", allowed_hosts),
     }

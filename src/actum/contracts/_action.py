@@ -4,7 +4,7 @@ import inspect
 import re
 import sys
 import typing
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +15,7 @@ from pydantic_core import SchemaError
 from actum.contracts import _docstring
 from actum.contracts._business import ErrorSpec, error_spec
 from actum.contracts._errors import ActionError, ContractError, SchemaErrorPolicy
+from actum.contracts._functions import is_async, is_generator
 from actum.contracts._input import InputCodec
 from actum.contracts._outcomes import CallError, built_in_from_json
 from actum.contracts._output import BadResult, OutputCodec
@@ -128,8 +129,13 @@ class Action:
             raise self._error(f"version is {self.version!r}. Give a whole number from 1")
         if self.timeout is not None and not (isinstance(self.timeout, int | float) and self.timeout > 0):
             raise self._error(f"timeout is {self.timeout!r}. Give a number of seconds above 0")
+        for option, value in ("http", self.http), ("cancellable", self.cancellable):
+            if not isinstance(value, bool):
+                raise self._error(f"{option} is {value!r}. Give True or False")
         if isinstance(scopes, str):
             raise self._error(f"scopes is one string. Give a list: scopes=[{scopes!r}]")
+        if not isinstance(scopes, Iterable):
+            raise self._error(f"scopes is {scopes!r}. Give a list of strings")
         self.scopes: tuple[str, ...] = tuple(dict.fromkeys(scopes))
         for scope in self.scopes:
             if not isinstance(scope, str) or not _SCOPE.fullmatch(scope):
@@ -162,7 +168,8 @@ class Action:
         except ContractError as error:
             raise self._error(str(error).rstrip(".")) from None
 
-    def _compile(self, function: Any, described: Mapping[str, str], names: Mapping[str, Any]) -> None:
+    def _read_signature(self, function: Any) -> tuple[list[inspect.Parameter], Any]:
+        """The parameters after `self`, and the result's annotation."""
         if is_generator(function):
             raise self._error(
                 "a generator can't be an action. Return a list, and report progress as it grows"
@@ -170,9 +177,10 @@ class Action:
         if not is_async(function):
             raise self._error("the method is a plain def. Make it `async def`, or put @threaded on it")
         signature = _signature(function)
-        if not signature.parameters:
-            raise self._error("the method has no `self`. Add it")
-        declared = list(signature.parameters.values())[1:]
+        declared = list(signature.parameters.values())
+        first = declared.pop(0) if declared else None
+        if first is None or (first.name != "self" and first.annotation is not first.empty):
+            raise self._error("the method has no `self`. Add it as the first parameter")
         for each in declared:
             if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
                 raise self._error(
@@ -187,12 +195,15 @@ class Action:
                 )
         if signature.return_annotation is signature.empty:
             raise self._error("the result has no annotation. Give it a type, or `-> None`")
+        return declared, signature.return_annotation
 
+    def _compile(self, function: Any, described: Mapping[str, str], names: Mapping[str, Any]) -> None:
+        declared, returned = self._read_signature(function)
         scope = inspect.unwrap(function).__globals__
         parameters = []
         for each in declared:
-            with self._compiling(f"the parameter {each.name}"):
-                parameters.append(each.replace(annotation=_resolve(each.annotation, scope, names)))
+            annotation = self._type(f"the parameter {each.name}", each.annotation, scope, names)
+            parameters.append(each.replace(annotation=annotation))
         try:
             with self._compiling("the input"):
                 self.input = InputCodec(parameters, described)
@@ -201,10 +212,20 @@ class Action:
                 with self._compiling(f"the parameter {each.name}"):
                     compile_type(each.annotation, "validation")
             raise
+        result = self._type("the result", returned, scope, names)
         with self._compiling("the result"):
-            result = _resolve(signature.return_annotation, scope, names)
             self.output = OutputCodec(result)
         self.returns_content = _is_content(result)
+
+    def _type(self, what: str, annotation: Any, scope: dict[str, Any], names: Mapping[str, Any]) -> Any:
+        holder = type("Holder", (), {"__annotations__": {"it": annotation}})
+        with self._compiling(what):
+            resolved = typing.get_type_hints(holder, scope, dict(names), include_extras=True)["it"]
+        if _is_lazy(resolved):
+            raise self._error(
+                f"the type of {what} is read lazily, so it can't be checked whole. Use list or Sequence"
+            )
+        return resolved
 
     def _by_code(self, classes: list[type[ActionError]], names: Mapping[str, Any]) -> dict[str, ErrorSpec]:
         specs: dict[str, ErrorSpec] = {}
@@ -225,7 +246,13 @@ class Action:
                 "Define or import it in the module, outside `if TYPE_CHECKING`",
                 Undefined,
             ) from error
-        except (PydanticUserError, SchemaError, TypeError) as error:
+        except SchemaError as error:
+            detail = str(error).rpartition("\n")[2].strip().removeprefix("error: ").rstrip(".")
+            raise self._error(
+                f"the type of {what} has a constraint that pydantic refuses ({detail}). "
+                "Change it, or check the value in a validator"
+            ) from error
+        except (PydanticUserError, TypeError) as error:
             detail = str(error).partition("\n")[0].partition(" Set `arbitrary")[0].rstrip(".")
             raise self._error(
                 f"the type of {what} has no JSON form ({detail}). "
@@ -240,16 +267,6 @@ def error_classes(where: str, errors: Iterable[type[ActionError]]) -> list[type[
     return listed
 
 
-def is_async(function: Callable[..., Any]) -> bool:
-    """Whether it, or something that it wraps, is `async def`."""
-    return inspect.iscoroutinefunction(inspect.unwrap(function, stop=inspect.iscoroutinefunction))
-
-
-def is_generator(function: Callable[..., Any]) -> bool:
-    inner = inspect.unwrap(function)
-    return inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)
-
-
 def _signature(function: Callable[..., Any]) -> inspect.Signature:
     if sys.version_info >= (3, 14):  # Annotations are lazy there, and may name what comes later.
         from annotationlib import Format
@@ -258,9 +275,10 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
     return inspect.signature(function)
 
 
-def _resolve(annotation: Any, scope: dict[str, Any], names: Mapping[str, Any]) -> Any:
-    holder = type("Holder", (), {"__annotations__": {"it": annotation}})
-    return typing.get_type_hints(holder, scope, dict(names), include_extras=True)["it"]
+def _is_lazy(annotation: Any) -> bool:
+    """pydantic checks such an argument only as the handler reads it, and takes no list for such a result."""
+    origin = typing.get_origin(annotation) or annotation
+    return origin is Iterable or origin is Generator or any(map(_is_lazy, typing.get_args(annotation)))
 
 
 def _is_content(result: Any) -> bool:

@@ -27,12 +27,28 @@ class ErrorSpec:
 
     def to_json(self, error: ActionError) -> dict[str, Any]:
         """Raises `BadResult` if a field breaks its type."""
-        value = self._codec.encode({name: getattr(error, name) for name in self.cls._fields})
+        value = self._codec.encode(self._fields_of(error))
         return {"kind": "business", "code": self.code, "message": self.message, "value": from_json(value)}
+
+    def _fields_of(self, error: ActionError) -> dict[str, Any]:
+        return {name: getattr(error, name) for name in self.cls._fields}
 
     def from_value(self, value: Any) -> ActionError:
         """Raises `BadResult` if `value` isn't this error's fields."""
-        return self.cls(**self._codec.decode(to_json(value)))
+        return self.cls._from_fields(self._codec.decode(to_json(value)))
+
+
+def as_declared(error: object, specs: Mapping[str, ErrorSpec]) -> ActionError | None:
+    """The error as one of `specs`, less what a subclass added; None if it is none of them.
+
+    Raises `BadResult` if a field breaks its type.
+    """
+    for cls in type(error).__mro__:
+        spec = specs.get(cls.__name__)
+        if spec is not None and spec.cls is cls and isinstance(error, ActionError):
+            spec.to_json(error)
+            return error if type(error) is cls else spec.cls._from_fields(spec._fields_of(error))
+    return None
 
 
 def error_spec(cls: type[ActionError], names: Mapping[str, Any] | None = None) -> ErrorSpec:

@@ -23,7 +23,8 @@ class Contract:
     ) -> None:
         if not NAME.fullmatch(name):
             raise ContractError(f"{name!r} can't name a contract. Use letters, digits, '_' and '-'.")
-        if policy is not None and not (isinstance(policy, SchemaErrorPolicy) and policy.errors):
+        is_whole = isinstance(policy, SchemaErrorPolicy) and policy.errors and callable(policy.map)
+        if policy is not None and not is_whole:
             raise ContractError(f"{name}: give schema_error=SchemaErrorPolicy(errors=[...], map=...).")
         self.cls = cls
         self.name = name

@@ -3,9 +3,9 @@
 import copy
 import inspect
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self, dataclass_transform
+from typing import Any, ClassVar, Literal, Never, Self, dataclass_transform
 
 
 class ContractError(TypeError):
@@ -39,18 +39,26 @@ class ActionError(Exception):
             cls._status = int(status)
         cls._message = (cls.__doc__ or "").strip().partition("\n")[0].strip() or cls.__name__
         own = [name for name, hint in inspect.get_annotations(cls).items() if not _is_class_variable(hint)]
+        inherited = [name for base in cls.__bases__ for name in getattr(base, "_fields", ())]
+        cls._fields = tuple(dict.fromkeys([*inherited, *own]))
+        if "status" in vars(cls) and "status" not in cls._fields and status is None:
+            raise ContractError(
+                f"{cls.__name__} sets status in its body, where it has no effect. "
+                f"Write `class {cls.__name__}(ActionError, status=...)`."
+            )
         for name in own:
             if name.startswith("_") or hasattr(ActionError, name):
                 raise ContractError(f"{cls.__name__} can't have a field named {name!r}. Rename the field.")
-        inherited = [name for base in cls.__bases__ for name in getattr(base, "_fields", ())]
-        cls._fields = tuple(dict.fromkeys([*inherited, *own]))
 
-    def __init__(self, **fields: Any) -> None:
+    def __init__(self, /, *unnamed: Never, **fields: Any) -> None:
         cls = type(self)
         unknown = [name for name in fields if name not in cls._fields]
         missing = [name for name in cls._fields if name not in fields and not hasattr(cls, name)]
-        if unknown or missing:
-            problem = f"has no field {unknown[0]!r}" if unknown else f"needs the field {missing[0]!r}"
+        if unnamed or unknown or missing:
+            if unnamed:
+                problem = "takes only its fields, by keyword"
+            else:
+                problem = f"has no field {unknown[0]!r}" if unknown else f"needs the field {missing[0]!r}"
             raise TypeError(f"{cls.__name__} {problem}. Its fields are: {', '.join(cls._fields) or 'none'}.")
         super().__init__()
         for name in cls._fields:
@@ -72,9 +80,11 @@ class ActionError(Exception):
         return error_spec(type(self)).to_json(self)
 
     @classmethod
-    def _like(cls, error: "ActionError") -> Self:
-        """A subclass's instance as this class, without the fields that the subclass added."""
-        return cls(**{name: getattr(error, name) for name in cls._fields})
+    def _from_fields(cls, fields: Mapping[str, Any]) -> Self:
+        """An author's own `__init__` may take other arguments, so it is passed by."""
+        error = cls.__new__(cls)
+        ActionError.__init__(error, **fields)
+        return error
 
 
 def _is_class_variable(hint: Any) -> bool:

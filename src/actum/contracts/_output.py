@@ -18,7 +18,8 @@ from actum.contracts._issues import issues
 from actum.contracts._outcomes import describe
 from actum.contracts._types import compile_type
 
-_QUOTED_VALUE = re.compile(r"input_value=.*?, (?=input_type=)", re.DOTALL)
+#: The two ways in which pydantic's serializers quote a value. The second is cut to the message's end.
+_QUOTED_VALUE = re.compile(r"input_value=.*?, (?=input_type=)| with value `.*", re.DOTALL)
 
 
 class BadResult(Exception):

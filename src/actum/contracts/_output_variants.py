@@ -134,7 +134,14 @@ def checker(schema: Any) -> SchemaValidator:
             return {**without(map_fields(node, by_name), "extras_schema"), "extra_behavior": "ignore"}
         return {**node, "allow_inf_nan": False} if kind == "float" else node
 
-    return SchemaValidator(rewrite(schema, change), _use_prebuilt=False)
+    return SchemaValidator(rewrite(schema, change, _is_pydantics_parser), _use_prebuilt=False)
+
+
+def _is_pydantics_parser(node: Node) -> bool:
+    """Such a type, as an IP address, has a serializer that writes any string. Only its parser checks it."""
+    parser = node.get("lax_schema", node)
+    module = parser["type"] == "function-plain" and getattr(parser["function"]["function"], "__module__", "")
+    return module in ("pydantic.networks", "pydantic._internal._validators")
 
 
 def _instance_check(model: Node) -> Node:

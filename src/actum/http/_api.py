@@ -7,12 +7,13 @@ from starlette.routing import Match, Route
 from starlette.types import Receive, Scope, Send
 
 from actum.contracts._action import Action
-from actum.contracts._errors import ActionError, ContractError
+from actum.contracts._business import as_declared
+from actum.contracts._errors import ActionError
 from actum.contracts._outcomes import CallError, Internal, MethodNotAllowed, NotFound
 from actum.http._auth import Auth, HeaderAuth
 from actum.http._guard import Guard, Layer
 from actum.http._openapi import DEFAULT_PATH, Section, by_path, check_names
-from actum.http._part import Endpoint, Part, clean_path, distinct_runtimes, not_found
+from actum.http._part import Endpoint, Part, clean_path, not_found
 from actum.http._wire import (
     BODY_TIMEOUT,
     JSON,
@@ -28,6 +29,7 @@ from actum.http._wire import (
 from actum.services._call import Invocation
 from actum.services._log import report
 from actum.services._runtime import Runtime
+from actum.services._service import runtimes_of
 
 
 class HttpApi(Part):
@@ -68,17 +70,12 @@ class HttpApi(Part):
             max_body=max_body,
         )
         prefix, security = clean_path(path), _security(auth, security_scheme)
-        routed = {each: by_path(prefix, each.actions.values()) for each in distinct_runtimes(services)}
+        routed = {each: by_path(prefix, each.actions.values()) for each in runtimes_of(*services)}
         self._served = [each for each, actions in routed.items() if actions]
         self._sections = [Section(each.contract, routed[each], security) for each in self._served]
         check_names(self._sections)
         self._actions = {at: (each, action) for each in self._served for at, action in routed[each].items()}
-        for _, action in self._actions.values():
-            if action.scopes and auth is None:
-                raise ContractError(
-                    f"{action.id} needs the scope {' '.join(action.scopes)}, but its HTTP route has no auth, "
-                    "so nobody could call it. Give auth=, or declare the action with http=False."
-                )
+        self._guard.check_reachable((action for _, action in self._actions.values()), "http")
         super().__init__(
             dict.fromkeys(self._actions, self._guard),
             routes=[_UnknownAction(f"{prefix}/{each.contract.name}") for each in self._served],
@@ -137,11 +134,8 @@ def _by_policy(runtime: Runtime, action: Action, error: ActionError | CallError)
         return error
     try:
         mapped = action.policy.map(error._failure)
-        for cls in type(mapped).__mro__:
-            spec = action.policy_errors.get(cls.__name__)
-            if spec is not None and spec.cls is cls:
-                spec.to_json(mapped)
-                return spec.cls._like(mapped)
+        if (declared := as_declared(mapped, action.policy_errors)) is not None:
+            return declared
         raise TypeError(f"map returned a {type(mapped).__name__}, which is not among the policy's errors.")
     except Exception as failure:
         failure.__suppress_context__ = True  # The context is the codec's error, which quotes the input.

@@ -1,6 +1,5 @@
 """Ready-made `auth` functions, and the ways to refuse a request."""
 
-import inspect
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
@@ -10,6 +9,7 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import Response
 
+from actum.contracts._functions import may_be_async
 from actum.contracts._outcomes import Unauthenticated
 from actum.http._resource import ProtectedResource, challenge
 from actum.http._wire import Headers, headers_of
@@ -40,8 +40,7 @@ class HeaderAuth(ABC):
     """An `auth` that needs only the headers, so that a route builds no `Request` for it."""
 
     def __init__(self, verify: Verify) -> None:
-        is_plain = inspect.isfunction(verify) and verify.__name__ != "<lambda>"
-        if not callable(verify) or (is_plain and not inspect.iscoroutinefunction(inspect.unwrap(verify))):
+        if not may_be_async(verify):
             raise TypeError(
                 f"{type(self).__name__} was given {verify!r}. "
                 "Give `async def verify(token)`, which returns an identity or None."

@@ -1,10 +1,11 @@
 """What stands before every route's handler: Host, Origin and CORS, then middleware, then `auth`."""
 
 import asyncio
+import inspect
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
-from typing import Any
+from typing import Any, Literal
 
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
@@ -12,6 +13,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from actum._settings import listed
+from actum.contracts._action import Action
+from actum.contracts._errors import ContractError
+from actum.contracts._functions import is_async_manager, may_be_async
 from actum.contracts._outcomes import CallError, Forbidden, Internal, TransportError, Unauthenticated
 from actum.http._auth import ApiKey, Auth, Bearer, Challenged, HeaderAuth, Reject
 from actum.http._origins import Origins, preflight
@@ -51,10 +56,8 @@ class Guard:
         allowed_hosts: Iterable[str] | None = None,
         max_body: int = MAX_BODY,
     ) -> None:
-        if auth is not None and (not callable(auth) or isinstance(auth, type)):
-            raise TypeError(
-                f"auth is {auth!r}. Give Bearer(verify), ApiKey(verify) or `async def (request)`."
-            )
+        if auth is not None:
+            _check_auth(auth)
         self.auth = auth
         self._handler = handler
         self._origins = Origins(allowed_origins, allowed_hosts)
@@ -63,7 +66,7 @@ class Guard:
         is_ready_made = isinstance(auth, HeaderAuth) and type(auth).__call__ is HeaderAuth.__call__
         self._by_header = auth if is_ready_made and isinstance(auth, HeaderAuth) else None
         self._stack: ASGIApp | None = None
-        for layer in reversed(list(middleware or ())):
+        for layer in reversed(layers_of(middleware)):
             inner = self._stack or self._after_middleware
             if isinstance(layer, Middleware):
                 self._stack = layer.cls(inner, *layer.args, **layer.kwargs)
@@ -89,6 +92,15 @@ class Guard:
         if self._is_open and not cors:
             return self._handler(scope, receive, send, headers, None)
         return self._guarded(scope, receive, send, headers, cors, self._stack)
+
+    def check_reachable(self, actions: Iterable[Action], surface: Literal["http", "mcp"]) -> None:
+        """Raises `ContractError` for an action whose scopes no caller of these routes could hold."""
+        for action in actions:
+            if action.scopes and self.auth is None:
+                raise ContractError(
+                    f"{action.id} needs the scope {' '.join(action.scopes)}, but its {surface.upper()} route "
+                    f"has no auth, so nobody could call it. Give auth=, or declare it with {surface}=False."
+                )
 
     def challenge(self, error: BaseException) -> list[Header]:
         """The `WWW-Authenticate` header that goes with a failure, if one does."""
@@ -193,6 +205,29 @@ class Guard:
             await send_bytes(send, 400, b"")
         else:
             await send_failure(send, _internal(error, scope))
+
+
+def layers_of(middleware: Iterable[Layer]) -> list[Layer]:
+    if isinstance(middleware, Middleware):  # It is iterable too, over its class and arguments.
+        raise TypeError("middleware is one Middleware. Give a list: middleware=[...].")
+    layers = listed("middleware", middleware)
+    for layer in layers:
+        if inspect.iscoroutinefunction(layer) or not (isinstance(layer, Middleware) or callable(layer)):
+            raise TypeError(
+                f"middleware has {layer!r}. Give Starlette's Middleware(cls, ...), or for an "
+                "`async def (request, call_next)`, Middleware(BaseHTTPMiddleware, dispatch=...)."
+            )
+    return layers
+
+
+def _check_auth(auth: Auth) -> None:
+    if getattr(type(auth), "_takes_a_token", False):
+        raise TypeError(f"auth is a {type(auth).__name__}, which takes a token. Wrap it: auth=Bearer(...).")
+    if not (may_be_async(auth) or is_async_manager(auth)):
+        raise TypeError(
+            f"auth is {auth!r}. Give Bearer(verify), ApiKey(verify) or `async def (request)`, "
+            "with @asynccontextmanager on it if it yields."
+        )
 
 
 def _internal(error: Exception, scope: Scope) -> Internal:

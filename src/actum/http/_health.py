@@ -3,10 +3,11 @@
 from starlette.types import Receive, Scope, Send
 
 from actum.contracts._outcomes import CallError, MethodNotAllowed, Unapproved, Unavailable
-from actum.http._part import Part, distinct_runtimes
+from actum.http._part import Part
 from actum.http._wire import NO_STORE, send_failure, send_json
 from actum.services._log import report
 from actum.services._runtime import Runtime
+from actum.services._service import runtimes_of
 
 
 class Health(Part):
@@ -16,7 +17,7 @@ class Health(Part):
     """
 
     def __init__(self, *services: object, path: str = "/healthz") -> None:
-        self._watched = distinct_runtimes(services)
+        self._watched = runtimes_of(*services)
         self._apps: list[Part] = []
         super().__init__({path: self._answer}, urls=[("Health", path)])
 

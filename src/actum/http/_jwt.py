@@ -42,6 +42,9 @@ class Jwt:
         max_stale: Seconds past `refresh` for which the keys still serve while the key server is down.
     """
 
+    #: As `auth=` itself it would be given requests, and refuse them all.
+    _takes_a_token = True
+
     def __init__(
         self,
         *,
@@ -138,9 +141,8 @@ class Jwt:
                 body += chunk
                 if len(body) > _LARGEST_KEY_SET:
                     raise ValueError(f"The answer is over {_LARGEST_KEY_SET} bytes.")
-                if (
-                    time.monotonic() > deadline
-                ):  # Nobody waits any longer, and a trickle would hold the thread.
+                # Nobody waits any longer, and a trickle would hold the thread.
+                if time.monotonic() > deadline:
                     raise TimeoutError
         keys = []
         for entry in from_json(body.decode("utf-8-sig"))["keys"]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from starlette.types import Scope
 
+from actum._settings import listed
 from actum.contracts._outcomes import Forbidden
 from actum.http._wire import Header
 
@@ -21,8 +22,8 @@ _EXPOSED = b"Mcp-Session-Id, MCP-Protocol-Version, WWW-Authenticate, Retry-After
 
 class Origins:
     def __init__(self, origins: Iterable[str] | None, hosts: Iterable[str] | None) -> None:
-        self._origins = {_listed_origin(each) for each in listed("allowed_origins", origins)}
-        self._hosts = {_listed_host(each) for each in listed("allowed_hosts", hosts)}
+        self._origins = {_listed_origin(str(each).lower()) for each in listed("allowed_origins", origins)}
+        self._hosts = {_listed_host(str(each).lower()) for each in listed("allowed_hosts", hosts)}
         #: Hosts already found to be loopback or listed, which pass on any socket.
         self.trusted: set[bytes] = set()
 
@@ -104,12 +105,6 @@ def _is_own(origin: tuple[str, str, str | None], host: str) -> bool:
     scheme, name, port = origin
     found = _HOST.fullmatch(host)
     return found is not None and (found[1], found[2] or _DEFAULT_PORTS.get(scheme)) == (name, port)
-
-
-def listed(setting: str, values: Iterable[str] | None) -> list[str]:
-    if isinstance(values, str):
-        raise TypeError(f"{setting} is one string. Give a list: {setting}=[{values!r}].")
-    return [str(each).lower() for each in values or ()]
 
 
 def _listed_origin(origin: str) -> object:

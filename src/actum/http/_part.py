@@ -12,7 +12,6 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from actum.contracts._outcomes import NotFound
 from actum.http._wire import route_path, send_failure
 from actum.services._runtime import Runtime
-from actum.services._service import runtimes_of
 
 
 class Part:
@@ -80,12 +79,6 @@ class Part:
             return self._lifespan()
 
         return Router(self._other_routes, redirect_slashes=False, default=not_found, lifespan=lifespan)
-
-
-def distinct_runtimes(services: Iterable[object]) -> list[Runtime]:
-    """`create_app` passes on a server's services, which are runtimes already."""
-    found = ([each] if isinstance(each, Runtime) else runtimes_of(each) for each in services)
-    return list(dict.fromkeys(runtime for runtimes in found for runtime in runtimes))
 
 
 async def not_found(scope: Scope, receive: Receive, send: Send) -> None:

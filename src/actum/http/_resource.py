@@ -8,6 +8,7 @@ from pydantic_core import to_json
 from starlette.routing import Match, Route
 from starlette.types import Receive, Scope, Send
 
+from actum._settings import listed
 from actum.http._part import Endpoint, Part
 from actum.http._wire import route_path, send_json
 
@@ -47,13 +48,8 @@ class ProtectedResource(Part):
         scopes_supported: Iterable[str] | None = None,
         resource_name: str | None = None,
     ) -> None:
-        for name, value in (
-            ("authorization_servers", authorization_servers),
-            ("scopes_supported", scopes_supported),
-        ):
-            if isinstance(value, str):
-                raise TypeError(f"{name} is one string. Give a list: {name}=[{value!r}].")
-        servers = [_url("authorization_servers", each) for each in authorization_servers]
+        setting = "authorization_servers"
+        servers = [_url(setting, each) for each in listed(setting, authorization_servers)]
         if not servers:
             raise ValueError("authorization_servers is empty. List the issuer of your tokens.")
         url = urlsplit(_url("resource", resource))
@@ -62,7 +58,9 @@ class ProtectedResource(Part):
         metadata = {
             "resource": str(resource),
             "authorization_servers": servers,
-            "scopes_supported": None if scopes_supported is None else list(scopes_supported),
+            "scopes_supported": None
+            if scopes_supported is None
+            else listed("scopes_supported", scopes_supported),
             "resource_name": resource_name,
             "bearer_methods_supported": ["header"],
         }

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic_core import to_json
 from starlette.types import Message, Receive, Scope, Send
 
+from actum._settings import check_counts
 from actum.contracts._errors import ActionError
 from actum.contracts._outcomes import (
     CallError,
@@ -33,10 +34,9 @@ class SlowBody(InvalidInput):
     """The body stalled. Its connection is closed with the answer."""
 
 
-def check_limits(max_body: int, body_timeout: float | None = None) -> None:
+def check_limits(max_body: int, body_timeout: float | None) -> None:
     """Refuse settings that would fail only at the first request."""
-    if not isinstance(max_body, int) or max_body < 1:
-        raise ValueError(f"max_body is {max_body!r}. Give a number of bytes from 1.")
+    check_counts(max_body=max_body)
     if body_timeout is not None and not (isinstance(body_timeout, int | float) and body_timeout > 0):
         raise ValueError(f"body_timeout is {body_timeout!r}. Give seconds above 0, or None for no limit.")
 

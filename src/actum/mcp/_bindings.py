@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from actum._settings import listed
 from actum.contracts._action import Action
 from actum.contracts._schemas import Schema, inline, walk
 from actum.contracts._tool import Fact, Tool
@@ -58,7 +59,7 @@ def project(bindings: Iterable[Binding], owner: Owner, table: ToolTable, *, exac
     """Check a view whole, and prepare its tools. Raises `ProjectionError`."""
     entries: dict[str, Entry] = {}
     bound: set[tuple[Runtime, Action]] = set()
-    for binding in bindings:
+    for binding in listed("bindings", bindings):
         if not isinstance(binding, Binding):
             raise ProjectionError(
                 None, None, f"{binding!r} is no binding. Make it with bind(service, method, tool)."

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from starlette.types import Receive, Scope, Send
 
+from actum._settings import check_counts
 from actum._signals import on_shutdown_signal
-from actum.contracts._errors import ContractError
 from actum.contracts._outcomes import CallError, Forbidden, MethodNotAllowed, Overloaded
 from actum.http._guard import Guard
 from actum.http._part import Part, clean_path
@@ -53,13 +53,7 @@ class McpEndpoint(Part):
         max_streams: int,
     ) -> None:
         check_limits(max_body, body_timeout)
-        declared = [entry for entries in server._declared_entries.values() for entry in entries]
-        for entry in (*server._table.entries.values(), *declared):
-            if entry.action.scopes and auth is None:
-                raise ContractError(
-                    f"{entry.action.id} needs the scope {' '.join(entry.action.scopes)}, but its MCP route has "
-                    "no auth, so nobody could call it. Give auth=, or declare the action with mcp=False."
-                )
+        check_counts(max_streams=max_streams)
         self._server = server
         self._protocol = server._protocol
         self._may_be_unopened = bool(server._governed or server._declared)
@@ -69,6 +63,7 @@ class McpEndpoint(Part):
         self._listeners: set[Listener] = set()
         self._signals = ExitStack()
         self._guard = Guard(self._handle, auth=auth, max_body=max_body, **guarding)
+        self._guard.check_reachable((entry.action for entry in server._entries()), "mcp")
         super().__init__({path: self._guard}, urls=[("MCP", clean_path(path) or "/")])
 
     def _runtimes(self) -> list[Runtime]:

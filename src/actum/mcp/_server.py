@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Literal
 
+from actum._settings import check_counts, listed
 from actum._stdout import reserve_stdin, reserve_stdout
 from actum.contracts._errors import ContractError
 from actum.mcp._bindings import Binding, ProjectionConflict, facts_by_gate, project
@@ -57,6 +58,12 @@ class McpServer:
     ) -> None:
         if schemas not in ("portable", "exact"):
             raise ValueError(f"schemas is {schemas!r}. Give 'portable' or 'exact'.")
+        if not isinstance(name, str):
+            raise TypeError(f"name is {name!r}. Give a string.")
+        if not isinstance(instructions, str | None):
+            raise TypeError(f"instructions is a {type(instructions).__name__}. Give one string.")
+        if not isinstance(views, Mapping | None):
+            raise TypeError("views is not a mapping. Give the bindings by name: views={'public': [...]}.")
         self._name, self._version = name, str(version)
         self._exact = schemas == "exact"
         self._given = runtimes_of(*services)
@@ -70,7 +77,7 @@ class McpServer:
         self._governed = [runtime for runtime in self._served if runtime.gate is not None]
         self._views: dict[str, View] = {}
         self._callbacks: list[Callable[[Changed], object]] = []
-        self._declared = {view: list(bindings) for view, bindings in (views or {}).items()}
+        self._declared = {_view_name(view): listed("bindings", each) for view, each in (views or {}).items()}
         self._declared_entries = self._check_declared()
         self._offering = Lifetime(name, self._offer_declared)
 
@@ -82,9 +89,7 @@ class McpServer:
     @asynccontextmanager
     async def offer(self, name: str, bindings: Iterable[Binding]) -> AsyncIterator[View]:
         """Offer a view's tools until the block is left, which cancels their calls and waits for the cleanup."""
-        if not isinstance(name, str) or not name.strip() or not name.isprintable():
-            raise ValueError(f"{name!r} can't name a view. Give a line of text, such as 'public/weather'.")
-        if name in self._views:
+        if _view_name(name) in self._views:
             raise ProjectionConflict(name)
         view = self._views[name] = View(name, self._table, self._callbacks, exact=self._exact)
         try:
@@ -134,6 +139,7 @@ class McpServer:
         """
         from actum.mcp._stdio import StdioConnection
 
+        check_counts(max_line=max_line)
         reserve_stdout()
         reserve_stdin()
         async with self._serving():
@@ -144,8 +150,12 @@ class McpServer:
         await self._offering.unpin()
 
     def _runtimes(self) -> list[Runtime]:
-        bound = (entry.runtime for entries in self._declared_entries.values() for entry in entries)
-        return list(dict.fromkeys([*self._given, *bound]))
+        return list(dict.fromkeys([*self._given, *(entry.runtime for entry in self._entries())]))
+
+    def _entries(self) -> list[Entry]:
+        """The tools that it has now, and those that it will offer when it serves."""
+        declared = (entry for entries in self._declared_entries.values() for entry in entries)
+        return [*self._table.entries.values(), *declared]
 
     def _declared_views(self) -> list[tuple[str, Mapping[Gate, Facts]]]:
         return [(view, facts_by_gate(entries)) for view, entries in self._declared_entries.items()]
@@ -198,3 +208,9 @@ class McpServer:
                 await lifetime.open_for_call()
             except Exception:  # The other tools are still served, and the next request tries again.
                 logger.exception("%s could not be opened", lifetime.name)
+
+
+def _view_name(name: str) -> str:
+    if not isinstance(name, str) or not name.strip() or not name.isprintable():
+        raise ValueError(f"{name!r} can't name a view. Give a line of text, such as 'public/weather'.")
+    return name

@@ -28,7 +28,10 @@ class StdioConnection:
         self._table = table
         self._identity = identity
         self._max_line = max_line
+        #: The calls whose answers the client still wants.
         self._calls: dict[RequestId, Invocation] = {}
+        #: Every call that hasn't ended. One that can't be cancelled goes on after the client gives it up.
+        self._running: set[Invocation] = set()
         self._listeners: dict[RequestId | None, Listener] = {}
         self._call_tasks: set[asyncio.Task[None]] = set()
         self._listener_tasks: set[asyncio.Task[None]] = set()
@@ -50,7 +53,7 @@ class StdioConnection:
                 await outlast(asyncio.ensure_future(self._close(grace)))
 
     async def _close(self, grace: float) -> None:
-        for call in list(self._calls.values()):
+        for call in self._running:
             call.cancel("The server is shutting down.")
         if self._call_tasks:
             await asyncio.wait(self._call_tasks)
@@ -80,6 +83,7 @@ class StdioConnection:
                 self._refuse(request, "A request with this id is still open. Use another id.")
             case ToolCall() as step:
                 call = self._calls[step.id] = _calls.begin(step, self._identity)
+                self._running.add(call)
                 _calls.report_progress(step, call, self._send_progress)
                 _spawn(self._call_tasks, self._answer(step, call))
             case Reply() as step:
@@ -103,7 +107,10 @@ class StdioConnection:
             self._writer.write(message)
 
     async def _answer(self, request: ToolCall, call: Invocation) -> None:
-        message = await _calls.answer(request, call)
+        try:
+            message = await _calls.answer(request, call)
+        finally:
+            self._running.discard(call)
         if self._calls.get(request.id) is call:  # Otherwise the client has cancelled it.
             del self._calls[request.id]
             self._writer.write(message)

@@ -3,10 +3,11 @@
 import asyncio
 import inspect
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from actum.contracts._functions import is_async
 from actum.contracts._tool import Tool
 from actum.mcp._bindings import Binding, ProjectionConflict, ProjectionError, facts_by_gate, project
 from actum.mcp._calls import VIEW_CLOSED
@@ -86,6 +87,12 @@ class View:
 
         Both belong to the view: cancelling the caller ends only the wait.
         """
+        if not callable(action):
+            raise TypeError(f"action is {action!r}. Give a function, as in lambda: managed.transition(v2).")
+        if not callable(accepted) or is_async(accepted):  # Its coroutine would count as a yes.
+            raise TypeError(
+                f"accepted is {accepted!r}. Give a plain function of the outcome, not an async one."
+            )
         if self._running is not None:
             raise ProjectionError(None, None, f"An update of {self._name!r} is running. Wait for it to end.")
         entries = self._project(bindings)
@@ -255,7 +262,7 @@ class View:
             except Exception:
                 logger.exception("An on_change callback failed for the view %r", self._name)
 
-    def _in_background(self, work: Coroutine[Any, Any, Any] | Awaitable[Any]) -> None:
+    def _in_background(self, work: Awaitable[Any]) -> None:
         future = asyncio.ensure_future(work)
         self._background.add(future)
         future.add_done_callback(self._background.discard)

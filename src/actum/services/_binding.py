@@ -4,9 +4,10 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from actum.contracts._action import Action, is_async, is_generator
+from actum.contracts._action import Action
 from actum.contracts._contract import Contract, contracts_of
 from actum.contracts._errors import ContractError
+from actum.contracts._functions import is_async, is_generator
 from actum.services._threads import threaded
 
 Handler = Callable[..., Awaitable[Any]]

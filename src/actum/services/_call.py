@@ -72,6 +72,8 @@ class Invocation:
     threads: "Threads | None" = None
     lane: "Lane | None" = None
     ended = False
+    #: Whether the clock of its action's `timeout` has been started.
+    is_timed = False
     #: Whether it passes on a call that is already being observed.
     is_relayed = False
 
@@ -96,9 +98,8 @@ class Invocation:
 
     async def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
         self._report(done, total, message)
-        await asyncio.sleep(
-            0
-        )  # Lets the report out, and a cancellation in, in a loop that awaits nothing else.
+        # Lets the report out, and a cancellation in, in a loop that awaits nothing else.
+        await asyncio.sleep(0)
 
     def progress_from_thread(
         self, done: float, total: float | None = None, message: str | None = None

@@ -6,9 +6,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
-from actum.contracts._action import is_generator
+from actum._settings import check_counts
 from actum.contracts._contract import Contract
 from actum.contracts._errors import ContractError
+from actum.contracts._functions import is_opened, may_be_async, may_give_manager
 from actum.contracts._outcomes import CallError, Forbidden
 from actum.services._binding import Handler, bind_handlers
 from actum.services._call import Call, Invocation
@@ -30,10 +31,13 @@ class LocalRuntime(Runtime):
         max_threads: int,
     ) -> None:
         super().__init__(contract, max_in_flight=max_in_flight)
-        if not all(isinstance(each, PerCall) for each in resources):
-            raise TypeError("resources holds something else than a PerCall. Wrap it: PerCall(transaction).")
-        if not isinstance(max_threads, int) or max_threads < 1:
-            raise ValueError(f"max_threads is {max_threads!r}. Give a whole number from 1.")
+        check_counts(max_threads=max_threads)
+        for resource in resources:
+            if not isinstance(resource, PerCall):
+                raise TypeError(f"resources has {resource!r}. Wrap it, as in PerCall(transaction).")
+        for interceptor in interceptors:
+            if not may_be_async(interceptor):
+                raise TypeError(f"interceptors has {interceptor!r}. Give `async def (call, proceed)`.")
         self.implementation = implementation
         self._opener = _opener(implementation)
         self._handlers: dict[str, Handler] = {} if self._opener else bind_handlers(contract, implementation)
@@ -49,8 +53,12 @@ class LocalRuntime(Runtime):
                 manager = self._opener()
                 if hasattr(manager, "__aenter__"):
                     implementation = await stack.enter_async_context(manager)
-                else:
+                elif hasattr(manager, "__enter__"):
                     implementation = stack.enter_context(manager)
+                else:
+                    implementation = None
+                if implementation is None:
+                    raise _not_an_opener(self._opener)
                 self._handlers = bind_handlers(self.contract, implementation)
             self._threads = Threads(self._max_threads)
             stack.callback(self._threads.close)
@@ -121,11 +129,19 @@ def _opener(implementation: Any) -> Callable[[], Any] | None:
     if isinstance(implementation, type):
         name = implementation.__name__
         raise ContractError(f"Service was given the class {name}. Give an instance: {name}().")
+    if is_opened(implementation):
+        raise ContractError(
+            "Service was given what its opener returns. Give the function, and don't call it."
+        )
     if not (inspect.isroutine(implementation) or isinstance(implementation, functools.partial)):
         return None
-    undecorated = is_generator(implementation) and not hasattr(implementation, "__wrapped__")
-    if undecorated or inspect.iscoroutinefunction(implementation):
-        raise ContractError(
-            f"Service was given {implementation!r}. Put @asynccontextmanager on it, and yield the implementation."
-        )
+    if not may_give_manager(implementation):
+        raise _not_an_opener(implementation)
     return implementation
+
+
+def _not_an_opener(function: object) -> ContractError:
+    return ContractError(
+        f"Service was given {function!r}, which opens no implementation. "
+        "Give a function that has @asynccontextmanager on it and yields the implementation."
+    )

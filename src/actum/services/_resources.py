@@ -1,11 +1,10 @@
 """Resources that last for one call."""
 
-import inspect
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, ExitStack
 from typing import Any, Generic, TypeVar, cast, overload
 
-from actum.contracts._action import is_generator
+from actum.contracts._functions import is_async_manager, may_give_manager
 from actum.services._call import running_call
 from actum.services._threads import Lane
 
@@ -20,12 +19,13 @@ class PerCall(Generic[T]):
     @overload
     def __init__(self, factory: Callable[[], AbstractContextManager[T]]) -> None: ...
     def __init__(self, factory: Callable[[], Any]) -> None:
-        if not callable(factory) or (is_generator(factory) and not hasattr(factory, "__wrapped__")):
+        if not may_give_manager(factory):
             raise TypeError(
-                f"PerCall was given {factory!r}. Give a function with @contextmanager or @asynccontextmanager on it."
+                f"PerCall was given {factory!r}. Give a function with @contextmanager or "
+                "@asynccontextmanager on it, and don't call it."
             )
         self._factory = factory
-        self._is_async = inspect.isasyncgenfunction(inspect.unwrap(factory)) or hasattr(factory, "__aenter__")
+        self._is_async = is_async_manager(factory) or hasattr(factory, "__aenter__")
 
     def get(self) -> T:
         """This call's value."""

@@ -15,7 +15,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Gener
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
+from actum._settings import check_counts
 from actum.contracts._action import Action
+from actum.contracts._business import as_declared
 from actum.contracts._contract import Contract
 from actum.contracts._errors import ActionError, SchemaFailure
 from actum.contracts._outcomes import (
@@ -57,8 +59,7 @@ class Runtime(ABC):
     artifact: str | None = None
 
     def __init__(self, contract: Contract, *, key: str | None = None, max_in_flight: int = 1024) -> None:
-        if not isinstance(max_in_flight, int) or max_in_flight < 1:
-            raise ValueError(f"max_in_flight is {max_in_flight!r}. Give a whole number from 1.")
+        check_counts(max_in_flight=max_in_flight)
         self.contract = contract
         #: The actions that this service can run, by identity. Surfaces list no others.
         self.actions: Mapping[str, Action] = contract.actions
@@ -113,6 +114,7 @@ class Runtime(ABC):
                         await self._wait(call, gone)
                 except asyncio.CancelledError:
                     call.leave()
+                    self._start_clock(call, lambda: None)  # It may go on, and may not have been waited for.
                     await outlast(task)
                     raise
         finally:
@@ -149,14 +151,11 @@ class Runtime(ABC):
             if not isinstance(error, TransportError) or call.surface not in ("http", "mcp"):
                 return error
         elif isinstance(error, ActionError):
-            for cls in type(error).__mro__:
-                spec = call.spec.errors.get(cls.__name__)
-                if spec is not None and spec.cls is cls:
-                    try:
-                        spec.to_json(error)
-                        return error if type(error) is cls else spec.cls._like(error)
-                    except Exception as failure:
-                        return self.conclude(call, failure)
+            try:
+                if (declared := as_declared(error, call.spec.errors)) is not None:
+                    return declared
+            except Exception as failure:
+                error = failure
         internal = Internal(report("failed", self.key, call.action, error))
         if isinstance(error, BadResult):
             internal._failure = SchemaFailure("output", error.cause)
@@ -223,31 +222,18 @@ class Runtime(ABC):
         loop = asyncio.get_running_loop()
         answer = loop.create_future()
         watcher = None if gone is None else loop.create_task(gone())
-        timers: list[asyncio.TimerHandle] = []
 
         def settle(_: object = None) -> None:
             if not answer.done():
                 answer.set_result(None)
 
-        def expire() -> None:
-            if call.cause is None and not call.ended:
-                call.end_with(
-                    Timeout(report(f"timed out after {call.spec.timeout} s", self.key, call.action))
-                )
-                timers.append(loop.call_later(_TIMEOUT_GRACE, settle))
-
         def leave(watched: asyncio.Task[None]) -> None:
             if not watched.cancelled() and watched.exception() is None:
                 call.leave()
 
-        def stop_timers(_: object) -> None:
-            for timer in timers:
-                timer.cancel()
-
         call.task.add_done_callback(settle)
         if call.spec.timeout is not None:
-            timers.append(loop.call_later(call.spec.timeout, expire))
-            call.task.add_done_callback(stop_timers)
+            self._start_clock(call, settle)
         if watcher is not None:
             watcher.add_done_callback(leave)
         try:
@@ -257,6 +243,25 @@ class Runtime(ABC):
                 watcher.cancel()
         if not call.ended:
             call.error = call.cause or Cancelled("The server is shutting down.")
+
+    def _start_clock(self, call: Invocation, stop_waiting: Callable[[], None]) -> None:
+        """End the call at its action's timeout, and `stop_waiting` if its cleanup then takes long."""
+        seconds, loop = call.spec.timeout, asyncio.get_running_loop()
+        if seconds is None or call.is_timed:
+            return
+        call.is_timed = True
+
+        def expire() -> None:
+            if call.cause is None and not call.ended:
+                call.end_with(Timeout(report(f"timed out after {seconds} s", self.key, call.action)))
+                timers.append(loop.call_later(_TIMEOUT_GRACE, stop_waiting))
+
+        def stop_timers(_: object) -> None:
+            for timer in timers:
+                timer.cancel()
+
+        timers = [loop.call_later(seconds, expire)]
+        call.task.add_done_callback(stop_timers)
 
 
 @types.coroutine

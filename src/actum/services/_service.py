@@ -1,10 +1,12 @@
 """`Service`: a contract, and a way to reach an implementation."""
 
+import inspect
 import weakref
 from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
+from actum._settings import listed
 from actum.contracts._contract import contract_of, contracts_of
 from actum.contracts._errors import ContractError
 from actum.services._client import Client, open_client
@@ -46,8 +48,17 @@ class Service(Generic[T]):
         max_threads: int = 40,
         artifact: str | None = None,
     ) -> None:
+        if isinstance(implementation, Service):
+            raise ContractError(f"{implementation!r} is a service already. Give it to a surface as it is.")
+        if not isinstance(artifact, str | None):
+            raise TypeError(f"artifact is {artifact!r}. Give a string, such as a commit's hash.")
         self._runtime = LocalRuntime(
-            contract_of(contract), implementation, [*resources], [*interceptors], max_in_flight, max_threads
+            contract_of(contract),
+            implementation,
+            listed("resources", resources),
+            listed("interceptors", interceptors),
+            max_in_flight,
+            max_threads,
         )
         self._runtime.artifact = artifact
 
@@ -83,11 +94,11 @@ _bare: weakref.WeakValueDictionary[tuple[int, type], Runtime] = weakref.WeakValu
 
 
 def runtimes_of(*targets: object) -> list[Runtime]:
-    """What a surface serves for services and bare instances. An instance has one for each contract it inherits."""
+    """What a surface serves for services and bare instances, each once. An instance has one for each contract."""
     found: list[Runtime] = []
     for target in targets:
-        if isinstance(target, Service):
-            found.append(target._runtime)
+        if isinstance(target, Service | Runtime):
+            found.append(target._runtime if isinstance(target, Service) else target)
             continue
         contracts = contracts_of(type(target))
         if not contracts:
@@ -95,12 +106,18 @@ def runtimes_of(*targets: object) -> list[Runtime]:
         for contract in contracts:
             key = (id(target), contract.cls)
             found.append(_bare.get(key) or _bare.setdefault(key, Service(contract.cls, target)._runtime))
-    return found
+    return list(dict.fromkeys(found))
 
 
 def _not_a_service(target: object) -> str:
     if isinstance(target, type):
         return f"{target.__name__} is a class. Give an instance of an implementation, or a Service."
+    if isinstance(target, str):
+        return f"{target!r} was given in place of a service. Give settings by keyword, as in name={target!r}."
+    if isinstance(target, list | tuple | set):
+        return f"A {type(target).__name__} was given in place of a service. Unpack it: *services."
+    if inspect.isroutine(target):
+        return f"{target.__name__} is a function. Give Service(Contract, {target.__name__})."
     return (
         f"{type(target).__name__} inherits no contract. Put @contract(name) on its class, "
         "or give Service(Contract, implementation)."

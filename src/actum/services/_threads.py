@@ -9,8 +9,8 @@ from contextlib import asynccontextmanager
 from types import CoroutineType
 from typing import Any, ParamSpec, TypeVar, cast
 
-from actum.contracts._action import is_async
 from actum.contracts._errors import ContractError
+from actum.contracts._functions import is_async
 from actum.services._call import running_call
 from actum.services._waiting import outlast
 

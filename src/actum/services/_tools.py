@@ -59,6 +59,8 @@ def tools_of(runtimes: Iterable[Runtime]) -> dict[str, ServedTool]:
                 )
             served = ServedTool(runtime, action, action.tool)
             if (other := tools.setdefault(action.tool.name, served)) is not served:
+                if other.action is action:
+                    raise ContractError(f"Two services offer {action.id} as a tool. Give only one of them.")
                 raise ContractError(
                     f"The tool name {action.tool.name} is taken by both {other.action.id} and {action.id}. "
                     "Give one of them another tool_name=."
