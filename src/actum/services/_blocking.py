@@ -2,7 +2,6 @@
 
 import asyncio
 import concurrent.futures
-import threading
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
@@ -51,21 +50,22 @@ class BlockingClient(Generic[T]):
 
 def _run(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, R]) -> R:
     """Ctrl-C cancels the work, and waits for its cleanup."""
-    ended = threading.Event()
+    task: asyncio.Task[Any] | None = None
 
     async def watched() -> R:
-        try:
-            return await work
-        finally:
-            ended.set()
+        nonlocal task
+        task = asyncio.current_task()
+        return await work
 
-    future = asyncio.run_coroutine_threadsafe(watched(), loop)
+    async def stop() -> None:
+        if task is not None:  # Tasks start in order, so otherwise the work was never handed over.
+            task.cancel()
+            await asyncio.wait([task])
+
     try:
-        return future.result()
+        return asyncio.run_coroutine_threadsafe(watched(), loop).result()
     except KeyboardInterrupt:
-        # Behind the task's first step, so that `ended` is sure to be set.
-        loop.call_soon_threadsafe(loop.call_soon, future.cancel)
-        ended.wait()
+        asyncio.run_coroutine_threadsafe(stop(), loop).result()
         raise
     except concurrent.futures.CancelledError:
         raise RuntimeError("The event loop that runs this service has stopped.") from None
