@@ -68,6 +68,10 @@ class World:
         self.versions.append(Counted(self, f"v{next(self.numbers)}"))
         return self.versions[-1]
 
+    def worker(self):
+        label = f"w{next(self.numbers)}"
+        return Worker(Weather, "sky:Sky", root=write_sky(self.folder / label, label, extra=NOTE_PID))
+
     def bindings(self):
         tool = Tool(name="forecast", title="", description=str(next(self.numbers)), output="json", **HINTS)
         return [bind(self.managed, Weather.forecast, tool)]
@@ -131,8 +135,7 @@ class World:
     def move(self):
         chance = self.random.random
         if self.workers and chance() < 0.3 and len(self.pids()) < 4:
-            label = f"w{next(self.numbers)}"
-            candidate = Worker(Weather, "sky:Sky", root=write_sky(self.folder / label, label, extra=NOTE_PID))
+            candidate = self.worker()
         elif chance() < 0.2:
             candidate = self.random.choice(self.versions).service
         else:
@@ -164,6 +167,10 @@ class World:
 
     async def run(self, steps):
         await self.open()
+        if self.workers:  # Whether any later one lives to answer depends on the machine's speed.
+            assert await self.managed.transition(self.worker()) == Accepted()
+            await self.call()
+            await asyncio.wait(self.calls.values())
         for _ in range(steps):
             await self.random.choice(self.moves)()
             for _ in range(self.random.choice([0, 1, 2, 10, 40])):

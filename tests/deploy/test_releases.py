@@ -1,69 +1,24 @@
+"""Applying a release: all of its names or none."""
+
 import asyncio
-import contextlib
-import json
-import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from actum import Forbidden, Identity, Tool
-from actum.app import App
+from actum import Tool
 from actum.deploy import (
     Aborted,
     Accepted,
-    Managed,
     Recovered,
     RecoveryFailed,
-    Release,
     ReleaseError,
-    Releases,
-    StaleRelease,
 )
 from actum.governance import Governor
-from actum.http import Bearer, HttpApi
 from actum.mcp import McpServer, ProjectionError, bind
-from actum.toolkit import Toolkit
+from tests.deploy.host import Host, Pause, release, toml
 from tests.support.deploy import Version, Weather, until, write_sky
-from tests.support.servers import serving
-
-
-def toml(**roots):
-    tables = [f'[services.{name}]\ntarget = "sky:Sky"\nroot = "{root}"\n' for name, root in roots.items()]
-    return "version = 1\n" + "".join(tables)
-
-
-def release(**roots):
-    return Release.parse(toml(**roots))
-
-
-@pytest.fixture
-def root(tmp_path):
-    for label in ("v1", "v2"):
-        write_sky(tmp_path / "releases" / label, label)
-    write_sky(tmp_path / "releases/broken", "broken", extra="raise OSError('no database')")
-    return tmp_path / "releases"
-
-
-class Host:
-    def __init__(self, root, names=("north",), governor=None, **options):
-        self.first = {name: Version("v0") for name in names}
-        self.managed = {
-            name: Managed(Weather, self.first[name].service, name=name, governor=governor) for name in names
-        }
-        self.releases = Releases(*self.managed.values(), root=root, **options)
-
-    async def __aenter__(self):
-        self._stack = contextlib.AsyncExitStack()
-        self.clients = [await self._stack.enter_async_context(each) for each in self.managed.values()]
-        return self
-
-    async def __aexit__(self, *error):
-        await self._stack.aclose()
-
-    async def answers(self, city="Oslo"):
-        return [await each.forecast(city) for each in self.clients]
 
 
 async def test_plan_apply_rollback_and_restart(root):
@@ -135,17 +90,6 @@ async def test_a_release_that_cannot_be_recorded_is_taken_back(root, tmp_path):
         outcome = await host.releases.apply(release(north="v1"), expected=None)
         assert (outcome, await host.answers()) == (Recovered(), ["v0"])
         assert "Recording the release failed" in outcome.details
-
-
-class Pause:
-    """A probe that holds a transition just before its cutover."""
-
-    def __init__(self):
-        self.reached, self.over = asyncio.Event(), asyncio.Event()
-
-    async def __call__(self, candidate):
-        self.reached.set()
-        await self.over.wait()
 
 
 async def test_an_apply_excludes_other_changes_and_outlives_its_caller(root):
@@ -249,72 +193,6 @@ async def test_a_governed_release_is_vetted_whole_journalled_and_taken_back_to_i
     ]
 
 
-GOOD = toml(north="v1")
-
-
-@pytest.mark.parametrize(
-    ("text", "said"),
-    [
-        ("version = = 1", "line 1"),
-        ("", "Put `version = 1`"),
-        ("a = " + "[" * 50_000, "not valid TOML"),
-        ("#" * 300_000, "holds none"),
-        (GOOD.replace("version = 1", "version = 2\nlater = true"), "Upgrade Actum"),
-        (GOOD + "trail = 5", "services.north.trail: unknown key"),
-        (GOOD + "trial = -1", "services.north.trial"),
-        (GOOD + "timeout = nan", "services.north.timeout"),
-        (GOOD.replace('root = "v1"', ""), "services.north.root: missing"),
-        (GOOD.replace("sky:Sky", "sky"), "module:name"),
-        (GOOD.replace("sky:Sky", "os:abort"), "has no module os"),
-        (GOOD + 'artifact = "sha256:0"', "have changed"),
-        (GOOD + f"python = '{sys.executable}'", "python leads out"),
-        (GOOD + "python = 'link/python'", "python leads out"),
-        (GOOD + "python = 'env/bin/python'", "no program"),
-        (toml(north="v1", east="v1"), "names 'east', and this host manages only: north"),
-        ("version = 1\n[services]", "leaves out north"),
-        (toml(north="v9"), "no directory"),
-        (toml(north="v" * 1000), "no directory"),
-        (toml(north="v\\u0000"), "not a path"),
-        (toml(north="\\u001b[2J"), r"\\x1b\[2J"),
-        (toml(north="."), "its own directory"),
-        (toml(north="../outside"), "root leads out"),
-        (toml(north="/"), "root leads out"),
-        (toml(north="link"), "root leads out"),
-        (toml(north="v2"), "helper.py leads out"),
-    ],
-    ids=lambda value: value[-30:],
-)
-async def test_a_bad_release_is_refused_before_anything_starts(root, tmp_path, text, said):
-    outside = write_sky(tmp_path / "outside", "outside")
-    (root / "link").symlink_to(outside)
-    (root / "v2/helper.py").symlink_to(outside / "sky.py")
-    (path := tmp_path / "release.toml").write_text(text)
-    host = Host(root)
-    for attempt in (host.releases.plan, lambda path: host.releases.apply(path, expected=None)):
-        with pytest.raises(ReleaseError, match=said):
-            await attempt(path)
-    assert (host.first["north"].opens, host.releases.current) == (0, None)
-
-
-async def test_a_stale_expected_and_a_rollback_to_nothing_are_refused(root):
-    host = Host(root)
-    with pytest.raises(StaleRelease) as stale:
-        await host.releases.apply(release(north="v1"), expected="0123456789ab")
-    with pytest.raises(ReleaseError, match="no previous release"):
-        await host.releases.rollback(expected=None)
-    assert (stale.value.current, host.first["north"].opens) == (None, 0)
-
-
-async def test_a_file_saved_on_windows_is_the_same_release(root, tmp_path):
-    releases, path = Host(root).releases, tmp_path / "release.toml"
-    path.write_bytes(saved := b"\xef\xbb\xbf" + GOOD.replace("\n", "\r\n").encode())
-    clean = await releases.plan(Release.parse(GOOD))
-    assert await releases.plan(path) == clean == await releases.plan(Release.parse(saved.decode()))
-    path.write_text(GOOD, encoding="utf-16")
-    with pytest.raises(ReleaseError, match="Save it as UTF-8"):
-        await releases.plan(path)
-
-
 KILLED = """
 import asyncio, os, sys
 from actum.deploy import Managed, Release, Releases
@@ -338,64 +216,3 @@ async def test_a_host_killed_midway_comes_back_on_the_last_accepted_release(root
     assert subprocess.run(command, cwd=Path(__file__).parents[2]).returncode == -9
     async with Host(root, ["a", "b"]) as host:
         assert await host.answers() == ["v1", "v1"]
-
-
-async def test_its_actions_need_the_scope_and_are_no_tools(root):
-    service = Host(root).releases.service
-    async with service.as_(Identity("ada")) as actions:
-        for call in (actions.status(), actions.plan(GOOD), actions.apply(GOOD, None), actions.rollback(None)):
-            with pytest.raises(Forbidden, match="actum:release"):
-                await call
-    assert Toolkit(service).definitions("mcp") == []
-
-
-async def test_the_command_shows_each_step_as_it_goes(root, tmp_path):
-    async def verify(token):
-        return Identity("ada", ["actum:release"]) if token == "demo" else None
-
-    async def start(*words, token="demo"):
-        return await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", "actum", "release", *words, "--url", f"{url}/api/actions"),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            cwd=tmp_path,
-            env={**os.environ, "ACTUM_TOKEN": token},
-        )
-
-    async def ended(process):
-        out, err = await process.communicate()
-        return process.returncode, out.decode(), err.decode()
-
-    async def run(*words, **options):
-        return await ended(await start(*words, **options))
-
-    for name in ("v1", "v2", "broken"):
-        (tmp_path / f"{name}.toml").write_text(toml(north=name))
-    (tmp_path / "bad.toml").write_text("version = 1\nservices =")
-    pause = Pause()
-    async with Host(root, probes={"north": pause}) as host:
-        async with serving(App(HttpApi(host.releases.service, auth=Bearer(verify)))) as url:
-            status, out, _ = await run("plan", "v1.toml")
-            assert (status, "north: v0 -> sha256:" in out, "--expected none" in out) == (0, True, True)
-
-            applying = await start("apply", "v1.toml", "--expected", "none")
-            shown = await applying.stderr.readuntil(b"north: probing\n")
-            assert b"north: starting" in shown
-            pause.over.set()
-            status, out, err = await ended(applying)
-            assert (status, out) == (0, f"Accepted.\nThe current release is {host.releases.current}.\n")
-            assert err.startswith("north: cutting over\n") and err.endswith("north: Accepted\n")
-
-            status, _, err = await run("apply", "v2.toml", "--expected", "none")
-            assert (status, json.loads(err.splitlines()[-1])["code"]) == (1, "StaleRelease")
-            status, out, _ = await run("apply", "broken.toml")
-            assert (status, "Aborted (failed)" in out, "no database" in out) == (1, True, True)
-            assert (await run("apply", "v2.toml"))[0] == 0
-            status, out, _ = await run("rollback", "--json")
-            assert (status, json.loads(out)["outcome"], await host.answers()) == (0, "Accepted", ["v1"])
-            status, out, _ = await run("status")
-            assert f"Current: {host.releases.current}" in out and "by ada" in out and "north: serving" in out
-
-            assert (await run("status", token="wrong"))[0] == 3
-            status, _, err = await run("plan", "bad.toml")
-            assert (status, "bad.toml is not valid TOML" in err, "Traceback" in err) == (2, True, False)

@@ -12,7 +12,8 @@ def no_store_from_the_environment(monkeypatch):
 def postgres_server():
     from tests.support.postgres import Postgres
 
-    with Postgres() as server:
+    # Tests kill clients and stop the server, but never the machine, so they need not wait for the disk.
+    with Postgres(synced=False) as server:
         yield server
 
 

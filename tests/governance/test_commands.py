@@ -141,10 +141,11 @@ async def test_a_pull_request_shows_the_changed_tool_and_nothing_else(tmp_path):
     assert "Read a forecast." not in changed
 
 
-async def test_a_running_server_follows_the_file_and_never_writes_it(file_url, tmp_path):
+async def test_a_running_server_follows_the_file_and_never_writes_it(file_url, tmp_path, caplog):
     governor = Governor(file_url)
     async with governed(governor) as client:
         assert await refused(client)
+        assert "approvals.json does not exist" in caplog.text
         with pytest.raises(StoreError, match="read-only"):
             await approve_live(governor)
         assert list(tmp_path.iterdir()) == []
@@ -178,6 +179,8 @@ async def test_a_damaged_or_newer_file_is_refused_untouched_with_the_place_named
         (good.replace(b"Read a", b"Sell a"), StoreDamaged, "names.weather.approvals.0: the digest does not"),
         (good.replace(b'"by"', b'"who"'), StoreDamaged, "names.weather.approvals.0.by"),
         (good.replace(b'  "names"', b'<<<<<<< HEAD\n  "names"'), StoreDamaged, "line 3, column 1"),
+        (good.replace(b'"revocations"', b'"revocations": [1], "revocations"'), StoreDamaged, "it twice"),
+        (good.replace(b'"title"', b'"remark": "", "title"'), StoreDamaged, "'remark' is unknown"),
         (good.decode().encode("utf-16"), StoreDamaged, "not UTF-8"),
         (re.sub(rb'"at": "[^"]*"', b'"at": "0001-01-01T00:00+14:00"', good), StoreDamaged, "approvals.0.at"),
         (b"", StoreDamaged, "line 1"),
@@ -224,6 +227,39 @@ async def test_an_operator_lists_revokes_forgets_and_reads_the_trail(journal):
     assert [
         each["event"] for each in json.loads(run("audit", "list", "--json", "--limit", "2", env=env))
     ] == events[-2:]
+
+
+@pytest.mark.parametrize(("reason", "shown"), [(None, "UTC: \n"), (OSError("leaks"), "UTC: leaks\n")])
+async def test_a_reason_that_is_no_text_still_revokes_and_can_be_listed(governor, sqlite_url, reason, shown):
+    async with governed(governor):
+        await governor.revoke("weather", by="ops", reason=reason)
+    assert shown in run("approvals", "list", "--store", sqlite_url)
+
+
+async def test_text_that_the_outputs_encoding_lacks_is_shown_as_escapes(governor, sqlite_url):
+    async with governed(governor):
+        await governor.revoke("weather", by="Иван")
+    env = {**os.environ, "PYTHONIOENCODING": "cp1252"}
+    assert (
+        r"by \u0418\u0432\u0430\u043d" in (await actum("audit", "list", "--store", sqlite_url, env=env)).out
+    )
+
+
+async def test_approving_keeps_the_files_link_and_permissions(file_url, tmp_path):
+    (real := tmp_path / "real.json").write_text('{"version": 1, "names": {}}')
+    real.chmod(0o640)
+    (tmp_path / "approvals.json").symlink_to(real)
+    assert await approve_in_file(file_url) in real.read_text()
+    assert (real.stat().st_mode & 0o777, (tmp_path / "approvals.json").is_symlink()) == (0o640, True)
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["host=db user=a password='s3cret too'", "postgresql+psycopg://a:s3cret@db/x", "sqlite:///a.db?mode=ro"],
+)
+def test_another_librarys_way_to_name_a_store_is_refused_without_its_password(url):
+    said = run("approvals", "list", "--store", url, status=2)
+    assert "names no store" in said and "s3cret" not in said and "too" not in said
 
 
 @pytest.mark.parametrize("command", [["approvals", "list"], ["audit", "verify"], ["console"]])

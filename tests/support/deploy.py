@@ -82,6 +82,11 @@ class Version:
             self.closes += 1
 
 
+async def refusing(candidate):
+    """A probe."""
+    raise AssertionError("wrong answer")
+
+
 async def until(condition):
     """Wait for a state that no event announces."""
     async with asyncio.timeout(60):

@@ -17,7 +17,8 @@ from tests.support.programs import free_port, program
 class Postgres:
     """`with Postgres() as server:` starts one in a temporary folder. `server.database()` gives a fresh URL."""
 
-    def __init__(self):
+    def __init__(self, *, synced=True):
+        self._syncing = [] if synced else ["-F"]
         folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
         self._programs = Path(program("initdb", *folders)).resolve().parent
         # PostgreSQL refuses to run as root.
@@ -63,7 +64,7 @@ class Postgres:
         if self._process is not None:
             return None
         log = self._folder / "log"
-        options = ["-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        options = ["-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", "", *self._syncing]
         with log.open("ab") as output:
             self._process = subprocess.Popen(
                 [self._programs / "postgres", *options], cwd=self._folder, user=self._user, stderr=output

@@ -6,13 +6,15 @@ from typing import cast
 import click
 
 from actum._command._review_text import review_lines, status_lines
-from actum._command._stores import Failure, json_option, opened, say, say_json, store_option, store_url
+from actum._command._say import say, say_json
+from actum._command._stores import Failure, json_option, opened, store_option, store_url
 from actum._stdout import reserve_stdout
 from actum._terminal import visible
 from actum.governance import _operations as operations
 from actum.governance._errors import StoreError
 from actum.governance._gate import Gate
-from actum.governance._review import Review, review, statuses
+from actum.governance._review import Review, review
+from actum.governance._status import statuses
 from actum.governance._store import Location
 from actum.services._governing import Facts
 

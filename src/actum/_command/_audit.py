@@ -2,11 +2,12 @@
 
 import click
 
-from actum._command._stores import Failure, json_option, opened, say, say_json, store_option
+from actum._command._say import say, say_json
+from actum._command._stores import Failure, json_option, opened, store_option
 from actum._terminal import visible
 from actum.governance import _operations as operations
 from actum.governance._errors import StoreDamaged
-from actum.governance._review import summary, when
+from actum.governance._record import summary, when
 from actum.governance._store import Location
 
 
@@ -52,7 +53,7 @@ def verify(head: str | None, location: Location, as_json: bool) -> None:
     try:
         with opened(location) as store:
             for record in store.records():
-                count, last, found = count + 1, record.hash, found or record.hash == head
+                count, last, found = count + 1, last or record.hash, found or record.hash == head
         fault = None if found else f"No record has the hash {head}. The journal was rewritten or rolled back."
     except Failure as failure:
         if not isinstance(failure.__cause__, StoreDamaged):

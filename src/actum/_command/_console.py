@@ -10,7 +10,8 @@ import uvicorn
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 
-from actum._command._stores import Failure, opened, say, store_option
+from actum._command._say import say
+from actum._command._stores import Failure, opened, store_option
 from actum.governance import Governor
 from actum.governance._store import Location
 from actum.http._auth import Reject

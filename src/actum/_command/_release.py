@@ -10,6 +10,7 @@ import click
 from pydantic import BaseModel
 
 from actum._command._remote import remote_runtime
+from actum._command._say import say
 from actum._terminal import visible
 from actum.cli._output import print_failure, print_result
 from actum.contracts._contract import contract_of
@@ -171,7 +172,7 @@ def _print(result: BaseModel, as_json: bool) -> None:
         reason = f" ({result.reason})" if result.reason else ""
         lines += [f"{result.outcome}{reason}. {result.details}".rstrip()]
         lines += [f"The current release is {result.current or 'none'}."]
-    click.echo("\n".join(map(visible, lines)))
+    say("\n".join(map(visible, lines)))
 
 
 def _short(artifact: str | None) -> str:

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import click
 
 from actum._terminal import visible
-from actum.governance._record import Record
-from actum.governance._review import Review, Status, when
+from actum.governance._record import Record, when
+from actum.governance._review import Review
 from actum.governance._statement import short
+from actum.governance._status import Status
 from actum.governance._store import Location
 
 _COLOURS = {

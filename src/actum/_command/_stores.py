@@ -1,13 +1,10 @@
 """What the approval commands share: `--store`, `--json`, and failing without a traceback."""
 
-import json
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import Any
 
 import click
 
-from actum._stdout import result_stream
 from actum._terminal import visible
 from actum.governance._errors import ApprovalError, StoreError
 from actum.governance._store import DEFAULT_STORE, Location, Store
@@ -51,11 +48,3 @@ def opened(location: Location, *, create: bool = False) -> Iterator[Store]:
             yield store
     except (ApprovalError, StoreError) as error:
         raise Failure(error) from error
-
-
-def say(text: str = "") -> None:
-    click.echo(text, file=result_stream())
-
-
-def say_json(value: Any) -> None:
-    say(json.dumps(value, indent=2))

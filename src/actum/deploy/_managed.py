@@ -87,6 +87,7 @@ class Managed(Service[T]):
             timeout: Seconds for all that comes before cutover, and again for an attempt to exit.
             by: Who asked, for a governor's journal.
         """
+        check_by(by)
         timing, update = Timing(trial, drain, timeout), current_update()
         if (busy := self._runtime.why_busy()) is not None:
             return Aborted("busy", busy)
@@ -96,6 +97,12 @@ class Managed(Service[T]):
             return Aborted("incompatible", str(error))
         work = Transition(self._runtime, service, timing, probe, update, by).run()
         return await reserving([self._runtime], update, work)
+
+
+def check_by(by: object) -> None:
+    """Before anything changes: a record that was written can't be mended."""
+    if not isinstance(by, str | None):
+        raise TypeError(f"by is {by!r}. Give the name of who asks, as a string.")
 
 
 async def reserving(

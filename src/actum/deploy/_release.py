@@ -116,14 +116,22 @@ def _too_large(where: str) -> ReleaseError:
 
 def check_version(data: Any, where: str, known: int, fix: str) -> None:
     version = data.get("version") if isinstance(data, dict) else None
-    if type(version) is not int or version < 1:
+    if version is None:
         raise refusal(f"{where} has no format version. {fix}")
+    if type(version) is not int or version < 1:
+        raise refusal(f"{where} has {version!r:.40} as its format version, not a whole number from 1. {fix}")
     if version > known:
         raise refusal(f"{where} has format version {version}, and this Actum knows {known}. Upgrade Actum.")
 
 
 def problems(error: ValidationError) -> str:
-    wording = {"extra_forbidden": "unknown key", "missing": "missing", "model_type": "should be a table"}
+    wording = {
+        "extra_forbidden": "unknown key",
+        "missing": "missing",
+        "model_type": "should be a table",
+        "dict_type": "should be a table",
+        "float_type": "should be a number of seconds, with no quotes or unit",
+    }
     return "; ".join(
         f"{'.'.join(map(str, each['loc']))}: {wording.get(each['type'], each['msg'])}"
         for each in error.errors()[:10]
@@ -159,13 +167,18 @@ def pinned(name: str, entry: Entry, root: Path, state: Path) -> Entry:
     """The entry with the artifact of its code, once all that it names has been checked. It reads every file."""
     folder, python = located(name, entry, root)
     if not os.path.isdir(folder):
-        raise refusal(f"services.{name}.root: there is no directory {folder}.")
+        raise refusal(f"services.{name}.root: there is no directory {folder}. Paths start from {root}.")
     if is_within(state, folder.resolve()):
         raise refusal(f"services.{name}.root holds {state}, which changes. Give the code its own directory.")
     if not holds_module(folder, module := entry.target.partition(":")[0]):
         raise refusal(f"services.{name}.target: {folder} has no module {module}.")
     if python is not None and not (os.path.isfile(python) and os.access(python, os.X_OK)):
         raise refusal(f"services.{name}.python: there is no program {python}.")
+    if environment := next(folder.glob("*/pyvenv.cfg"), None):
+        raise refusal(
+            f"services.{name}.root holds the virtual environment {environment.parent}, whose interpreter "
+            "is no part of the release. Make it beside that directory, and name it in `python`."
+        )
     try:
         found = artifact_of(folder, within=root)
     except ValueError as error:

@@ -2,11 +2,11 @@
 
 import json
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+from actum._files import replace_file
 from actum.deploy._release import Entry, check_version, problems, refusal
 
 VERSION = 1
@@ -51,22 +51,4 @@ def check_writable(path: Path) -> None:
 
 
 def save(path: Path, state: State) -> None:
-    """The whole old state or the whole new one is there, whenever the process or the machine stops."""
-    draft = path.with_name(f"{path.name}.{os.getpid()}.tmp")
-    try:
-        with draft.open("w", encoding="utf-8") as file:
-            file.write(state.model_dump_json(indent=2) + "\n")
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, path)
-    except BaseException:
-        with suppress(OSError):
-            draft.unlink()
-        raise
-    # From here on the new state is what a restart finds, so nothing may report that it wasn't saved.
-    with suppress(OSError):
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+    replace_file(path, f"{state.model_dump_json(indent=2)}\n".encode())

@@ -8,8 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from actum._terminal import visible
 from actum.deploy import _release_state as stored
-from actum.deploy._managed import Managed, reserving
+from actum.deploy._managed import Managed, check_by, reserving
 from actum.deploy._outcomes import Aborted, Outcome, as_json
 from actum.deploy._release import (
     Entry,
@@ -172,6 +173,7 @@ class Releases:
     async def _begin(
         self, choose: Callable[[State], Source], expected: str | None, by: str | None, steps: list[str]
     ) -> Outcome:
+        check_by(by)
         switches = list(self._switches.values())
         for switch in switches:
             if (busy := switch.why_busy()) is not None:
@@ -225,8 +227,11 @@ class Releases:
     def _state_at(self, expected: str | None) -> State:
         state = stored.load(self._path)
         if (current := _id(state)) != expected:
-            reason = f"The current release is {current or 'none'}, which is not the one expected. Plan again."
-            raise StaleRelease(reason=reason, current=current)
+            reason = (
+                f"The current release is {current or 'none'}, and {expected or 'none'} was expected. "
+                "Plan again, and expect the release that the plan calls current."
+            )
+            raise StaleRelease(reason=visible(reason), current=current)
         return state
 
 
@@ -249,7 +254,7 @@ class _Actions(ReleaseActions):
     async def _reported(self, choose: Callable[[State], Source], expected: str | None) -> Report:
         subject = getattr(current_call().identity, "subject", None)
         steps: list[str] = []
-        outcome = await self._releases._begin(choose, expected, subject and str(subject), steps)
+        outcome = await self._releases._begin(choose, expected, str(subject) if subject else None, steps)
         return Report.model_validate({**as_json(outcome), "current": self._releases.current, "steps": steps})
 
 

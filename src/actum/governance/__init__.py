@@ -1,6 +1,6 @@
 """Operator approval of exactly what a model gets to see."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from actum.governance._errors import ApprovalError, StoreDamaged, StoreError
 from actum.governance._governor import Governor
@@ -13,9 +13,12 @@ if TYPE_CHECKING:
 __all__ = ["ApprovalError", "Console", "Governor", "Record", "Statement", "StoreDamaged", "StoreError"]
 
 
-def __getattr__(name: str) -> Any:
-    if name == "Console":
+# The console needs an extra, and the HTTP stack.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name != "Console":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from actum.governance._console import Console
 
         return Console
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

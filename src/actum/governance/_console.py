@@ -71,7 +71,7 @@ class Console(Part):
             if missing := self._scopes.difference(scopes_of(identity)):
                 raise Forbidden(f"The console needs the scope {' '.join(sorted(missing))}.")
             if scope["method"] in ("GET", "HEAD"):
-                start = int(before) if before.isdecimal() and len(before) < 19 else 0
+                start = int(before) if before.isdecimal() and len(before) < 19 else None
                 response = await self._page(query, operator, before=start)
             elif scope["method"] == "POST":
                 _check_same_site(headers)
@@ -105,7 +105,7 @@ class Console(Part):
         query: Mapping[str, str],
         operator: str | None,
         *,
-        before: int = 0,
+        before: int | None = None,
         error: Exception | None = None,
     ) -> Response:
         link = self._governor._link

@@ -1,8 +1,6 @@
 """The `file:` store: read by servers, written by the command, with git as its journal."""
 
 import json
-import os
-import shutil
 import sqlite3
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -10,6 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from actum._files import replace_file
 from actum.governance import _file_format
 from actum.governance._errors import StoreError, check_version
 from actum.governance._ledger import Ledger, Standing
@@ -43,9 +42,14 @@ class FileStore:
                 self._signature = signature
             # Once seen, a missing file is an outage, which the lease covers: git replaces by deleting.
             self._may_be_missing = False
+        except FileNotFoundError:
+            if not self._may_be_missing:
+                raise StoreError(
+                    f"{self._label} does not exist. Check the store's URL, "
+                    "or begin the file with `actum approvals plan TARGET`."
+                ) from None
         except OSError as error:
-            if not (isinstance(error, FileNotFoundError) and self._may_be_missing):
-                raise StoreError(f"{self._label} can't be read: {error.strerror}.") from None
+            raise StoreError(f"{self._label} can't be read: {error.strerror}.") from None
 
     def _load(self, standings: dict[str, Standing], statements: dict[str, Statement]) -> None:
         self._statements.update(statements)
@@ -89,11 +93,11 @@ class FileStore:
     def statement(self, digest: str) -> Statement:
         return self._statements[digest]
 
-    def records(self, after: int = 0, *, newest_first: bool = False) -> Iterator[Record]:
+    def records(self, before: int | None = None) -> Iterator[Record]:
         standings = self.ledger.names.values()
         found = [record for each in standings for record in (*each.revocations, *each.approvals.values())]
         found = [replace(each, seq=seq) for seq, each in enumerate(sorted(found, key=lambda r: r.at), 1)]
-        return reversed(found[: after - 1 if after else None]) if newest_first else iter(found[after:])
+        return (each for each in reversed(found) if before is None or each.seq < before)
 
     def listen(self, wake: Callable[[], None]) -> None:
         """A file tells nobody of changes; its poll is short instead."""
@@ -149,7 +153,7 @@ class FileEditor(FileStore):
                     database.execute("DELETE FROM plans WHERE body = ?", (body,))
             self._apply(entries)
             if any(entry.event in _IN_THE_FILE for entry in entries):
-                self._replace(_file_format.render(self.ledger, self._statements))
+                replace_file(self._path, _file_format.render(self.ledger, self._statements))
 
     @contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:
@@ -165,23 +169,3 @@ class FileEditor(FileStore):
             raise StoreError(f"{self._label} can't be written: {error}") from None
         except sqlite3.Error as error:
             raise StoreError(f"{self._plans} can't be used: {error}. It is safe to delete.") from None
-
-    def _replace(self, data: bytes) -> None:
-        target = self._path.resolve()
-        draft = target.with_name(f".{target.name}.new")
-        try:
-            with draft.open("wb") as stream:
-                stream.write(data)
-                stream.flush()
-                os.fsync(stream.fileno())
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-        if os.name == "posix":
-            folder = os.open(target.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)

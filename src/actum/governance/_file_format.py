@@ -7,6 +7,7 @@ that changed, yet no approval can be in force whose every word isn't in the file
 import hashlib
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Any
@@ -68,8 +69,15 @@ def parse(data: bytes, label: str) -> tuple[dict[str, Standing], dict[str, State
             "and change it only with `actum approvals`."
         )
 
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        # A merge that keeps both sides repeats keys, and the last would silently win, over a revocation too.
+        if len(found := dict(pairs)) < len(pairs):
+            [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+            raise damaged(f"the key {key!r}", "one object has it twice")
+        return found
+
     try:
-        document = json.loads(data.decode("utf-8-sig"))
+        document = json.loads(data.decode("utf-8-sig"), object_pairs_hook=unique)
         if isinstance(document, dict) and "version" in document:
             check_version(document["version"], VERSION, label)
         file = _File.model_validate(document)
@@ -89,7 +97,8 @@ def parse(data: bytes, label: str) -> tuple[dict[str, Standing], dict[str, State
         standing = standings[name] = Standing()
         for key, tool in section.tools.items():
             if odd := tool.keys() ^ Fact.__annotations__.keys():
-                raise damaged(f"names.{name}.tools.{key}", f"{min(odd)!r} is missing or unknown")
+                fault = "unknown" if min(odd) in tool else "missing"
+                raise damaged(f"names.{name}.tools.{key}", f"{min(odd)!r} is {fault}")
         for each in section.revocations:
             details = {"reason": each.reason, "voided": each.voided}
             standing.revocations.append(Record(0, each.at, "revocation", name, each.by, details))

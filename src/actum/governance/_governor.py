@@ -33,7 +33,7 @@ class Governor:
     ) -> None:
         if not isinstance(store, str):
             raise TypeError(f"store is {store!r}. Give a URL, such as {DEFAULT_STORE!r}.")
-        if not 0 < lease < math.inf:
+        if not isinstance(lease, int | float) or not 0 < lease < math.inf:
             raise ValueError(f"lease is {lease!r}. Give a number of seconds above 0.")
         self._link = Link(Location.parse(store), lease)
         self._own = Authority(self._link, str(policy_version))
@@ -87,9 +87,10 @@ class Governor:
 
     async def revoke(self, name: str, *, by: str, reason: str = "") -> None:
         """Void every approval of `name`, refuse its new calls and cancel its running ones, everywhere."""
-        known = list(self._own.gates)
+        # An emergency is no time to refuse a reason for its type, and the journal holds only text.
+        known, text = list(self._own.gates), str(reason or "")
         await self._link.run(
-            lambda store: operations.revoke(store, name, by=by, reason=reason, also_known=known)
+            lambda store: operations.revoke(store, name, by=by, reason=text, also_known=known)
         )
 
     async def forget(self, name: str, view: str, *, by: str) -> None:

@@ -118,19 +118,15 @@ class Journal:
             pass
         raise self._damaged(f"record {seq} no longer holds the statement {digest}")
 
-    def records(self, after: int = 0, *, newest_first: bool = False) -> Iterator[Record]:
-        last = min(after - 1, self._seq) if after else self._seq
-        pages = (
-            [(max(end - _PAGE, 0), end) for end in range(last, 0, -_PAGE)]
-            if newest_first
-            else [(start, min(start + _PAGE, self._seq)) for start in range(after, self._seq, _PAGE)]
-        )
-        for start, end in pages:
+    def records(self, before: int | None = None) -> Iterator[Record]:
+        last = self._seq if before is None else min(before - 1, self._seq)
+        for end in range(last, 0, -_PAGE):
+            start = max(end - _PAGE, 0)
             # The page is checked again: it may have been edited since this process first read it.
             with self._failing("read"):
-                before = self._database.run("SELECT hash FROM actum_journal WHERE seq = ?", (start,))
-                rows = list(self._verified(start, before[0][0] if before else _ORIGIN, end))
-            yield from (_record(*row) for row in (reversed(rows) if newest_first else rows))
+                previous = self._database.run("SELECT hash FROM actum_journal WHERE seq = ?", (start,))
+                rows = list(self._verified(start, previous[0][0] if previous else _ORIGIN, end))
+            yield from (_record(*row) for row in reversed(rows))
 
     def listen(self, wake: Callable[[], None]) -> None:
         self._database.listen(wake)

@@ -1,7 +1,6 @@
 """A process's connection to its store: one thread that does all of the I/O, and keeps the lease."""
 
 import asyncio
-import logging
 import queue
 import threading
 import time
@@ -12,11 +11,10 @@ from typing import Any, TypeVar
 
 from actum.governance._errors import StoreError
 from actum.governance._store import Location, Store
+from actum.services._log import logger
 
 T = TypeVar("T")
 _Job = tuple[Callable[[Store], Any], Future[Any]]
-
-logger = logging.getLogger("actum")
 
 
 class Session:

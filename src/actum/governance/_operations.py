@@ -15,6 +15,8 @@ _SHORTEST = 4
 
 def find(store: Store, digest: str) -> Statement:
     """The one statement whose digest starts with `digest`, given with or without its `v1:`."""
+    if not isinstance(digest, str):
+        raise TypeError(f"digest is {digest!r}. Give a string, such as statement.digest.")
     wanted = PREFIX + digest.strip().lower().removeprefix(PREFIX)
     if wanted in store.digests():
         return store.statement(wanted)
@@ -37,7 +39,7 @@ def pending(store: Store) -> list[Statement]:
 
 
 def audit(store: Store, name: str | None, limit: int | None) -> list[Record]:
-    newest = (each for each in store.records(newest_first=True) if name in (None, each.name))
+    newest = (each for each in store.records() if name in (None, each.name))
     return list(islice(newest, limit))[::-1]
 
 
@@ -110,7 +112,7 @@ def revoked_by(record: Record) -> str:
 
 def _check_signed(by: str) -> None:
     if not isinstance(by, str) or not by.strip():
-        raise ApprovalError("The journal needs to know who acts. Give a name as `by`.")
+        raise ApprovalError("The journal needs to know who acts. Give a name, as a string, in `by`.")
 
 
 def _check_known(kind: str, wanted: str, known: Collection[str]) -> None:

@@ -9,9 +9,10 @@ from itertools import groupby, islice
 
 from actum import _extras
 from actum._terminal import visible
-from actum.governance._record import Record
-from actum.governance._review import Change, Review, Status, review, statuses, summary, when
+from actum.governance._record import Record, summary, when
+from actum.governance._review import Change, Review, review
 from actum.governance._statement import short
+from actum.governance._status import Status, statuses
 from actum.governance._store import Store
 
 with _extras.extra("console", "The approval console"):
@@ -35,13 +36,13 @@ class Page:
     records: list[Record]
 
 
-def read_page(store: Store, before: int) -> Page:
+def read_page(store: Store, before: int | None) -> Page:
     found = statuses(store)
     newest = sorted((record for each in found for record in each.pending), key=lambda r: r.at, reverse=True)
     pending = [record.details["digest"] for record in newest[:_REVIEWS]]
     revoked = [each.latest for each in found if each.latest and each.latest in each.voided]
     reviews = [review(store, store.statement(digest)) for digest in dict.fromkeys(pending + revoked)]
-    records = list(islice(store.records(before, newest_first=True), _RECORDS))
+    records = list(islice(store.records(before), _RECORDS))
     return Page(found, reviews, len(pending), {each.latest for each in found if each.latest}, records)
 
 

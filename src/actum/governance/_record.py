@@ -1,13 +1,16 @@
 """One line of the journal, before and after it is written."""
 
+import json
 import os
+import re
 import socket
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
-from actum.governance._statement import Statement
+from actum._terminal import visible
+from actum.governance._statement import Statement, short
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +28,27 @@ class Record:
 
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "at": self.at.isoformat()}
+
+
+def when(record: Record) -> str:
+    return f"{record.at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def summary(record: Record) -> str:
+    """A record's details in one line, safe to print."""
+    parts: list[str] = []
+    for key, value in record.details.items():
+        bookkeeping = key in ("statement", "replaces") and "digest" in record.details
+        if bookkeeping or value is False or value in (None, "", [], {}):
+            continue
+        if key == "digest" and isinstance(value, str):
+            parts.insert(0, short(value))
+        elif key == "voided" and isinstance(value, list):
+            parts.append(f"voided={len(value)}")
+        else:
+            plain = isinstance(value, str) and re.fullmatch(r"[\w./:@-]+", value)
+            parts.append(f"{key}={value if plain else json.dumps(value, ensure_ascii=False)}")
+    return visible(" ".join(parts))
 
 
 def this_process() -> str:

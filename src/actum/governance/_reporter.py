@@ -1,7 +1,7 @@
 """Tells operators what a gate runs on: in the journal, and in the log while it is unapproved."""
 
 import asyncio
-import logging
+import os
 import shlex
 from contextlib import suppress
 
@@ -11,12 +11,11 @@ from actum.governance._link import Session
 from actum.governance._record import Entry
 from actum.governance._statement import Statement, canonical, short
 from actum.governance._store import Location, Store
+from actum.services._log import logger
 
 #: How long a starting process has to offer its views before its statement is called unapproved.
 _STARTING = 2.0
 _RETRY = 1.0
-
-logger = logging.getLogger("actum")
 
 
 def store_views(store: Store, statement: Statement) -> list[Entry]:
@@ -79,7 +78,11 @@ class Reporter:
             logger.info("%s is approved as %s.", name, short(digest))
             return
         why = f"was {operations.revoked_by(standing.revocations[-1])}" if state[1] else "is not approved"
-        command = "plan TARGET" if self._location.kind == "file" else f"show {short(digest)}"
+        command = f"show {short(digest)}"
+        if self._location.kind == "file":
+            command = "plan TARGET"
+            if not os.path.exists(self._location.address):
+                why += f" ({self._location.address} does not exist)"
         logger.warning(
             "%s %s, so its calls are refused. Review %s with: actum approvals %s --store %s",
             *(name, why, digest, command, shlex.quote(str(self._location))),

@@ -4,14 +4,13 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
-from datetime import UTC
 from difflib import SequenceMatcher
 from typing import Any, Literal
 
 from actum._terminal import visible
 from actum.contracts._tool import Fact
 from actum.governance._record import Record
-from actum.governance._statement import TAG, Statement, canonical, short
+from actum.governance._statement import TAG, Statement, canonical
 from actum.governance._store import Store
 
 _ORDER = {field: place for place, field in enumerate(Fact.__annotations__)}
@@ -110,27 +109,6 @@ def review(store: Store, statement: Statement, *, full: bool = False) -> Review:
     )
 
 
-def when(record: Record) -> str:
-    return f"{record.at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
-
-
-def summary(record: Record) -> str:
-    """A record's details in one line, safe to print."""
-    parts: list[str] = []
-    for key, value in record.details.items():
-        bookkeeping = key in ("statement", "replaces") and "digest" in record.details
-        if bookkeeping or value is False or value in (None, "", [], {}):
-            continue
-        if key == "digest" and isinstance(value, str):
-            parts.insert(0, short(value))
-        elif key == "voided" and isinstance(value, list):
-            parts.append(f"voided={len(value)}")
-        else:
-            plain = isinstance(value, str) and re.fullmatch(r"[\w./:@-]+", value)
-            parts.append(f"{key}={value if plain else json.dumps(value, ensure_ascii=False)}")
-    return visible(" ".join(parts))
-
-
 def _parts(statement: Statement) -> dict[tuple[str | None, str | None], dict[str, str]]:
     header = {"artifact": statement.artifact, "policy_version": statement.policy_version}
     parts: dict[tuple[str | None, str | None], dict[str, str]] = {(None, None): dict(_flatten(header))}
@@ -169,50 +147,3 @@ def _lines(side: str | None) -> list[str]:
     value = json.loads(side)
     pieces = re.findall(r"[^\n]*\n|[^\n]+", value) if isinstance(value, str) and value else [value]
     return [_quoted(piece) for piece in pieces]
-
-
-@dataclass(frozen=True)
-class Status:
-    """One managed name at a glance. The state is that of the statement that a process last reported."""
-
-    name: str
-    state: Literal["approved", "unapproved", "revoked"]
-    latest: str | None
-    approvals: list[Record]
-    pending: list[Record]
-    voided: list[str]
-    revocation: Record | None
-    views: list[str]
-
-    def to_json(self) -> dict[str, Any]:
-        def brief(record: Record) -> dict[str, Any]:
-            about = {
-                key: record.details[key] for key in ("digest", "artifact", "reason") if key in record.details
-            }
-            return {**about, "by": record.by, "at": record.at.isoformat()}
-
-        return {
-            **vars(self),
-            "approvals": [brief(each) for each in self.approvals],
-            "pending": [brief(each) for each in self.pending],
-            "revocation": self.revocation and brief(self.revocation),
-        }
-
-
-def statuses(store: Store) -> list[Status]:
-    found = []
-    for name, each in sorted(store.ledger.names.items()):
-        approved = each.latest in each.approvals if each.latest else bool(each.approvals)
-        found.append(
-            Status(
-                name,
-                "revoked" if each.revoked else "approved" if approved else "unapproved",
-                each.latest,
-                list(each.approvals.values()),
-                list(each.pending.values()),
-                [digest for digest in each.voided if digest not in each.approvals],
-                each.revocations[-1] if each.revoked else None,
-                sorted(each.views),
-            )
-        )
-    return found

@@ -35,8 +35,8 @@ class Store(Protocol):
 
     def statement(self, digest: str) -> Statement: ...
 
-    def records(self, after: int = 0, *, newest_first: bool = False) -> Iterator[Record]:
-        """The records past number `after`; or, newest first, those before it (all, if it is 0)."""
+    def records(self, before: int | None = None) -> Iterator[Record]:
+        """Newest first: all of the records, or those whose number is less than `before`."""
 
     def listen(self, wake: Callable[[], None]) -> None:
         """Call `wake`, from any thread, if the store can tell of a change sooner than a poll."""
@@ -58,13 +58,14 @@ class Location:
         if url.startswith(("postgresql://", "postgres://")):
             return cls("postgresql", url, _without_password(url))
         # Absolute, so that a later chdir changes nothing; links stay, since deployments swap them.
-        if (found := re.fullmatch(r"sqlite:///(.+)", url)) and found[1] != ":memory:":
+        if (found := re.fullmatch(r"sqlite:///([^?]+)", url)) and found[1] != ":memory:":
             return cls("sqlite", os.path.abspath(found[1]), url)
         if found := re.fullmatch(r"file:(?://)?(.+)", url):
             return cls("file", os.path.abspath(found[1]), url)
         raise ValueError(
             f"{_without_password(url)!r} names no store. Use sqlite:///relative.db, sqlite:////absolute.db, "
             "postgresql://user@host/database or file:approvals.json."
+            + (" A SQLite URL takes no options." if url.startswith("sqlite:") and "?" in url else "")
         )
 
     @property
@@ -94,5 +95,6 @@ class Location:
 
 
 def _without_password(url: str) -> str:
-    url = re.sub(r"(?<=[?&])(ssl)?password=[^&]*&?", "", url).rstrip("?&")
+    # Also as libpq's `host=... password=...`, which is refused with a message that quotes it.
+    url = re.sub(r"(?is)(?<![^?&;\s])(ssl)?password\s*=[^&]*&?", "", url).rstrip("?& ")
     return re.sub(r"(://[^:/@]*):.*@", r"\1@", url)
