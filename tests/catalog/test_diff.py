@@ -107,6 +107,13 @@ def test_input_may_only_widen_and_a_result_may_only_narrow(narrow, wide):
         ("takes", model(), model(a=(int, 0)), "input.x.a was added, and is optional.", False),
         ("takes", model(a=(int, 0)), model(), "input.x.a was removed.", True),
         ("takes", model(a=(int, 0)), model(a=(int, 1)), "input.x.a now defaults to 1, not 0.", True),
+        (
+            "takes",
+            model(a=(int, 1)),
+            model(a=(int, Field(default_factory=int))),
+            "input.x.a changed in a way that can't be classified (default).",
+            True,
+        ),
         ("takes", model(), model("forbid"), "input.x now refuses other keys.", True),
         ("takes", float, int, "input.x no longer accepts a number, only an integer.", True),
         ("takes", int, PositiveInt, "input.x must now be above 0.", True),
@@ -272,3 +279,9 @@ async def test_where_it_says_compatible_old_input_still_decodes(types):
             assert valid <= await decoded(contracts[new], inputs[old]), (types[old], types[new], inputs[old])
             checked += len(valid)
     assert checked > 5 * len(types)
+
+
+def test_a_contract_or_a_file_name_in_place_of_a_catalog_is_told_the_fix():
+    for wrong in (declare(), "catalog.json"):
+        with pytest.raises(ValueError, match="It is no catalog"):
+            diff(wrong, wrong)

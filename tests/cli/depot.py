@@ -58,9 +58,14 @@ class Depot:
         stops: list[Address] = [],
         cap: int | None = 5,
         extra: Any = None,
+        notify: str | list[str] = "",
+        floors: list[int] | Literal["all"] = [],
         sender: Annotated[str, Field(alias="from")] = "",
     ) -> dict[str, Any]:
         """Send a parcel.
+
+        - by land
+        - by sea
 
         Args:
             code: The label's code.

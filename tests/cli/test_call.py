@@ -82,6 +82,7 @@ def test_help_is_on_standard_output_at_each_level(args, words):
         (["--url", "localhost", "depot", "who"], "http://"),
         (["--url", "http://localhost", "--header", "hunter2", "depot", "who"], "no colon"),
         (["--url", "http://localhost", "depot", "noisy"], "no HTTP route"),
+        (["depot", "who", "--url", "http://localhost"], "--url goes before the action's name"),
     ],
 )
 def test_a_mistake_is_explained_with_no_traceback(args, words):
@@ -169,3 +170,28 @@ def test_a_local_call_imports_no_other_surface():
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert "pydantic" in imported
     assert imported.isdisjoint({"httpx2", "starlette", "uvicorn", "anyio"})
+
+
+@pytest.mark.parametrize(
+    ("target", "words"),
+    [(f"{DEPOT}:Address", "a class with no contract"), (Path(DEPOT).parent, "is a folder")],
+)
+def test_a_target_of_the_wrong_kind_is_told_what_it_is(target, words):
+    done = call("depot", "who", target=target)
+    assert done.returncode == 2
+    assert words in done.stderr
+
+
+def test_an_interrupt_while_the_target_loads_is_not_taken_for_a_declared_error(tmp_path):
+    (tmp_path / "slow.py").write_text("raise KeyboardInterrupt")
+    done = call("depot", "who", target=tmp_path / "slow.py")
+    assert (done.returncode, done.stderr.strip()) == (4, "The command was interrupted.")
+
+
+def test_a_result_that_cannot_be_written_is_not_taken_for_a_declared_error():
+    command = [*CALL, DEPOT, "depot", "double", "--input", "1"]
+    with open(os.devnull) as read_only:
+        done = subprocess.run(command, stdout=read_only, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 4
+    assert "The call succeeded, but" in done.stderr
+    assert "Traceback" not in done.stderr

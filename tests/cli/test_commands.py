@@ -1,10 +1,12 @@
+import io
 import json
 
 import click
 import pytest
 from click.testing import CliRunner
+from pydantic import SecretStr
 
-from actum import ContractError, Identity
+from actum import ContractError, Identity, action, contract
 from actum.cli import command, commands
 from actum.client import connect
 from tests.cli.depot import Depot, service
@@ -58,6 +60,11 @@ def failure_of(*args, **options):
         (["--cap", "null"], "cap", None),
         (["--extra", '{"a": 1}'], "extra", {"a": 1}),
         (["--extra", "007"], "extra", "007"),
+        (["--notify", "1"], "notify", "1"),
+        (["--notify", "1", "--notify", "b"], "notify", ["1", "b"]),
+        (["--floors", "all"], "floors", "all"),
+        (["--floors", "1"], "floors", [1]),
+        (["--floors", "[1, 2]"], "floors", [1, 2]),
         (["--from", "Ada"], "sender", "Ada"),
     ],
 )
@@ -116,8 +123,9 @@ def test_a_broken_input_file_is_named_with_the_place(saved, words, tmp_path):
     assert words in message
 
 
-def test_a_missing_input_file_is_a_usage_error():
-    done = run("ship", "--input", "@missing.json")
+@pytest.mark.parametrize("name", ["missing.json", "~missing.json"])
+def test_a_missing_input_file_is_a_usage_error(name):
+    done = run("ship", "--input", f"@{name}")
     assert done.exit_code == 2
     assert "missing.json can't be read" in done.stderr
 
@@ -149,6 +157,7 @@ def test_help_comes_from_the_contract():
     shown = " ".join(run("ship", "--help").stdout.split())
     for words in ("Send a parcel.", "--code TEXT The label's code.", "--speed [slow|fast] [default: slow]"):
         assert words in shown
+    assert "  - by land\n  - by sea\n" in run("ship", "--help").stdout
     assert "Lost: The parcel is gone." in run("track", "--help").stdout
 
 
@@ -224,3 +233,26 @@ def test_a_service_that_the_host_holds_open_is_shared():
 
 async def test_a_command_runs_where_another_loop_is_running():
     assert result_of("double", "--input", "2") == 4
+
+
+def test_a_secret_in_hand_made_input_arrives_with_its_real_value():
+    @contract("vault")
+    class Vault:
+        @action
+        async def unlock(self, key: SecretStr) -> str:
+            """Tell the key."""
+            return key.get_secret_value()
+
+    params = [click.Argument(["key"], type=SecretStr)]
+    assert result_of("hunter2", on=command(Vault(), Vault.unlock, params=params, input=dict)) == "hunter2"
+
+
+def test_an_interrupt_while_input_is_typed_is_not_taken_for_a_declared_error():
+    class Keyboard(io.BytesIO):
+        def read(self, size=-1):
+            if size:
+                raise KeyboardInterrupt
+            return b""
+
+    status, failure = failure_of("ship", "--input", "-", input=Keyboard())
+    assert (status, failure["code"]) == (4, "Cancelled")

@@ -314,13 +314,21 @@ async def test_a_given_client_lends_its_settings_and_stays_open():
         ({"url": "http://localhost:port"}, "not valid"),
         ({"headers": {"Authorization": "Bearer hunter2\nX: 1"}}, "header Authorization"),
         ({"headers": {"Authorization: hunter2": ""}}, "header's name"),
+        ({"url": "http://ada:hunter2/x@localhost"}, "percent-encode"),
+        ({"auth": "hunter2"}, "For a token"),
         ({"timeout": 0}, "above 0"),
     ],
 )
 def test_bad_settings_are_refused_at_once_and_not_quoted(options, words):
-    with pytest.raises(ValueError, match=words) as raised:
+    with pytest.raises((TypeError, ValueError), match=words) as raised:
         connect(Weather, **{"url": "http://localhost", **options})
     assert "hunter2" not in str(raised.value)
+
+
+async def test_a_url_with_no_path_is_told_the_usual_one():
+    async with http_client(Weather, app_of(), path="") as weather:
+        with pytest.raises(NotFound, match="/api/actions"):
+            await weather.report(city="Oslo")
 
 
 async def test_another_services_refusal_is_internal_to_the_handler_that_called_it():

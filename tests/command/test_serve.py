@@ -149,6 +149,7 @@ async def test_each_kind_of_target_is_served(target, more, tmp_path):
         (["it.py"], QUICKSTART + "    def __init__(self, db): ...", "Greeter needs arguments"),
         (["it.py"], QUICKSTART.replace("read_only=True", "scopes=['a']"), "has no auth"),
         (["it.py", "--stdio", "--port", "1"], QUICKSTART, "--port is for HTTP"),
+        (["it.py", "--grace", "inf"], QUICKSTART, "'--grace'.*not in the range"),
         (["it.py", "--identity", "ada"], QUICKSTART, "--identity is for --stdio"),
     ],
     ids=lambda each: ascii(each)[:30],

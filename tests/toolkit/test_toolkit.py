@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SecretStr
 from pydantic_ai import Agent
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart, ToolReturnPart
 from pydantic_ai.models.function import FunctionModel
@@ -166,6 +166,22 @@ async def test_bad_arguments_are_invalid_input(toolkit, arguments):
 @pytest.mark.parametrize("nothing", [None, {}, "", "null", "{}"])
 async def test_no_arguments_may_be_said_in_any_way(toolkit, nothing):
     assert await toolkit.call("who_am_i", nothing) == "ada on toolkit"
+
+
+async def test_secrets_and_models_that_the_host_puts_among_the_arguments_arrive_whole():
+    class Login(BaseModel):
+        password: SecretStr = Field(validation_alias="pass", serialization_alias="hidden")
+
+    @contract("vault")
+    class Vault:
+        @action
+        async def unlock(self, key: SecretStr, logins: list[Login]) -> list[str]:
+            """Tell the secrets."""
+            return [key.get_secret_value(), logins[0].password.get_secret_value()]
+
+    async with Toolkit(Vault()) as toolkit:
+        arguments = {"key": SecretStr("a"), "logins": [Login(**{"pass": "b"})]}
+        assert await toolkit.call("unlock", arguments) == ["a", "b"]
 
 
 async def test_a_void_tool_discards_its_result(toolkit):

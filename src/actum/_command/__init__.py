@@ -35,6 +35,9 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except MissingExtra as error:
             raise click.UsageError(str(error)) from error
+        except KeyboardInterrupt:  # click's own status, 1, is a declared error or a breaking change here.
+            click.echo("\nThe command was interrupted.", err=True)
+            ctx.exit(4)
 
 
 @click.group("actum", cls=_Commands)

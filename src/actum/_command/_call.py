@@ -10,6 +10,7 @@ from actum._command._remote import remote_runtime
 from actum._command._target import Target, TargetError, load
 from actum._stdout import reserve_stdout
 from actum.cli._commands import command_of, group_of
+from actum.cli._help import help_of
 from actum.contracts._contract import Contract
 from actum.services._runtime import Runtime
 
@@ -72,7 +73,7 @@ def call(
     words = [target]
     chosen: click.Command
     if contract is None:
-        listed = [click.Command(each.name, help=each.description) for each in loaded.contracts()]
+        listed = [click.Command(each.name, help=help_of(each.description)) for each in loaded.contracts()]
         chosen = click.Group(commands=listed, subcommand_metavar="CONTRACT ACTION [FLAGS]")
     else:
         found = _contract(loaded, contract)
@@ -80,7 +81,12 @@ def call(
         words += [contract] if action is None else [contract, action]
         chosen = group_of(runtime, identity) if action is None else _command(runtime, action, identity)
     with redirect_stdout(stdout):  # Help that was asked for is the result.
-        inner = chosen.make_context(" ".join([ctx.command_path, *words]), ctx.args)
+        try:
+            inner = chosen.make_context(" ".join([ctx.command_path, *words]), ctx.args)
+        except click.NoSuchOption as error:
+            if any(error.option_name in each.opts for each in ctx.command.params):
+                raise click.UsageError(f"{error.option_name} goes before the action's name.") from error
+            raise
     with inner:
         chosen.invoke(inner)
 

@@ -1,7 +1,6 @@
 """`actum catalog`: a target's contracts as JSON."""
 
 import json
-from typing import Any
 
 import click
 
@@ -16,11 +15,8 @@ from actum.contracts._errors import ContractError
 def catalog(target: str) -> None:
     """Print every action's schemas, errors and surfaces as JSON. No implementation is needed."""
     stdout = reserve_stdout()
-    click.echo(json.dumps(_of(target), indent=2), stdout)
-
-
-def _of(target: str) -> dict[str, Any]:
     try:
-        return catalog_of(load(target).contracts())
+        document = catalog_of(load(target).contracts())
     except ContractError as error:
         raise TargetError(str(error)) from error
+    click.echo(json.dumps(document, indent=2), stdout)

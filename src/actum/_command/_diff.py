@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import click
-from pydantic_core import from_json
 
 from actum._command._target import TargetError
 from actum._terminal import visible
 from actum.catalog import _diff
 from actum.catalog._format import entries_of
+from actum.cli._input import parse_json
 
 
 @click.command()
@@ -53,30 +53,26 @@ def _verdict(breaking: int, total: int) -> str:
 
 
 def _catalog(source: str) -> Any:
-    path = Path(source)
-    is_saved = source == "-" or path.suffix == ".json"
-    is_saved |= path.suffix != ".py" and path.exists() and not path.is_dir()  # A pipe too.
     name = "standard input" if source == "-" else source
     try:
-        data = (
-            _of_target(source)
-            if not is_saved
-            else sys.stdin.buffer.read()
-            if source == "-"
-            else path.read_bytes()
-        )
-        document = from_json(data.decode("utf-8-sig"), allow_inf_nan=False)
+        _, document = parse_json(_read(source))
     except OSError as error:
         raise TargetError(f"{name} can't be read: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise TargetError(f"{name} is not UTF-8 at byte {error.start + 1}. Save it as UTF-8.") from error
     except ValueError as error:
-        raise TargetError(f"{name} is not valid JSON: {error}.") from error
+        raise TargetError(f"{name} {error}.") from error
     try:
         entries_of(document)
     except ValueError as error:
         raise TargetError(f"{name}: {error}") from error
     return document
+
+
+def _read(source: str) -> bytes:
+    if source == "-":
+        return sys.stdin.buffer.read()
+    path = Path(source)
+    is_file_or_pipe = path.suffix != ".py" and path.exists() and not path.is_dir()
+    return path.read_bytes() if is_file_or_pipe or path.suffix == ".json" else _of_target(source)
 
 
 def _of_target(target: str) -> bytes:

@@ -32,7 +32,7 @@ _HTTP_ONLY = ("host", "port", "workers", "reload", "allowed_hosts", "allowed_ori
 @click.option("--stdio", is_flag=True, help="Serve MCP on standard input and output, in place of HTTP.")
 @click.option(
     "--grace",
-    type=click.FloatRange(0),
+    type=click.FloatRange(0, 24 * 3600),
     default=30,
     show_default=True,
     help="Seconds that calls get to finish at shutdown.",

@@ -14,13 +14,13 @@ from typing import Any
 
 import click
 
+from actum._command._discovery import contracts_in, discover, is_protocol, is_surface, is_target
 from actum._terminal import visible
-from actum.contracts._contract import Contract, contracts_of
+from actum.contracts._contract import Contract
 from actum.contracts._errors import ContractError
 from actum.services._governing import Facts, Gate
-from actum.services._local import LocalRuntime
 from actum.services._runtime import Runtime
-from actum.services._service import Service, runtimes_of
+from actum.services._service import runtimes_of
 
 
 class TargetError(click.ClickException):
@@ -32,10 +32,7 @@ class TargetError(click.ClickException):
 
 @dataclass(frozen=True)
 class Target:
-    """What a TARGET names.
-
-    An `App` or a server is known by its `_runtimes()`, so that a command imports no surface to look at one.
-    """
+    """What a TARGET names."""
 
     label: str
     #: The module's own name, without its package.
@@ -46,13 +43,13 @@ class Target:
     @property
     def surface(self) -> Any:
         """The `App` or the server, if it is one."""
-        return self.objects[0] if hasattr(self.objects[0], "_runtimes") else None
+        return self.objects[0] if is_surface(self.objects[0]) else None
 
     def services(self) -> list[Any]:
         """The services and implementations, each class made into an instance. Call it once."""
         classes = [each for each in self.objects if isinstance(each, type)]
         found = [each for each in self.objects if not isinstance(each, type)]
-        found += [_instance(cls) for cls in classes if not _is_protocol(cls)]
+        found += [_instance(cls) for cls in classes if not is_protocol(cls)]
         if not found:
             raise TargetError(
                 f"{self.label} has a contract but no implementation. Name a class that implements it."
@@ -77,7 +74,7 @@ class Target:
         """The contracts, for which no implementation is needed or made."""
         found = [runtime.contract for runtime in self.runtimes()] if self.surface else []
         for each in self.objects:
-            found += _contracts(each)
+            found += contracts_in(each)
         try:
             return [contract for contract in dict.fromkeys(found) if contract.actions]
         except ContractError as error:
@@ -92,24 +89,29 @@ def load(label: str) -> Target:
     module = _import(where)
     name = module.__name__.rpartition(".")[2]
     if not attribute:
-        return Target(label, name, _discover(module, label))
+        if not (objects := discover(module)):
+            raise TargetError(
+                f"{label} has nothing to serve. Define a @contract class, a Service or an `app` there."
+            )
+        return Target(label, name, objects)
     found: Any = module
     for part in attribute.split("."):
         if not hasattr(found, part):
-            usable = [key for key, value in vars(module).items() if _is_target(value)]
+            usable = [key for key, value in vars(module).items() if is_target(value)]
             raise TargetError(
                 f"{where} has no {attribute}. It has: {', '.join(usable) or 'nothing to serve'}."
             )
         found = getattr(found, part)
-    if not _is_target(found):
-        raise TargetError(
-            f"{label} is a {type(found).__name__}. Name an App, an McpServer, a Service or an implementation."
-        )
+    if not is_target(found):
+        what = "a class with no contract" if isinstance(found, type) else f"a {type(found).__name__}"
+        raise TargetError(f"{label} is {what}. Name an App, an McpServer, a Service or an implementation.")
     return Target(label, name, (found,))
 
 
 def _import(where: str) -> ModuleType:
     is_file = where.endswith(".py") or os.sep in where
+    if is_file and Path(where).is_dir():
+        raise TargetError(f"{where} is a folder. Give a file in it, or a package by its module name.")
     if is_file and not Path(where).is_file():
         raise TargetError(f"There is no file {where}. Check the path, which starts from {Path.cwd()}.")
     if not is_file and not all(part.isidentifier() for part in where.replace("-", "_").split(".")):
@@ -157,61 +159,6 @@ def _cause(error: BaseException) -> str:
     ]
     place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
     return f"{type(error).__name__}: {error}{place}"
-
-
-def _discover(module: ModuleType, label: str) -> tuple[Any, ...]:
-    if _is_target(app := getattr(module, "app", None)):
-        return (app,)
-    values = list({id(value): value for value in vars(module).values() if _is_target(value)}.values())
-    surfaces = [each for each in values if hasattr(each, "_runtimes")]
-    if len(surfaces) == 1:
-        return (surfaces[0],)
-    # For each contract, the most finished form wins: a managed service, a service, an instance, a class.
-    ranks = {id(each): _rank(each, module) for each in values if each not in surfaces}
-    chosen = [
-        each
-        for each in values
-        if id(each) in ranks
-        and not any(
-            ranks[id(other)] > ranks[id(each)] or _extends(other, each) for other in _rivals(each, values)
-        )
-    ]
-    if not chosen:
-        raise TargetError(
-            f"{label} has nothing to serve. Define a @contract class, a Service or an `app` there."
-        )
-    return tuple(chosen)
-
-
-def _rivals(one: Any, values: list[Any]) -> list[Any]:
-    names = {contract.name for contract in _contracts(one)}
-    return [other for other in values if any(contract.name in names for contract in _contracts(other))]
-
-
-def _rank(value: Any, module: ModuleType) -> int:
-    if isinstance(value, Service):
-        return 4 if isinstance(value._runtime, LocalRuntime) else 6 if hasattr(value, "transition") else 5
-    if not isinstance(value, type):
-        return 3
-    return 0 if _is_protocol(value) else 2 if value.__module__ == module.__name__ else 1
-
-
-def _extends(one: Any, other: Any) -> bool:
-    return isinstance(one, type) and other in one.__mro__[1:]
-
-
-def _contracts(value: Any) -> list[Contract]:
-    if isinstance(value, Service):
-        return [value._runtime.contract]
-    return contracts_of(value if isinstance(value, type) else type(value))
-
-
-def _is_target(value: Any) -> bool:
-    return hasattr(type(value), "_runtimes") or bool(_contracts(value))
-
-
-def _is_protocol(cls: type) -> bool:
-    return bool(vars(cls).get("_is_protocol"))
 
 
 def _instance(cls: type) -> object:

@@ -24,7 +24,10 @@ def catalog_of(contracts: Iterable[Contract]) -> dict[str, Any]:
     by_name: dict[str, Contract] = {}
     for contract in contracts:
         if contract.name in by_name:
-            first, second = by_name[contract.name].cls.__qualname__, contract.cls.__qualname__
+            first, second = (
+                f"{each.cls.__module__}.{each.cls.__qualname__}"
+                for each in (by_name[contract.name], contract)
+            )
             raise ContractError(
                 f"The contracts {first} and {second} are both named {contract.name}. Rename one, or leave it out."
             )

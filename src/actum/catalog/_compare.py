@@ -188,6 +188,12 @@ class _Comparison:
                     yield self._words("is now required", "may now be missing", breaking=True, path=path)
                 elif key in promised and key not in needed:
                     yield self._words("is now optional", "is now always there", breaking=False, path=path)
+                elif (
+                    key not in needed
+                    and self._is_input
+                    and _shows_default(sent[key]) != _shows_default(taken[key])
+                ):
+                    yield Difference(path, f"{_UNCLASSIFIED} (default)", True)
                 if key in sent:
                     yield from _under(path, self._pair(sent[key], taken[key]))
 
@@ -216,6 +222,11 @@ def _resolved(node: Any, root: Schema) -> Any:
     if isinstance(node, dict) and node.keys() <= {"$ref", "$defs", "$schema"}:
         return root.get("$defs", {}).get(definition_name(node), node)
     return node
+
+
+def _shows_default(field: Any) -> bool:
+    """A `default_factory` shows none, so what it gives can't be compared."""
+    return isinstance(field, dict) and "default" in field
 
 
 def _keys(shape: Schema) -> Any:

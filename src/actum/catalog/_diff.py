@@ -30,7 +30,7 @@ def diff(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[Change]:
     """
     from actum.catalog._format import entries_of  # Its validators are built as it is imported.
 
-    before, after = entries_of(dict(old)), entries_of(dict(new))
+    before, after = entries_of(old), entries_of(new)
     changes = []
     for name in before | after:
         if name not in after:

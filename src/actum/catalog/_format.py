@@ -1,5 +1,6 @@
 """Checking that a document is a catalog which this version can read."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, NotRequired
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
@@ -60,9 +61,9 @@ _keywords: TypeAdapter[Any] = TypeAdapter(TypedDict("Schema", _KEYWORDS, total=F
 
 def entries_of(document: Any) -> dict[str, dict[str, Any]]:
     """The entries by id. Raises `ValueError`, which names the place."""
-    if not isinstance(document, dict) or "version" not in document or "actions" not in document:
+    if not isinstance(document, Mapping) or "version" not in document or "actions" not in document:
         raise ValueError(
-            'It is no catalog, which has "version" and "actions". Write one with `actum catalog`.'
+            'It is no catalog, which has "version" and "actions". Make one with `actum catalog` or catalog().'
         )
     if document["version"] != VERSION:
         raise ValueError(

@@ -8,11 +8,12 @@ import click
 from actum._stdout import diverted_stdout
 from actum.cli import _output
 from actum.cli._flags import Flags
-from actum.cli._input import encoded
-from actum.cli._run import run
+from actum.cli._help import epilog_of, help_of
+from actum.cli._run import INTERRUPTED, run
 from actum.contracts._action import Action
 from actum.contracts._errors import ActionError, ContractError
-from actum.contracts._outcomes import CallError
+from actum.contracts._outcomes import CallError, Cancelled
+from actum.contracts._payload import encode_payload
 from actum.services._call import Invocation
 from actum.services._client import decode_result
 from actum.services._runtime import Runtime
@@ -73,7 +74,7 @@ def command(
 
 def group_of(runtime: Runtime, identity: object) -> click.Group:
     members = [command_of(runtime, action, identity) for action in runtime.actions.values()]
-    return click.Group(runtime.contract.name, members, help=runtime.contract.description)
+    return click.Group(runtime.contract.name, members, help=help_of(runtime.contract.description))
 
 
 def command_of(
@@ -95,7 +96,7 @@ def command_of(
             )
 
         def payload(values: dict[str, Any]) -> bytes:
-            return encoded(input(**values))
+            return encode_payload(input(**values))
     else:
         flags = Flags(action.input.schema, taken=[] if render is None else ["--json"])
         options, notes, payload = flags.options, flags.notes, flags.payload
@@ -110,6 +111,8 @@ def command_of(
                 value = None if render is None or as_json else decode_result(action, result)
         except (ActionError, CallError) as error:
             click.get_current_context().exit(_output.print_failure(error))
+        except KeyboardInterrupt:  # While the input was being read. click's own status would be 1.
+            click.get_current_context().exit(_output.print_failure(Cancelled(INTERRUPTED)))
         if render is None or as_json:
             _output.print_result(result)
         else:
@@ -119,16 +122,6 @@ def command_of(
         name or action.name,
         callback=callback,
         params=options,
-        help=action.description,
-        epilog="\n\n".join([*notes, *_notes(action)]),
+        help=help_of(action.description),
+        epilog=epilog_of(action, notes),
     )
-
-
-def _notes(action: Action) -> list[str]:
-    notes = [f"Needs the scopes: {' '.join(action.scopes)}"] if action.scopes else []
-    errors = [
-        f"  {code}" if spec.message == code else f"  {code}: {spec.message}"
-        for code, spec in action.errors.items()
-    ]
-    # click leaves a paragraph that starts with \b as it is.
-    return [*notes, "\n".join(["\b", "Errors (exit status 1):", *errors])] if errors else notes

@@ -12,8 +12,9 @@ from typing import Any
 import click
 from pydantic_core import from_json
 
-from actum.cli._input import encoded, read_input
+from actum.cli._input import read_input
 from actum.contracts._outcomes import InvalidInput
+from actum.contracts._payload import encode_payload
 from actum.contracts._schemas import Schema, allows, alternatives, inline
 
 _SPELLABLE = re.compile(r"[^\W_][\w.-]*")
@@ -66,17 +67,18 @@ class Flags:
             if values[name] not in (None, ())
         }
         if values[_INPUT] is None:
-            return encoded(given)
+            return encode_payload(given)
         payload, whole = read_input(values[_INPUT])
-        return encoded(whole | given) if given and isinstance(whole, dict) else payload
+        return encode_payload(whole | given) if given and isinstance(whole, dict) else payload
 
     def _members(self, schema: Any) -> list[Schema]:
         """What the value may be, apart from null."""
         return [each for each in alternatives(schema, self._root) if each.get("type") != "null"]
 
     def _list(self, field: Schema) -> Schema | None:
-        members = self._members(field)
-        return members[0] if len(members) == 1 and members[0].get("type") == "array" else None
+        """The list that a repeated flag fills, which may be one member of a union."""
+        arrays = [each for each in self._members(field) if each.get("type") == "array"]
+        return arrays[0] if len(arrays) == 1 else None
 
     def _option(self, key: str, field: Schema, flag: str, name: str, used: set[str]) -> click.Option:
         array = self._list(field)
@@ -93,7 +95,8 @@ class Flags:
             return click.Option([spelling, name], is_flag=True, default=None, help=text)
         if array:
             items = array.get("prefixItems") or [array.get("items", True)]
-            members = [member for item in items for member in self._members(item)]
+            members.remove(array)
+            members += [member for item in items for member in self._members(item)]
         return click.Option([flag, name], type=_Text(members), multiple=array is not None, help=text)
 
     def _value(self, key: str, field: Schema, given: Any) -> Any:
@@ -102,6 +105,9 @@ class Flags:
         array = self._list(field)
         if array is None:
             return self._parse([key], field, given)
+        others = [each for each in self._members(field) if each != array]
+        if len(given) == 1 and any(_may_take(each, given[0]) for each in others):  # As in `str | list[str]`.
+            return self._parse([key], field, given[0])
         prefix = array.get("prefixItems", ())
         schemas = [prefix[i] if i < len(prefix) else array.get("items", True) for i in range(len(given))]
         items = [self._parse([key, i], schemas[i], text) for i, text in enumerate(given)]
@@ -158,6 +164,11 @@ class _Text(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 
 def _choices(schema: Schema) -> list[Any] | None:
     return [schema["const"]] if "const" in schema else schema.get("enum")
+
+
+def _may_take(schema: Schema, text: str) -> bool:
+    choices = _choices(schema)
+    return choices is None or text in map(_spelling, choices)
 
 
 def _spelling(value: Any) -> str:

@@ -1,11 +1,12 @@
 """The JSON that a command is given."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Any
 
 import click
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from actum._terminal import visible
 from actum.contracts._outcomes import InvalidInput
@@ -13,31 +14,32 @@ from actum.contracts._outcomes import InvalidInput
 
 def read_input(given: str) -> tuple[bytes, Any]:
     """The JSON of `--input`, as it was written and as a value. Raises `InvalidInput` if it is broken."""
-    source = "standard input" if given == "-" else given[1:] if given.startswith("@") else "--input"
+    source = "--input"
     try:
         if given == "-":
-            text = sys.stdin.buffer.read().decode("utf-8-sig")
+            source, data = "standard input", sys.stdin.buffer.read()
         elif given.startswith("@"):
-            text = Path(source).expanduser().read_text(encoding="utf-8-sig")
+            source = visible(given[1:])
+            data = Path(os.path.expanduser(given[1:])).read_bytes()
         else:
-            text = given
-        payload = text.encode()
-        return payload, from_json(payload, allow_inf_nan=False)
+            data = given.encode(errors="surrogateescape")
+        return parse_json(data)
     except OSError as error:
-        problem = f"{visible(source)} can't be read: {error.strerror}."
-        raise click.BadParameter(problem, param_hint="--input") from error
-    except UnicodeError as error:
-        problem = f"is not UTF-8 at byte {getattr(error, 'start', 0) + 1}. Save it as UTF-8"
+        raise click.BadParameter(
+            f"{source} can't be read: {error.strerror}.", param_hint="--input"
+        ) from error
     except ValueError as error:
-        problem = f"is not valid JSON: {error}"
-        if source == "--input" and given.endswith(".json"):
-            problem += ". To read a file, put @ before its name"
-    raise InvalidInput([{"path": [], "message": f"{visible(source)} {problem}"}])
+        is_name = source == "--input" and given.endswith(".json")
+        fix = ". To read a file, put @ before its name" if is_name else ""
+        raise InvalidInput([{"path": [], "message": f"{source} {error}{fix}"}]) from None
 
 
-def encoded(value: object) -> bytes:
+def parse_json(data: bytes) -> tuple[bytes, Any]:
+    """Saved JSON, less any byte-order mark, and its value. A `ValueError`'s words follow the file's name."""
     try:
-        return to_json(value)
+        payload = data.decode("utf-8-sig").encode()
+        return payload, from_json(payload, allow_inf_nan=False)
+    except UnicodeDecodeError as error:
+        raise ValueError(f"is not UTF-8 at byte {error.start + 1}. Save it as UTF-8") from error
     except ValueError as error:
-        message = "The input has text that is not UTF-8, or a value with no JSON form"
-        raise InvalidInput([{"path": [], "message": message}]) from error
+        raise ValueError(f"is not valid JSON: {error}") from error

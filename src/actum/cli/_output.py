@@ -5,6 +5,8 @@ import re
 import shutil
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TextIO
 
 import click
@@ -24,12 +26,27 @@ _REDRAW_AFTER = 0.05
 
 def print_result(result: bytes) -> None:
     stream = result_stream()
-    _print_json(to_json(from_json(result), indent=2) if stream.isatty() else result, stream)
+    with _delivering():
+        _print_json(to_json(from_json(result), indent=2) if stream.isatty() else result, stream)
 
 
 def print_rendered(rendered: object) -> None:
     if rendered is not None:
-        click.echo(rendered, result_stream())
+        with _delivering():
+            click.echo(rendered, result_stream())
+
+
+@contextmanager
+def _delivering() -> Iterator[None]:
+    """A full disk or a closed pipe would otherwise end with status 1, which means a declared error."""
+    try:
+        yield
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):
+            click.echo(
+                f"The call succeeded, but its result could not be written: {error.strerror}.", err=True
+            )
+        raise click.exceptions.Exit(_ANY_OTHER) from error
 
 
 def print_failure(error: ActionError | CallError) -> int:

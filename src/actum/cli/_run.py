@@ -14,7 +14,7 @@ from actum.contracts._outcomes import Cancelled
 from actum.services._call import Invocation
 from actum.services._runtime import Runtime
 
-_REASON = "The command was interrupted."
+INTERRUPTED = "The command was interrupted."
 _STILL_WAITING = b"\nWaiting for the call to end and clean up. Interrupt once more to abandon it.\n"
 
 
@@ -51,10 +51,10 @@ class _Work:
         self._task = asyncio.current_task()
         try:
             if self.interrupted:
-                raise Cancelled(_REASON)
+                raise Cancelled(INTERRUPTED)
             return await self._runtime.call(self._call, self._payload)
         except asyncio.CancelledError:
-            raise Cancelled(_REASON) from None
+            raise Cancelled(INTERRUPTED) from None
         finally:
             self._task = None
 
@@ -75,7 +75,7 @@ class _Work:
         if self._task is not None and not self._call.slots:  # Not admitted: the service is still opening.
             self._task.cancel()
         elif self._call.cancellable:
-            self._call.cancel(_REASON)
+            self._call.cancel(INTERRUPTED)
 
 
 @contextmanager

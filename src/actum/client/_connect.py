@@ -46,13 +46,20 @@ def connect(
     """
     if client is not None and not isinstance(client, httpx2.AsyncClient):
         raise TypeError(f"client is {client!r}. Give an httpx2.AsyncClient, also for blocking().")
+    is_pair = isinstance(auth, tuple) and len(auth) == 2
+    if not (auth is None or is_pair or isinstance(auth, httpx2.Auth) or callable(auth)):
+        # httpx2 would refuse it only at a call, and quote it.
+        raise TypeError(
+            "auth must be an httpx2.Auth, a function or a (user, password) pair. "
+            'For a token, give headers={"Authorization": "Bearer ..."}.'
+        )
     is_seconds = isinstance(timeout, int | float) and timeout > 0
     if not (is_seconds or timeout is None or isinstance(timeout, httpx2.Timeout | EllipsisType)):
         raise ValueError(f"timeout is {timeout!r}. Give a number of seconds above 0, or None for no limit.")
     runtime = RemoteRuntime(
         contract_of(contract),
         _base(url, client),
-        headers=_checked(headers or {}),
+        headers=_checked(dict(headers or {})),
         auth=auth,
         timeout=timeout,
         client=client,
@@ -66,7 +73,9 @@ def _base(url: str, client: httpx2.AsyncClient | None) -> httpx2.URL:
     try:
         base = httpx2.URL(url)
     except httpx2.InvalidURL as error:
-        raise ValueError(f"The URL is not valid ({error}). {fix}") from None
+        # With a / ? or # in a password, httpx2 takes its start for the port, and quotes that.
+        cause = "percent-encode its user and password" if "@" in url else error
+        raise ValueError(f"The URL is not valid ({cause}). {fix}") from None
     if client is not None and base.is_relative_url:
         base = client.build_request("POST", base).url
     if base.scheme not in ("http", "https") or not base.host:

@@ -13,7 +13,14 @@ from actum._terminal import visible
 from actum.contracts._action import Action
 from actum.contracts._contract import Contract
 from actum.contracts._errors import ActionError
-from actum.contracts._outcomes import CallError, Overloaded, TransportError, Unauthenticated, Unavailable
+from actum.contracts._outcomes import (
+    CallError,
+    NotFound,
+    Overloaded,
+    TransportError,
+    Unauthenticated,
+    Unavailable,
+)
 from actum.contracts._output import BadResult
 from actum.services._call import Invocation
 from actum.services._identity import check_scopes
@@ -134,6 +141,8 @@ def _failure(action: Action, url: httpx2.URL, response: httpx2.Response) -> Acti
     error = action.error_from_json(body, with_policy=True) if response.is_error else None
     if isinstance(error, Overloaded) and (wait := response.headers.get("Retry-After", "")).isdecimal():
         error.retry_after = float(wait)
+    if isinstance(error, NotFound) and url.path == f"/{action.contract}/{action.name}":
+        return NotFound(f"{error.reason} The URL that was given has no path; the usual one is /api/actions.")
     if error is not None:
         return error
     match body:

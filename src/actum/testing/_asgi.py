@@ -1,4 +1,4 @@
-"""An httpx2 transport to an ASGI app that streams, which httpx2's own doesn't: event streams never end."""
+"""Reaching an ASGI app in memory."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -9,7 +9,15 @@ from starlette.types import ASGIApp, Message
 from actum.services._waiting import outlast
 
 
+def checked(app: ASGIApp) -> ASGIApp:
+    if not callable(app) or isinstance(app, type):
+        raise TypeError(f"{app!r} is no ASGI app. Give create_app(...) of it, or the App that serves it.")
+    return app
+
+
 class StreamingTransport(httpx2.AsyncBaseTransport):
+    """httpx2's own transport waits for the whole response, and an event stream never ends."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 

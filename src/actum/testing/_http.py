@@ -1,19 +1,21 @@
 """A typed client of an ASGI app, with no socket between."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import httpx2
+from starlette.types import ASGIApp
 
 from actum.client import connect
 from actum.services._service import Service
+from actum.testing._asgi import checked
 
 T = TypeVar("T")
 
 
 def http_client(
     contract: Callable[..., T],
-    app: Any,
+    app: ASGIApp,
     *,
     path: str = "/api/actions",
     headers: Mapping[str, str] | None = None,
@@ -23,5 +25,7 @@ def http_client(
 
     No lifespan runs, so the app's services open at their first call unless the test holds them open.
     """
-    client = httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url=base_url, trust_env=False)
+    client = httpx2.AsyncClient(
+        transport=httpx2.ASGITransport(checked(app)), base_url=base_url, trust_env=False
+    )
     return connect(contract, path, headers=headers, client=client)

@@ -10,31 +10,37 @@ from starlette.types import ASGIApp
 from actum._extras import extra
 from actum.mcp._headers import encode_value
 from actum.mcp._messages import CAPABILITIES_KEY, LEGACY, MODERN, VERSION_KEY
-from actum.testing._asgi import StreamingTransport
+from actum.testing._asgi import StreamingTransport, checked
 
 if TYPE_CHECKING:
     from mcp import Client
 
+_META = {
+    CAPABILITIES_KEY: {},
+    "io.modelcontextprotocol/clientInfo": {"name": "actum.testing", "version": "1"},
+}
+
 
 def mcp_request(
-    url: str, method: str, params: Mapping[str, Any] | None = None, headers: Mapping[str, str] | None = None
+    url: str, method: str, params: Any = None, headers: Mapping[str, str] | None = None
 ) -> httpx2.Request:
     """A 2026-07-28 request, for an httpx2 client's `send`. `params` may be any JSON, malformed arguments included.
 
     A `_meta` in `params` is merged shallowly over the defaults. The protocol version stays pinned,
     there and in the header.
     """
-    params = dict(params or {})
-    defaults = {
-        CAPABILITIES_KEY: {},
-        "io.modelcontextprotocol/clientInfo": {"name": "actum.testing", "version": "1"},
-    }
-    params["_meta"] = {**defaults, **(params.get("_meta") or {}), VERSION_KEY: MODERN}
     sent = httpx2.Headers(
         {"Accept": "application/json, text/event-stream", "Mcp-Method": encode_value(method)}
     )
-    if method == "tools/call" and isinstance(params.get("name"), str):
-        sent["Mcp-Name"] = encode_value(params["name"])
+    params = {} if params is None else params
+    if isinstance(params, Mapping):
+        meta = params.get("_meta") or {}
+        params = {
+            **params,
+            "_meta": {**_META, **meta, VERSION_KEY: MODERN} if isinstance(meta, Mapping) else meta,
+        }
+        if method == "tools/call" and isinstance(params.get("name"), str):
+            sent["Mcp-Name"] = encode_value(params["name"])
     sent.update(headers)
     sent["MCP-Protocol-Version"] = MODERN
     return httpx2.Request(
@@ -51,7 +57,10 @@ async def mcp_client(
     headers: Mapping[str, str] | None = None,
     base_url: str = "http://localhost",
 ) -> AsyncIterator["Client"]:
-    """The official MCP client, connected to `app` in memory. No lifespan runs."""
+    """The official MCP client, connected to `app` in memory. No lifespan runs.
+
+    Raises `httpx2.HTTPStatusError` if the app refuses the connection, as for a missing token or a wrong path.
+    """
     with extra("testing", "mcp_client"):
         from mcp import Client
         from mcp.client.streamable_http import streamable_http_client
@@ -59,14 +68,23 @@ async def mcp_client(
     if protocol not in (MODERN, *LEGACY):
         raise ValueError(f"protocol is {protocol!r}. Give one of: {', '.join((MODERN, *LEGACY))}.")
     failure: Exception | None = None
+    offering = _Offering(protocol)
     async with AsyncExitStack() as stack:
         http = await stack.enter_async_context(
-            httpx2.AsyncClient(transport=StreamingTransport(app), headers=headers, auth=_Offering(protocol))
+            httpx2.AsyncClient(transport=StreamingTransport(checked(app)), headers=headers, auth=offering)
         )
-        transport = streamable_http_client(base_url.rstrip("/") + path, http_client=http)
-        client = await stack.enter_async_context(
-            Client(transport, mode="auto" if protocol == MODERN else "legacy")
-        )
+        transport = streamable_http_client(f"{base_url.rstrip('/')}/{path.lstrip('/')}", http_client=http)
+        try:
+            client = await stack.enter_async_context(
+                Client(transport, mode="auto" if protocol == MODERN else "legacy")
+            )
+        except ExceptionGroup as error:  # The client's own error hides the status.
+            if (answer := offering.last_answer) is None or not answer.is_error:
+                raise
+            message = (
+                f"The app answered HTTP {answer.status_code} at {path}. Check path=, headers= and protocol=."
+            )
+            raise httpx2.HTTPStatusError(message, request=answer.request, response=answer) from error
         if client.protocol_version != protocol:
             failure = RuntimeError(
                 f"The server agreed {client.protocol_version}, not {protocol}. See its protocols=."
@@ -85,6 +103,7 @@ class _Offering(httpx2.Auth):
 
     def __init__(self, protocol: str) -> None:
         self._protocol = protocol
+        self.last_answer: httpx2.Response | None = None
 
     def auth_flow(self, request: httpx2.Request) -> Any:
         if b'"method":"initialize"' in request.content:
@@ -93,4 +112,4 @@ class _Offering(httpx2.Auth):
             request = httpx2.Request(
                 "POST", request.url, headers=request.headers, content=body, extensions=request.extensions
             )
-        yield request
+        self.last_answer = yield request

@@ -1,24 +1,19 @@
 """A model's arguments as a call's input. Strict mode can't leave a key out, so it sends null."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from actum.contracts._outcomes import InvalidInput
+from actum.contracts._payload import encode_payload
 from actum.contracts._repair import repair
 from actum.contracts._schemas import Schema, allows, alternatives
 
 
 def payload_of(arguments: object, schema: Schema) -> bytes:
     """Raises `InvalidInput` only for what can't be written down. Decoding judges the rest."""
-    try:
-        if isinstance(arguments, str | bytes):
-            payload = (arguments.encode() if isinstance(arguments, str) else arguments).strip()
-        else:
-            payload = to_json(dict(arguments) if isinstance(arguments, Mapping) else arguments)
-    except ValueError as error:
-        raise InvalidInput([{"path": [], "message": "An argument has no JSON form"}]) from error
+    if isinstance(arguments, str):
+        arguments = arguments.encode(errors="surrogatepass")
+    payload = arguments.strip() if isinstance(arguments, bytes) else encode_payload(arguments)
     if payload in (b"", b"null"):
         return b"{}"
     if b"null" not in payload:
