@@ -68,6 +68,10 @@ class Invocation:
     task: "asyncio.Task[None]"
     #: The task, for as long as cancelling it would interrupt the work and not its cleanup.
     interruptible: "asyncio.Task[Any] | None" = None
+    #: What the caller waits on, if the call didn't end in its first step.
+    waiter: "asyncio.Future[None] | None" = None
+    #: Watches for the caller's leaving.
+    watcher: "asyncio.Task[None] | None" = None
     resources: Mapping[object, Any] = {}
     threads: "Threads | None" = None
     lane: "Lane | None" = None
@@ -126,6 +130,10 @@ class Invocation:
             self.cause = cause
             if self.interruptible is not None:
                 self.interruptible.cancel()
+
+    def stop_waiting(self) -> None:
+        if self.waiter is not None and not self.waiter.done():
+            self.waiter.set_result(None)
 
     def checkpoint(self) -> None:
         if self.cause is not None:

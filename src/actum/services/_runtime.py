@@ -44,6 +44,8 @@ Gone = Callable[[], Coroutine[Any, Any, None]]
 
 #: How long a timed-out call's answer waits for its cleanup. Its slot is held to the end all the same.
 _TIMEOUT_GRACE = 0.5
+#: Watching for a caller's leaving takes a task, which a call that ends sooner than this is spared.
+_WATCH_AFTER = 0.02
 _EAGER = sys.version_info >= (3, 12)
 _start_task: Callable[..., asyncio.Task[None]] = (
     functools.partial(asyncio.Task, eager_start=True) if _EAGER else asyncio.Task  # type: ignore[call-arg,unused-ignore]
@@ -89,7 +91,7 @@ class Runtime(ABC):
     async def call(self, call: Invocation, payload: bytes, gone: Gone | None = None) -> bytes:
         """Give the encoded result, or raise a declared error or a `CallError`.
 
-        `gone` returns when the caller has left. It is started only for a call that has to wait.
+        `gone` returns when the caller has left. It is started only for a call that takes a while.
         """
         observation = observe(call, self.key)
         try:
@@ -111,10 +113,10 @@ class Runtime(ABC):
                     if not _EAGER:
                         await _next_turn()
                     if not call.ended:
-                        await self._wait(call, gone)
+                        await self._wait(call, gone, loop)
                 except asyncio.CancelledError:
                     call.leave()
-                    self._start_clock(call, lambda: None)  # It may go on, and may not have been waited for.
+                    self._start_clock(call)  # It may go on, and may not have been waited for.
                     await outlast(task)
                     raise
         finally:
@@ -213,39 +215,34 @@ class Runtime(ABC):
                 call.error = call.cause
             for slot in call.slots:
                 slot.discard(call)
+            if call.waiter is not None:
+                call.stop_waiting()
+            # The call holds its task, and the task this context. That cycle would keep every result until a collection.
+            if running_call.get() is call:
+                running_call.set(None)
 
     def _log_late(self, call: Invocation, error: BaseException) -> None:
         message = "%s failed after it was ended (service %s): %s"
         logger.error(message, call.action, self.key, call.cause, exc_info=error)
 
-    async def _wait(self, call: Invocation, gone: Gone | None) -> None:
-        loop = asyncio.get_running_loop()
-        answer = loop.create_future()
-        watcher = None if gone is None else loop.create_task(gone())
-
-        def settle(_: object = None) -> None:
-            if not answer.done():
-                answer.set_result(None)
-
-        def leave(watched: asyncio.Task[None]) -> None:
-            if not watched.cancelled() and watched.exception() is None:
-                call.leave()
-
-        call.task.add_done_callback(settle)
-        if call.spec.timeout is not None:
-            self._start_clock(call, settle)
-        if watcher is not None:
-            watcher.add_done_callback(leave)
-        try:
-            await answer
-        finally:
-            if watcher is not None:
-                watcher.cancel()
+    async def _wait(self, call: Invocation, gone: Gone | None, loop: asyncio.AbstractEventLoop) -> None:
+        if not call.task.done():  # A loop that is closing may cancel it before its first step.
+            call.waiter = loop.create_future()
+            if call.spec.timeout is not None:
+                self._start_clock(call)
+            delay = None if gone is None else loop.call_later(_WATCH_AFTER, _watch, call, gone)
+            try:
+                await call.waiter
+            finally:
+                if delay is not None:
+                    delay.cancel()
+                if call.watcher is not None:
+                    call.watcher.cancel()
         if not call.ended:
             call.error = call.cause or Cancelled("The server is shutting down.")
 
-    def _start_clock(self, call: Invocation, stop_waiting: Callable[[], None]) -> None:
-        """End the call at its action's timeout, and `stop_waiting` if its cleanup then takes long."""
+    def _start_clock(self, call: Invocation) -> None:
+        """End the call at its action's timeout, and stop waiting if its cleanup then takes long."""
         seconds, loop = call.spec.timeout, asyncio.get_running_loop()
         if seconds is None or call.is_timed:
             return
@@ -254,7 +251,7 @@ class Runtime(ABC):
         def expire() -> None:
             if call.cause is None and not call.ended:
                 call.end_with(Timeout(report(f"timed out after {seconds} s", self.key, call.action)))
-                timers.append(loop.call_later(_TIMEOUT_GRACE, stop_waiting))
+                timers.append(loop.call_later(_TIMEOUT_GRACE, call.stop_waiting))
 
         def stop_timers(_: object) -> None:
             for timer in timers:
@@ -262,6 +259,16 @@ class Runtime(ABC):
 
         timers = [loop.call_later(seconds, expire)]
         call.task.add_done_callback(stop_timers)
+
+
+def _watch(call: Invocation, gone: Gone) -> None:
+    def leave(watcher: asyncio.Task[None]) -> None:
+        call.watcher = None
+        if not watcher.cancelled() and watcher.exception() is None:
+            call.leave()
+
+    call.watcher = asyncio.create_task(gone())
+    call.watcher.add_done_callback(leave)
 
 
 @types.coroutine
