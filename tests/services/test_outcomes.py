@@ -1,6 +1,9 @@
 import asyncio
+import gc
 import logging
 import sys
+import threading
+import weakref
 
 import pytest
 
@@ -15,6 +18,7 @@ from actum import (
     action,
     contract,
     current_call,
+    threaded,
 )
 from actum.app import create_app
 from actum.testing import http_client
@@ -165,3 +169,37 @@ async def test_an_error_with_its_own_constructor_crosses_a_wire():
         with pytest.raises(Short) as caught:
             await client.run()
     assert caught.value.missing == 3
+
+
+@pytest.mark.parametrize("waits", [False, True])
+async def test_an_answered_call_is_freed_without_a_collection(waits):
+    calls = []
+
+    async def run(self) -> None:
+        calls.append(weakref.ref(current_call()))
+        if waits:
+            await asyncio.sleep(0.001)
+
+    gc.disable()
+    try:
+        await call(declare(run))
+        assert [each() for each in calls] == [None]
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("error", [KeyError("secret"), StopIteration(), SystemExit(1)], ids=repr)
+async def test_whatever_a_thread_raises_is_internal_and_its_thread_serves_on(error):
+    @threaded
+    def run(self, fails: bool) -> int:
+        if fails:
+            raise error
+        return threading.get_ident()
+
+    cls = declare(run)
+    async with Service(cls, cls(), max_threads=1) as client:
+        thread = await client.run(False)
+        with pytest.raises(Internal):
+            await client.run(True)
+        assert await client.run(False) == thread
+    assert thread not in [each.ident for each in threading.enumerate()]

@@ -1,0 +1,55 @@
+"""Measure Actum beside its peers, print Markdown, and exit with 1 if a figure misses its bound.
+
+It needs Linux, two cores with nothing else to do, wrk, and for `approval` PostgreSQL.
+"""
+
+import multiprocessing
+import os
+import platform
+import resource
+import shutil
+from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import version
+
+import click
+
+from benchmarks.groups import GROUPS, run
+from benchmarks.report import Figure, markdown
+from benchmarks.rounds import Settings
+
+PACKAGES = ["pydantic", "uvicorn", "fastapi", "litestar", "fastmcp", "mcp", "httpx2"]
+
+
+@click.command(help=__doc__, context_settings={"show_default": True})
+@click.argument("groups", nargs=-1, type=click.Choice(list(GROUPS)))
+@click.option("--rounds", type=click.IntRange(1), default=9)
+@click.option("--seconds", type=click.IntRange(1), default=1, help="The length of a round.")
+@click.option(
+    "--chart", type=click.Path(dir_okay=False), help="Draw the greetings of http and mcp in this file."
+)
+def main(groups, rounds, seconds, chart):
+    groups = groups or list(GROUPS)
+    if not shutil.which("wrk"):
+        raise click.ClickException("wrk is not installed. On Debian: apt-get install wrk")
+    if chart and {"http", "mcp"}.isdisjoint(groups):
+        raise click.UsageError("--chart needs the group http or mcp.")
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    results = []
+    for group in groups:
+        # A process each, so that one group's garbage is not in another's figures.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            results += process.submit(run, group, Settings(rounds, seconds)).result()
+    versions = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
+    click.echo(f"{os.cpu_count()} cores, Python {platform.python_version()}, {versions}\n")
+    click.echo(markdown(results))
+    if chart:
+        from benchmarks.chart import draw
+
+        draw(results, chart)
+    if missed := [each.name for each in results if isinstance(each, Figure) and not each.holds]:
+        raise click.ClickException(f"Missed: {'; '.join(missed)}")
+
+
+if __name__ == "__main__":
+    main()

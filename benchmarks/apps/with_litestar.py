@@ -1,0 +1,78 @@
+"""Litestar at its fastest: on msgspec's structs, with the same constraints on input. It checks no result."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from litestar import Litestar, MediaType, post
+from msgspec import Meta, Struct
+from msgspec.json import encode
+
+from benchmarks import work
+
+
+class Greeting(Struct):
+    name: str
+
+
+class Address(Struct):
+    street: str
+    city: str
+    postcode: Annotated[str, Meta(max_length=10)]
+
+
+class Line(Struct):
+    sku: Annotated[str, Meta(min_length=1)]
+    title: str
+    quantity: Annotated[int, Meta(gt=0)]
+    price: float
+
+
+class Order(Struct):
+    customer: str
+    placed: datetime
+    shipping: Literal["standard", "express"]
+    address: Address
+    lines: list[Line]
+
+
+class Placing(Struct):
+    order: Order
+
+
+class Receipt(Struct):
+    order: Order
+    total: float
+
+
+def route(name, **options):
+    return post(f"/api/actions/work/{name}", status_code=200, media_type=MediaType.JSON, **options)
+
+
+# Litestar sends a returned string as it is, so these encode theirs.
+@route("greet")
+async def greet(data: Greeting) -> bytes:
+    return encode(f"Hello, {data.name}!")
+
+
+@route("greet_later")
+async def greet_later(data: Greeting) -> bytes:
+    return encode(await work.greet_later(data.name))
+
+
+@route("greet_on_thread", sync_to_thread=True)
+def greet_on_thread(data: Greeting) -> bytes:
+    return encode(work.greet_on_thread(data.name))
+
+
+@route("place")
+async def place(data: Placing) -> Receipt:
+    return Receipt(data.order, sum(each.quantity * each.price for each in data.order.lines))
+
+
+@route("export")
+async def export() -> list[Line]:
+    return work.exported(Line)
+
+
+def build():
+    return Litestar([greet, greet_later, greet_on_thread, place, export], openapi_config=None)

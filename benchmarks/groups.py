@@ -1,0 +1,25 @@
+"""The benchmarks by name. Each is a generator of rows and figures."""
+
+import pkgutil
+import sys
+
+from benchmarks.report import markdown
+
+GROUPS = {
+    "http": "calls:http",
+    "mcp": "calls:mcp",
+    "stdio": "stdio:stdio",
+    "steps": "steps:steps",
+    "layers": "calls:layers",
+    "tools": "tools:tools",
+    "live": "live:live",
+    "approval": "approval:approval",
+}
+
+
+def run(group, settings):
+    results = []
+    for result in pkgutil.resolve_name(f"benchmarks.{GROUPS[group]}")(settings):
+        print(markdown([result]).splitlines()[-1], file=sys.stderr)
+        results.append(result)
+    return results

@@ -1,0 +1,92 @@
+"""The servers under test. Each runs on one core, and its load comes from another."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parents[1]
+ACTUM = str(Path(sys.executable).with_name("actum"))
+CORES = sorted(os.sched_getaffinity(0))
+ENVIRONMENT = os.environ | {
+    "PYTHONPATH": str(ROOT),
+    "FASTMCP_LOG_ENABLED": "false",
+    "FASTMCP_TELEMETRY_MODE": "off",
+    "FASTMCP_CHECK_FOR_UPDATES": "off",
+}
+APPS = {
+    "Actum": "with_actum",
+    "FastAPI": "with_fastapi",
+    "Litestar": "with_litestar",
+    "FastMCP": "with_fastmcp",
+    "SDK": "with_sdk",
+    "floor": "floor",
+}
+
+
+def on_core(index, *command):
+    return ["taskset", "--cpu-list", str(CORES[index]), *map(str, command)]
+
+
+def peak_mib(process):
+    """The most that it and its children have had resident."""
+    parent = psutil.Process(process.pid)
+    statuses = (Path(f"/proc/{each.pid}/status").read_text() for each in [parent, *parent.children()])
+    return sum(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses) / 1024
+
+
+@contextmanager
+def running(command, environment=(), **options):
+    with subprocess.Popen(command, env=ENVIRONMENT | dict(environment), **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@dataclass
+class Server:
+    process: subprocess.Popen
+    port: int
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}"
+
+    def wait_until_idle(self):
+        """A server works on after its load has left, which would take the core from the next one."""
+        process = psutil.Process(self.process.pid)
+        while process.cpu_percent(interval=0.05) > 25:
+            pass
+
+
+@contextmanager
+def serving(app, **environment):
+    """One uvicorn worker on loopback, with the same settings whatever the app."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "uvicorn", "benchmarks.apps:build", "--factory"]
+    command += ["--port", str(port), "--loop", "uvloop", "--http", "httptools", "--no-access-log"]
+    command += ["--no-proxy-headers", "--log-level", "critical", "--timeout-keep-alive", "60"]
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        running(on_core(0, *command), {"APP": APPS[app], "SCRATCH": scratch, **environment}) as process,
+    ):
+        while process.poll() is None:
+            try:
+                socket.create_connection(("127.0.0.1", port)).close()
+                break
+            except ConnectionRefusedError:
+                time.sleep(0.05)
+        else:
+            raise RuntimeError(
+                f"{app} did not start. See why with: APP={APPS[app]} {' '.join(command)} --log-level info"
+            )
+        yield Server(process, port)

@@ -1,0 +1,110 @@
+"""MCP over standard input and output: calls a second, and the time to a first tool list."""
+
+import functools
+import json
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections import deque
+from contextlib import ExitStack
+from pathlib import Path
+from subprocess import PIPE
+
+from benchmarks import messages
+from benchmarks.calls import CONNECTIONS
+from benchmarks.processes import ACTUM, APPS, CORES, ROOT, on_core, peak_mib, running
+from benchmarks.report import Rate, Row
+from benchmarks.rounds import compared, interleaved
+
+FASTMCP_QUICKSTART = '''
+from fastmcp import FastMCP
+
+server = FastMCP("greeter")
+
+@server.tool
+async def greet(name: str) -> str:
+    """Greet someone by name."""
+    return f"Hello, {name}!"
+
+server.run(show_banner=False)
+'''
+
+
+def ask(process, request):
+    """The length of the answer's line, once it has proved right."""
+    process.stdin.write(request.body.encode() + b"\n")
+    process.stdin.flush()
+    line = process.stdout.readline()
+    if not request.is_right(json.loads(line)):
+        raise RuntimeError(f"{process.args} answered {line[:300]}")
+    return len(line)
+
+
+def pipelined(process, request, length, seconds):
+    """Keep 32 calls in flight. Gives the rate, and the p99 in milliseconds with answers taken to be in order."""
+    template = request.body.replace(str(messages.FIRST_ID), "%d").encode() + b"\n"
+    sent, waits, read, free = deque(), [], 0, CONNECTIONS
+    began = now = time.perf_counter()
+    while sent or now < began + seconds:
+        if now < began + seconds:
+            first = messages.FIRST_ID + len(waits) + len(sent)
+            sent.extend([now] * free)
+            os.write(process.stdin.fileno(), b"".join([template % (first + each) for each in range(free)]))
+        chunk = os.read(process.stdout.fileno(), 1 << 16)
+        if not chunk:
+            raise RuntimeError(f"{process.args} ended under load.")
+        now, free, read = time.perf_counter(), chunk.count(b"\n"), read + len(chunk)
+        waits += [now - sent.popleft() for _ in range(free)]
+    if read != len(waits) * length:
+        raise RuntimeError(f"{process.args} gave wrong answers under load.")
+    return len(waits) / (now - began), statistics.quantiles(waits, n=100)[-1] * 1000
+
+
+def calls(settings):
+    commands = {"Actum": [ACTUM, "serve", "benchmarks.apps.with_actum:Work", "--stdio"]}
+    for name in ("FastMCP", "SDK", "floor"):
+        commands[name] = [sys.executable, "-m", f"benchmarks.apps.{APPS[name]}"]
+    request = messages.tool_call("greet")
+    with ExitStack() as stack:
+        started = {
+            name: stack.enter_context(running(on_core(0, *command), stdin=PIPE, stdout=PIPE))
+            for name, command in commands.items()
+        }
+        os.sched_setaffinity(0, CORES[-1:])
+        stack.callback(os.sched_setaffinity, 0, CORES)
+        contestants = {
+            name: functools.partial(pipelined, each, request, ask(each, request), settings.seconds)
+            for name, each in started.items()
+        }
+        results = interleaved(contestants, settings.rounds)
+        rates = {name: Rate.of(results[name], peak_mib(each)) for name, each in started.items()}
+    return Row("MCP", "Greeting, stdio", rates)
+
+
+def first_list(command):
+    began = time.perf_counter()
+    with running(command, stdin=PIPE, stdout=PIPE) as process:
+        ask(process, messages.tool_list(1))
+        return (time.perf_counter() - began) * 1000
+
+
+def start(settings):
+    with tempfile.TemporaryDirectory() as scratch:
+        peer = Path(scratch, "greeter.py")
+        peer.write_text(FASTMCP_QUICKSTART)
+        own = [ACTUM, "serve", ROOT / "examples/quickstart.py", "--stdio"]
+        return compared(
+            "From starting a stdio server to its tool list, times faster than FastMCP",
+            functools.partial(first_list, [sys.executable, peer]),
+            functools.partial(first_list, own),
+            "ms",
+            settings.rounds * 3,
+            least=4,
+        )
+
+
+def stdio(settings):
+    yield calls(settings)
+    yield start(settings)

@@ -1,0 +1,107 @@
+"""The handlers that every server runs, what they are sent, and what they must answer."""
+
+import asyncio
+import os
+from datetime import UTC, datetime
+from functools import cache
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+
+class Address(BaseModel):
+    street: str
+    city: str
+    postcode: Annotated[str, Field(max_length=10)]
+
+
+class Line(BaseModel):
+    sku: Annotated[str, Field(min_length=1)]
+    title: str
+    quantity: Annotated[int, Field(gt=0)]
+    price: float
+
+
+class Order(BaseModel):
+    customer: str
+    placed: datetime
+    shipping: Literal["standard", "express"]
+    address: Address
+    lines: list[Line]
+
+
+class Receipt(BaseModel):
+    order: Order
+    total: float
+
+
+def line(number):
+    return {"sku": f"SKU-{number:05}", "title": f"An article of the catalogue, number {number:05}"} | {
+        "quantity": number % 5 + 1,
+        "price": number % 90 + 0.25,
+    }
+
+
+#: This many lines are 1 MB of JSON.
+EXPORTED = 10_200
+ORDER = {
+    "customer": "Ada Lovelace",
+    "placed": datetime(2026, 1, 2, 3, 4, 5, tzinfo=UTC).isoformat().replace("+00:00", "Z"),
+    "shipping": "express",
+    "address": {"street": "12 St James's Square", "city": "London", "postcode": "SW1Y 4JH"},
+    "lines": [line(number) for number in range(20)],
+}
+
+
+@cache
+def exported(model=Line):
+    return [model(**line(number)) for number in range(EXPORTED)]
+
+
+async def greet(name: str) -> str:
+    """Greet someone by name."""
+    return f"Hello, {name}!"
+
+
+async def greet_later(name: str) -> str:
+    """Greet someone, after a turn of the event loop."""
+    await asyncio.sleep(0)
+    await asyncio.sleep(0)
+    return f"Hello, {name}!"
+
+
+def greet_on_thread(name: str) -> str:
+    """Greet someone from a thread."""
+    return f"Hello, {name}!"
+
+
+async def place(order: Order) -> Receipt:
+    """Place an order."""
+    return Receipt(order=order, total=sum(each.quantity * each.price for each in order.lines))
+
+
+async def export() -> list[Line]:
+    """List every line."""
+    return exported()
+
+
+async def search(query: str, limit: int = 10, exact: bool = False) -> list[Line]:
+    """Search the catalogue."""
+    return []
+
+
+def exchange(name):
+    """A handler's arguments, and its result as JSON."""
+    if name == "place":
+        total = sum(each["quantity"] * each["price"] for each in ORDER["lines"])
+        return {"order": ORDER}, {"order": ORDER, "total": total}
+    if name == "export":
+        return {}, [line(number) for number in range(EXPORTED)]
+    return {"name": "Ada"}, "Hello, Ada!"
+
+
+def handlers():
+    """By tool name. With TOOLS set, they are that many copies of one."""
+    if count := int(os.environ.get("TOOLS", 0)):
+        return {f"search_{number}": search for number in range(count)}
+    return {each.__name__: each for each in (greet, greet_later, greet_on_thread, place, export)}
