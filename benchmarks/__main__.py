@@ -22,7 +22,7 @@ PACKAGES = ["pydantic", "uvicorn", "fastapi", "litestar", "fastmcp", "mcp", "htt
 
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.argument("groups", nargs=-1, type=click.Choice(list(GROUPS)))
-@click.option("--rounds", type=click.IntRange(1), default=9)
+@click.option("--rounds", type=click.IntRange(1), default=7)
 @click.option("--seconds", type=click.IntRange(1), default=1, help="The length of a round.")
 @click.option(
     "--chart", type=click.Path(dir_okay=False), help="Draw the greetings of http and mcp in this file."
@@ -35,6 +35,8 @@ def main(groups, rounds, seconds, chart):
         raise click.UsageError("--chart needs the group http or mcp.")
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # Otherwise each start could compile its imports anew, which costs the larger peers most.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     results = []
     for group in groups:
         # A process each, so that one group's garbage is not in another's figures.

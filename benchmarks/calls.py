@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks import messages
 from benchmarks.processes import on_core, peak_mib, serving
 from benchmarks.report import Figure, Rate, Row, number
-from benchmarks.rounds import compared, interleaved
+from benchmarks.rounds import Settings, compared, interleaved
 
 CONNECTIONS = 32
 WORK = {
@@ -45,49 +45,53 @@ def loader(server, request, seconds):
     return run
 
 
-def beside(peers, table, work, request, settings, slow=False, **environment):
-    """A slow peer takes seconds to answer 32 large requests once, so those rounds are longer and fewer."""
-    seconds = max(settings.seconds, 10) if slow else settings.seconds
+def beside(peers, table, work, request, settings, **environment):
     with ExitStack() as stack:
-        started = {
-            name: stack.enter_context(serving(name, **environment)) for name in ("Actum", *peers, "floor")
-        }
-        loaders = {name: loader(each, request, seconds) for name, each in started.items()}
-        results = interleaved(loaders, min(settings.rounds, 3) if slow else settings.rounds)
+        names = ("Actum", *peers, "floor")
+        started = {name: stack.enter_context(serving(name, **environment)) for name in names}
+        loaders = {name: loader(each, request, settings.seconds) for name, each in started.items()}
+        results = interleaved(loaders, settings.rounds)
         return Row(
-            table,
-            work,
-            {name: Rate.of(results[name], peak_mib(each.process)) for name, each in started.items()},
+            table, work, {name: Rate.of(results[name], peak_mib(started[name].process)) for name in names}
         )
 
 
-def ratio(title, rates, name, to, least):
-    detail = f"{number(rates[name].calls)} and {number(rates[to].calls)} calls/s"
-    return Figure(title, rates[name].calls / rates[to].calls, "x", detail, least=least)
+def for_slow_peers(settings):
+    """They take seconds to answer 32 large requests once, so the rounds are longer and fewer."""
+    return Settings(min(settings.rounds, 3), max(settings.seconds, 15))
+
+
+def each_work(table, bounds, request, settings, large):
+    """The greeting has bounds to keep, by peer, so it gets more rounds."""
+    special = {"greet": Settings(settings.rounds * 3, settings.seconds), "export": large}
+    for work, name in WORK.items():
+        row = beside(bounds, table, work, request(name), special.get(name, settings))
+        yield row
+        for peer, least in bounds.items() if name == "greet" else ():
+            detail = f"{number(row.rates['Actum'].calls)} and {number(row.rates[peer].calls)} calls/s"
+            yield Figure(f"{table} greeting, to {peer}", row.ratio("Actum", peer), "x", detail, least=least)
 
 
 def http(settings):
-    peers = {"FastAPI": 2.2, "Litestar": 1.5}
-    for work, name in WORK.items():
-        row = beside(peers, "HTTP", work, messages.http(name), settings)
-        yield row
-        if name == "greet":
-            yield from (ratio(f"HTTP greeting, to {to}", row.rates, "Actum", to, peers[to]) for to in peers)
+    yield from each_work("HTTP", {"FastAPI": 2.2, "Litestar": 1.5}, messages.http, settings, settings)
 
 
 def mcp(settings):
     peers = {"FastMCP": 12, "SDK": 5}
-    for work, name in WORK.items():
-        row = beside(peers, "MCP", work, messages.tool_call(name), settings, slow=name == "export")
-        yield row
-        if name == "greet":
-            yield from (ratio(f"MCP greeting, to {to}", row.rates, "Actum", to, peers[to]) for to in peers)
+    yield from each_work("MCP", peers, messages.tool_call, settings, for_slow_peers(settings))
     yield beside(
         peers, "MCP", "Greeting, 2025 client", messages.tool_call("greet", messages.LEGACY), settings
     )
     for count in (10, 100, 1000):
         work, request = f"List of {count:,} tools", messages.tool_list(count)
-        yield beside(peers, "MCP", work, request, settings, slow=count == 1000, TOOLS=str(count))
+        yield beside(
+            peers,
+            "MCP",
+            work,
+            request,
+            for_slow_peers(settings) if count == 1000 else settings,
+            TOOLS=str(count),
+        )
 
 
 def layers(settings):

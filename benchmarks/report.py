@@ -6,14 +6,20 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Rate:
-    calls: float
+    #: Calls a second, in each round.
+    rounds: tuple[float, ...]
     p99_ms: float
     peak_mib: float
 
     @classmethod
     def of(cls, rounds, peak_mib):
         """`rounds` holds a rate and a p99 for each."""
-        return cls(*map(statistics.median, zip(*rounds, strict=True)), peak_mib)
+        rates, p99s = zip(*rounds, strict=True)
+        return cls(rates, statistics.median(p99s), peak_mib)
+
+    @property
+    def calls(self):
+        return statistics.median(self.rounds)
 
 
 @dataclass(frozen=True)
@@ -25,7 +31,7 @@ class Row:
     rates: dict[str, Rate]
 
     def ratio(self, name, to):
-        return self.rates[name].calls / self.rates[to].calls
+        return median_ratio(self.rates[name].rounds, self.rates[to].rounds)
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,11 @@ class Figure:
 class Table:
     head: list[str]
     rows: list[list[str]]
+
+
+def median_ratio(firsts, seconds):
+    """The median of the rounds' own ratios, which holds still when the machine's speed doesn't."""
+    return statistics.median(first / second for first, second in zip(firsts, seconds, strict=True))
 
 
 def number(value):

@@ -1,10 +1,9 @@
 """Interleaved rounds, so that a drift of the machine falls on every contestant alike."""
 
-import operator
 import statistics
 from dataclasses import dataclass
 
-from benchmarks.report import Figure, number
+from benchmarks.report import Figure, median_ratio, number
 
 
 @dataclass(frozen=True)
@@ -24,10 +23,9 @@ def interleaved(contestants, rounds):
 
 
 def compared(name, first, second, unit, rounds, **bound):
-    """The median of the rounds' own ratios, which holds still when the machine's speed doesn't."""
     firsts, seconds = interleaved({"first": first, "second": second}, rounds).values()
     detail = f"{number(statistics.median(firsts))} and {number(statistics.median(seconds))} {unit}"
-    return Figure(name, statistics.median(map(operator.truediv, firsts, seconds)), "x", detail, **bound)
+    return Figure(name, median_ratio(firsts, seconds), "x", detail, **bound)
 
 
 def scaling(name, timed, small, large, rounds, most):

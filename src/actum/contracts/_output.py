@@ -36,10 +36,14 @@ class OutputCodec:
         self._core, self.schema = compile_type(annotation, "serialization")
         self._serializer = SchemaSerializer(self._core)
         self._has_rules, self._has_untyped = _output_variants.survey(self._core)
+        #: A value of exactly this class can't break the type. Asking for the check costs more than encoding it.
+        self._sure = annotation if annotation in (str, int, bool, type(None)) else None
 
     def encode(self, value: Any) -> bytes:
         """The declared fields as JSON. Raises `BadResult`."""
         try:
+            if type(value) is self._sure:
+                return self._serializer.to_json(value)
             encoded = self._serializer.to_json(value, by_alias=True, warnings="error")
             # The serializer checks plain types but no constraint or class, and writes null for any None or NaN.
             if self._has_rules or encoded.find(b"null") >= 0:
