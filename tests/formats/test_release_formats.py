@@ -52,6 +52,8 @@ async def test_a_kept_state_starts_its_release_and_rolls_back_and_a_kept_file_is
         ('"version": 1', '"version": 2', "Upgrade Actum"),
         ("}", "", "damaged"),
         ('"target"', '"aim"', "damaged"),
+        ('"sky:Sky"', '"sky"', "damaged .current.services.weather.target: should be module:name"),
+        ('"artifact"', '"python"', "damaged .current.services: .*needs its artifact"),
     ],
 )
 def test_a_newer_or_damaged_state_stops_start_up_untouched(state, old, new, said):

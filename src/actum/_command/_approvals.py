@@ -7,7 +7,7 @@ import click
 
 from actum._command._review_text import review_lines, status_lines
 from actum._command._say import say, say_json
-from actum._command._stores import Failure, json_option, opened, store_option, store_url
+from actum._command._stores import Failure, json_option, opened, optional_store, store_option
 from actum._stdout import reserve_stdout
 from actum._terminal import visible
 from actum.governance import _operations as operations
@@ -31,15 +31,7 @@ def approvals() -> None:
 
 @approvals.command()
 @click.argument("target")
-@click.option(
-    "--store",
-    "location",
-    metavar="URL",
-    callback=store_url,
-    envvar="ACTUM_STORE",
-    show_envvar=True,
-    help="The store to compare with, in place of the target's own.",
-)
+@optional_store(help="The store to compare with, in place of the target's own.")
 @json_option
 def plan(target: str, location: Location | None, as_json: bool) -> None:
     """Show what TARGET would serve that is not approved, and exit 1 if there is any.

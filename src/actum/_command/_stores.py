@@ -1,5 +1,6 @@
 """What the approval commands share: `--store`, `--json`, and failing without a traceback."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
@@ -19,23 +20,24 @@ class Failure(click.ClickException):
         super().__init__(visible(str(cause)))
 
 
-def store_url(ctx: click.Context, param: click.Parameter, url: str | None) -> Location | None:
+def _location(ctx: click.Context, param: click.Parameter, url: str | None) -> Location | None:
     try:
         return None if url is None else Location.parse(url)
     except ValueError as error:
         raise click.BadParameter(visible(str(error))) from error
 
 
-store_option = click.option(
+optional_store = functools.partial(
+    click.option,
     "--store",
     "location",
     metavar="URL",
-    callback=store_url,
+    callback=_location,
     envvar="ACTUM_STORE",
     show_envvar=True,
-    default=DEFAULT_STORE,
-    show_default=True,
-    help="sqlite:///PATH, postgresql://... or file:PATH.",
+)
+store_option = optional_store(
+    default=DEFAULT_STORE, show_default=True, help="sqlite:///PATH, postgresql://... or file:PATH."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -42,7 +43,7 @@ class Entry(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
-    target: str
+    target: Annotated[str, Field(pattern=re.compile(rf"\A{TARGET.pattern}\Z"))]
     root: _Path
     python: _Path | None = None
     artifact: str | None = None
@@ -87,9 +88,6 @@ class Release:
             parsed = _File.model_validate(data)
         except ValidationError as error:
             raise refusal(f"{where} is not a valid release: {problems(error)}.") from None
-        for name, entry in parsed.services.items():
-            if not TARGET.fullmatch(entry.target):
-                raise refusal(f"{where}: services.{name}.target must be module:name, such as 'sky:Sky'.")
         return cls(parsed.services, parsed.note)
 
 
@@ -130,6 +128,7 @@ def problems(error: ValidationError) -> str:
         "missing": "missing",
         "model_type": "should be a table",
         "dict_type": "should be a table",
+        "string_pattern_mismatch": "should be module:name, such as 'sky:Sky'",
         "float_type": "should be a number of seconds, with no quotes or unit",
     }
     return "; ".join(

@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, field_validator
 
 from actum._files import replace_file
 from actum.deploy._release import Entry, check_version, problems, refusal
@@ -17,8 +17,15 @@ class Record(BaseModel):
     note: str
     accepted_at: str
     by: str | None
-    #: Each has its artifact.
     services: dict[str, Entry]
+
+    @field_validator("services")
+    @classmethod
+    def _are_pinned(cls, services: dict[str, Entry]) -> dict[str, Entry]:
+        """With no artifact, a restart would run whatever the directory holds by then."""
+        if not all(entry.artifact for entry in services.values()):
+            raise ValueError("each needs its artifact")
+        return services
 
 
 class State(BaseModel):
