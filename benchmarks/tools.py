@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import gc
 import subprocess
 import sys
 import time
@@ -80,6 +81,7 @@ def client(settings):
 
 
 def timed_catalog(count):
+    gc.collect()  # Otherwise the larger run collects what earlier ones left.
     began = time.perf_counter()
     if len(catalog(many(count))["actions"]) != count:
         raise RuntimeError("The catalog lacks actions.")
@@ -90,4 +92,4 @@ def tools(settings):
     yield command_start(settings)
     yield client(settings)
     name = "Time to declare and catalog 1,000 actions, to 100"
-    yield scaling(name, timed_catalog, 100, 1000, settings.rounds, most=12)
+    yield scaling(name, timed_catalog, 100, 1000, settings.rounds * 3, most=12)

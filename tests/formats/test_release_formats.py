@@ -52,6 +52,7 @@ async def test_a_kept_state_starts_its_release_and_rolls_back_and_a_kept_file_is
         ('"version": 1', '"version": 2', "Upgrade Actum"),
         ("}", "", "damaged"),
         ('"target"', '"aim"', "damaged"),
+        ('"note": "', '"note": "\\ud800', "damaged .* at line"),
         ('"sky:Sky"', '"sky"', "damaged .current.services.weather.target: should be module:name"),
         ('"artifact"', '"python"', "damaged .current.services: .*needs its artifact"),
     ],

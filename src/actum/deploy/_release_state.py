@@ -1,10 +1,10 @@
 """The accepted release and the one before it, on disk."""
 
-import json
 import os
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError, field_validator
+from pydantic_core import from_json
 
 from actum._files import replace_file
 from actum.deploy._release import Entry, check_version, problems, refusal
@@ -38,12 +38,12 @@ def load(path: Path) -> State:
     """Raises `ReleaseError`, and leaves a file that it can't understand as it is."""
     fix = "Restore it, or remove it to start from the host's own services."
     try:
-        data = json.loads(path.read_text(encoding="utf-8-sig"))
+        data = from_json(path.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
         return State()
     except OSError as error:
         raise refusal(f"The release state {path} can't be read: {error.strerror}.") from None
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise refusal(f"The release state {path} is damaged ({error}). {fix}") from None
     check_version(data, f"The release state {path}", VERSION, fix)
     try:
