@@ -4,9 +4,39 @@ import asyncio
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+#: Python runs a signal's handler when the main thread next wakes. A signal that comes just as it falls
+#: asleep, or to another thread, doesn't wake it, so it must not sleep for longer than this.
+_LONGEST_SLEEP = 0.25
+
+
+@contextmanager
+def wakeful_loop() -> Iterator[None]:
+    loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
+
+    def wake() -> None:
+        nonlocal timer
+        timer = loop.call_later(_LONGEST_SLEEP, wake)
+
+    timer = loop.call_later(_LONGEST_SLEEP, wake)
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def wakeful_result(future: Future[T]) -> T:
+    while not future.done():
+        with suppress(TimeoutError):
+            future.exception(_LONGEST_SLEEP)
+    return future.result()
 
 
 @contextmanager
@@ -34,7 +64,8 @@ def on_shutdown_signal(callback: Callable[[], object], *, instead_of_exit: bool 
                 previous[number] = handler
                 signal.signal(number, handle)
     try:
-        yield
+        with wakeful_loop():
+            yield
     finally:
         active = False
         for each, handler in previous.items():

@@ -4,8 +4,10 @@ import asyncio
 import atexit
 import enum
 import os
+import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import asynccontextmanager
 from decimal import Decimal
@@ -140,9 +142,12 @@ class Depot:
 
     @action
     @threaded
-    def spin(self) -> None:
+    def spin(self, takes_the_signal: bool = False) -> None:
         """Work on a thread until cancelled."""
         say("started")
+        if takes_the_signal:
+            time.sleep(0.05)  # Nothing can say that the main thread has fallen asleep.
+            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
         while not current_call().cancelled:
             time.sleep(0.01)
         say("cleaned")

@@ -137,6 +137,11 @@ def test_an_interrupted_thread_sees_it_and_is_waited_for():
     assert process.returncode == 4
 
 
+def test_a_signal_that_does_not_wake_the_main_thread_is_still_heard():
+    done = call("depot", "spin", "--takes-the-signal")
+    assert done.returncode == 4 and "cleaned\nclosed\n" in done.stderr
+
+
 def test_an_action_that_is_not_cancellable_still_gives_its_result():
     with started("pay") as process:
         process.send_signal(signal.SIGINT)

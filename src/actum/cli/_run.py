@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from actum._signals import wakeful_loop, wakeful_result
 from actum.cli._output import ProgressBar
 from actum.contracts._outcomes import Cancelled
 from actum.services._call import Invocation
@@ -30,11 +31,11 @@ def run(runtime: Runtime, call: Invocation, payload: bytes) -> bytes:
             if opening is not None:  # The host holds the service open, and it stays on its own loop.
                 if opening.get_loop() is here:
                     raise RuntimeError("This command would block its service's loop. Run it in a thread.")
-                return asyncio.run_coroutine_threadsafe(work.call(), opening.get_loop()).result()
+                return wakeful_result(asyncio.run_coroutine_threadsafe(work.call(), opening.get_loop()))
             if here is None:
                 return asyncio.run(work.call_and_close())
             with concurrent.futures.ThreadPoolExecutor(1) as other_thread:
-                return other_thread.submit(asyncio.run, work.call_and_close()).result()
+                return wakeful_result(other_thread.submit(asyncio.run, work.call_and_close()))
     finally:
         bar.clear()
 
@@ -60,10 +61,11 @@ class _Work:
 
     async def call_and_close(self) -> bytes:
         """The service opens at its call, so input that doesn't decode opens nothing."""
-        try:
-            return await self.call()
-        finally:
-            await self._runtime.lifetime.unpin()
+        with wakeful_loop():
+            try:
+                return await self.call()
+            finally:
+                await self._runtime.lifetime.unpin()
 
     def interrupt(self) -> None:
         self.interrupted = True

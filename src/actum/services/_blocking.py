@@ -8,6 +8,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from anyio.from_thread import BlockingPortalProvider
 
+from actum._signals import wakeful_result
 from actum.contracts._errors import ContractError
 from actum.services._client import invoke
 from actum.services._runtime import Runtime
@@ -63,7 +64,7 @@ def _run(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, R]) -> R:
             await asyncio.wait([task])
 
     try:
-        return asyncio.run_coroutine_threadsafe(watched(), loop).result()
+        return wakeful_result(asyncio.run_coroutine_threadsafe(watched(), loop))
     except KeyboardInterrupt:
         asyncio.run_coroutine_threadsafe(stop(), loop).result()
         raise
