@@ -243,25 +243,33 @@ def parts(result, kind):
     return [part for message in result.all_messages() for part in message.parts if isinstance(part, kind)]
 
 
-def ordering(*attempts):
-    """A model that orders with each of these arguments in turn, and then ends."""
+def ordering(*attempts, tool="order"):
+    """A model that calls the tool with each of these arguments in turn, and then ends."""
 
     def answer(messages, info):
         step = len(messages) // 2
         return ModelResponse(
-            [ToolCallPart("order", attempts[step]) if step < len(attempts) else TextPart("done")]
+            [ToolCallPart(tool, attempts[step]) if step < len(attempts) else TextPart("done")]
         )
 
     return FunctionModel(answer)
 
 
-async def test_an_agent_sees_and_calls_every_tool():
-    model = Model()
+async def test_an_agent_sees_every_tool_and_calls_from_its_schema():
+    model = Model(call_tools=["order", "who_am_i", "ping"])  # Older test models can't fill in a oneOf.
     result = await Agent(model, toolsets=[Toolkit(Shop(), identity=ADA).pydantic_ai()]).run("go")
     returned = {part.tool_name: part.content for part in parts(result, ToolReturnPart)}
-    assert returned.keys() == {"order", "floor", "who_am_i", "ping"}
+    assert returned.keys() == {"order", "who_am_i", "ping"}
     assert (returned["order"]["itemName"], returned["who_am_i"]) == ("a", "ada on toolkit")
-    assert model.last_model_request_parameters.function_tools[0].description == "Order an item."
+    tools = model.last_model_request_parameters.function_tools
+    assert [tool.name for tool in tools] == ["order", "floor", "who_am_i", "ping"]
+    assert tools[0].description == "Order an item."
+
+
+async def test_an_agent_calls_a_tool_that_takes_a_tagged_union():
+    model = ordering({"by": {"kind": "post"}}, tool="floor")
+    result = await Agent(model, toolsets=[Toolkit(Shop()).pydantic_ai()]).run("go")
+    assert [part.content for part in parts(result, ToolReturnPart)] == [3]
 
 
 async def test_identity_is_per_run():
