@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 
 import anyio
 import pytest
@@ -166,3 +167,25 @@ async def test_an_uncancellable_call_keeps_its_timeout_whenever_its_caller_leave
         caller.cancel()
         await asyncio.wait([caller])
     assert caller.cancelled() and caplog.text.count("timed out") == 1
+
+
+async def test_a_call_that_never_waits_still_lets_other_tasks_run():
+    async with Service(Lab, Lab()) as client:
+        other = asyncio.create_task(client.echo("other"))
+        for _ in range(20):
+            await client.echo()
+        assert other.result() == "other"
+
+
+async def test_retrying_a_refused_call_lets_the_running_one_finish():
+    lab = Lab()
+    async with Service(Lab, lab, max_in_flight=1) as client:
+        held = asyncio.create_task(client.hold())
+        await lab.started.wait()
+        lab.release.set()
+        answers = []
+        for _ in range(20):
+            with contextlib.suppress(Overloaded):
+                answers.append(await client.echo("admitted"))
+        assert "admitted" in answers
+        assert await held == "done"

@@ -7,8 +7,6 @@ A kind of service supplies `running` and `run`.
 
 import asyncio
 import copy
-import functools
-import sys
 import types
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Mapping
@@ -46,10 +44,6 @@ Gone = Callable[[], Coroutine[Any, Any, None]]
 _TIMEOUT_GRACE = 0.5
 #: Watching for a caller's leaving takes a task, which a call that ends sooner than this is spared.
 _WATCH_AFTER = 0.02
-_EAGER = sys.version_info >= (3, 12)
-_start_task: Callable[..., asyncio.Task[None]] = (
-    functools.partial(asyncio.Task, eager_start=True) if _EAGER else asyncio.Task  # type: ignore[call-arg,unused-ignore]
-)
 
 
 class Runtime(ABC):
@@ -103,15 +97,15 @@ class Runtime(ABC):
                 run = self.admit(call)
             except Exception as error:
                 call.error = self.conclude(call, error)
+                await _next_turn()
             else:
                 for slot in call.slots:
                     slot.add(call)
                 # The task keeps the caller's cancellation, which anyio repeats, away from the handler's cleanup.
                 loop = asyncio.get_running_loop()
-                task = call.task = _start_task(self._execute(call, run, loop), loop=loop)
+                task = call.task = asyncio.Task(self._execute(call, run, loop), loop=loop)
                 try:
-                    if not _EAGER:
-                        await _next_turn()
+                    await _next_turn()
                     if not call.ended:
                         await self._wait(call, gone, loop)
                 except asyncio.CancelledError:
@@ -273,7 +267,10 @@ def _watch(call: Invocation, gone: Gone) -> None:
 
 @types.coroutine
 def _next_turn() -> Generator[None, None, None]:
-    """Let a new task take its first step, in which many calls end."""
+    """Let a new task take its first step, in which many calls end.
+
+    A refused call takes a turn too, and no task starts eagerly: a loop of calls would starve every other task.
+    """
     yield
 
 
