@@ -7,9 +7,8 @@ A kind of service supplies `running` and `run`.
 
 import asyncio
 import copy
-import types
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
@@ -97,7 +96,7 @@ class Runtime(ABC):
                 run = self.admit(call)
             except Exception as error:
                 call.error = self.conclude(call, error)
-                await _next_turn()
+                await asyncio.sleep(0)  # Or a loop of retries would starve every other task.
             else:
                 for slot in call.slots:
                     slot.add(call)
@@ -105,7 +104,8 @@ class Runtime(ABC):
                 loop = asyncio.get_running_loop()
                 task = call.task = asyncio.Task(self._execute(call, run, loop), loop=loop)
                 try:
-                    await _next_turn()
+                    # Many calls end in their first step. Taken eagerly, a loop of them would starve other tasks.
+                    await asyncio.sleep(0)
                     if not call.ended:
                         await self._wait(call, gone, loop)
                 except asyncio.CancelledError:
@@ -263,15 +263,6 @@ def _watch(call: Invocation, gone: Gone) -> None:
 
     call.watcher = asyncio.create_task(gone())
     call.watcher.add_done_callback(leave)
-
-
-@types.coroutine
-def _next_turn() -> Generator[None, None, None]:
-    """Let a new task take its first step, in which many calls end.
-
-    A refused call takes a turn too, and no task starts eagerly: a loop of calls would starve every other task.
-    """
-    yield
 
 
 def _as_answer(error: BaseException) -> BaseException:
