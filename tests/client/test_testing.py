@@ -3,6 +3,7 @@ import json
 import httpx2
 import pytest
 
+from actum import Forbidden
 from actum.app import create_app
 from actum.http import Bearer
 from actum.testing import http_client, mcp_client, mcp_request
@@ -34,3 +35,12 @@ async def test_an_implementation_in_place_of_an_app_is_told_the_fix():
 @pytest.mark.parametrize("params", [[], [1], "text", {"_meta": 3}])
 def test_mcp_request_sends_what_is_no_object_as_it_is(params):
     assert json.loads(mcp_request("http://localhost/mcp", "tools/call", params).content)["params"] == params
+
+
+async def test_http_client_calls_at_its_base_url():
+    app = create_app(Lab(), allowed_hosts=["lab.example.test"])
+    async with http_client(Lab, app, base_url="http://lab.example.test") as lab:
+        assert await lab.echo("here") == "here"
+    async with http_client(Lab, app, base_url="http://other.example.test") as lab:
+        with pytest.raises(Forbidden, match="allowed_hosts"):
+            await lab.echo()

@@ -12,6 +12,7 @@ from actum import (
     contract,
 )
 from actum.deploy import Aborted, Accepted, Managed
+from actum.mcp import McpServer, ProjectionError
 from tests.support.deploy import Redeclared, Version, Weather, refusing, until
 
 pytestmark = pytest.mark.usefixtures("no_task_is_left")
@@ -159,3 +160,36 @@ async def test_a_candidate_that_fails_its_probe_is_closed_and_never_serves(manag
 async def test_a_bad_duration_is_named(managed, v2, bad):
     with pytest.raises(ValueError, match=f"{next(iter(bad))} is"):
         await managed.transition(v2.service, **bad)
+
+
+async def test_leaving_a_view_abandons_its_transition_before_the_cutover(managed, v2):
+    v2.may_open.clear()
+    async with managed as weather:
+        async with McpServer().offer("v", []) as view:
+            update = asyncio.create_task(
+                view.update_after(lambda: managed.transition(v2.service), [], accepted=bool)
+            )
+            await v2.opening.wait()
+        assert (managed.state, await weather.forecast("Oslo"), v2.opens) == ("serving", "v1", 0)
+        with pytest.raises(ProjectionError, match="closed"):
+            await update
+
+
+async def test_leaving_a_view_waits_for_its_transition_after_the_cutover(managed, v1, v2):
+    v1.may_close.clear()
+    async with managed as weather:
+        offer = McpServer().offer("v", [])
+        view = await offer.__aenter__()
+        update = asyncio.create_task(
+            view.update_after(lambda: managed.transition(v2.service), [], accepted=bool)
+        )
+        await v1.closing.wait()
+        leaving = asyncio.create_task(offer.__aexit__(None, None, None))
+        for _ in range(50):
+            await asyncio.sleep(0)
+        waited = not leaving.done()
+        v1.may_close.set()
+        await leaving
+        assert (waited, v1.closes, await weather.forecast("Oslo")) == (True, 1, "v2")
+        with pytest.raises(ProjectionError, match="closed"):
+            await update

@@ -37,6 +37,16 @@ async def test_it_runs_in_its_own_process_and_directory_and_has_exited_once_clos
     await until(lambda: not is_running(grandchild))
 
 
+async def test_it_holds_no_network_socket(worker):
+    code = (
+        "import pathlib, socket\n"
+        "held = [int(fd) for fd in os.listdir('/dev/fd') if pathlib.Path('/dev/fd', fd).is_socket()]\n"
+        "return [socket.socket(fileno=os.dup(fd)).family.name for fd in held if fd > 2]"
+    )
+    async with worker as lab:
+        assert set(await lab.run(code)) == {"AF_UNIX"}
+
+
 @dataclass(slots=True)
 class Member:
     id: uuid.UUID

@@ -109,6 +109,29 @@ async def test_sqlite_uses_a_write_ahead_log(sqlite_url):
     assert sql(sqlite_url, "PRAGMA journal_mode") == [("wal",)]
 
 
+async def test_sqlite_writes_fully_synced(sqlite_url):
+    await five_records(sqlite_url)
+    sql(sqlite_url, "CREATE TABLE seen (setting)")
+    sql(
+        sqlite_url,
+        "CREATE TRIGGER look AFTER INSERT ON actum_journal "
+        "BEGIN INSERT INTO seen SELECT synchronous FROM pragma_synchronous; END",
+    )
+    await five_records(sqlite_url)
+    assert sql(sqlite_url, "SELECT DISTINCT setting FROM seen") == [(2,)]  # FULL
+
+
+async def test_postgresql_commits_synchronously_where_the_database_would_not(postgresql_url):
+    await five_records(postgresql_url)
+    sql(postgresql_url, f"ALTER DATABASE {postgresql_url.rpartition('/')[2]} SET synchronous_commit = off")
+    sql(
+        postgresql_url,
+        "ALTER TABLE actum_journal ADD seen TEXT DEFAULT current_setting('synchronous_commit')",
+    )
+    await five_records(postgresql_url)
+    assert sql(postgresql_url, "SELECT DISTINCT seen FROM actum_journal WHERE seq > 5") == [("on",)]
+
+
 async def test_a_file_that_is_no_database_is_left_alone(tmp_path, sqlite_url):
     (tmp_path / "actum.db").write_text("notes " * 100)
     with pytest.raises(StoreError, match="actum.db can't be read: file is not a database"):

@@ -13,7 +13,8 @@ from pydantic import BaseModel, Field
 
 from actum import ActionError, Service, action, contract
 from actum.deploy import Managed
-from tests.governance.world import governed
+from actum.mcp import McpServer
+from tests.governance.world import bound, governed
 
 
 async def statement_of(governor, cls):
@@ -135,3 +136,11 @@ async def test_everything_that_a_model_sees_matters(governor, change):
     plain = await statement_of(governor, shop())
     assert (await statement_of(governor, shop(timeout=5))).digest == plain.digest
     assert (await statement_of(governor, shop(**change))).digest != plain.digest
+
+
+async def test_a_servers_instructions_are_not_covered(governor):
+    weather, digests = governed(governor), set()
+    for instructions in ("Be brief.", "Be thorough."):
+        async with McpServer(instructions=instructions).offer("public", bound(weather)):
+            digests.add((await governor.statement("weather")).digest)
+    assert len(digests) == 1

@@ -12,6 +12,7 @@ from actum import ActionError, ContractError, SchemaErrorPolicy, Service, action
 from actum.app import App, create_app
 from actum.http import Docs, Health, HttpApi
 from actum.mcp import McpServer
+from tests.support.lab import Lab
 from tests.support.servers import serving
 from tests.support.web import API, Desk, Vault, browsing, client_of, request, send_and_leave, value
 
@@ -76,6 +77,12 @@ async def test_a_failure_is_one_object_and_the_server_goes_on(path, content, hea
         assert list(answer.json()) == ["kind", "code", "message", "value"]
         assert "secret" not in answer.text
         assert value(await client.send(request("http", "greet", {"name": "Ada"}))) == "Hello, Ada!"
+
+
+async def test_a_timeout_is_504():
+    async with browsing(create_app(Lab())) as client:
+        answer = await client.send(request("http", "hurry", contract="lab"))
+    assert (answer.status_code, answer.json()["kind"], answer.json()["code"]) == (504, "system", "Timeout")
 
 
 async def test_another_method_is_told_which_is_allowed():

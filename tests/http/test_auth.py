@@ -12,6 +12,7 @@ from starlette.responses import PlainTextResponse
 from actum import Identity, Unauthenticated, action, contract, current_call, threaded
 from actum.app import App, create_app
 from actum.http import ApiKey, Bearer, Docs, HttpApi, Jwt, ProtectedResource, Reject
+from actum.mcp import McpServer
 from tests.support.web import API, Desk, Vault, bearer, browsing, request, value, verify
 
 RESOURCE = {
@@ -265,3 +266,15 @@ def test_a_challenge_escapes_its_values_and_names_only_the_scopes_given():
     assert resource.challenge(error='a"\\\r\nb', scope=["x", "é"]) == (
         f'Bearer {METADATA}, error="a\\"\\\\%0D%0Ab", scope="x %C3%A9"'
     )
+
+
+async def test_mcp_and_documentation_take_middleware_which_runs_before_auth():
+    def teapot(app):
+        return PlainTextResponse("", 418)
+
+    guarded = {"auth": Bearer(verify), "middleware": [Middleware(teapot)]}
+    api = HttpApi(Desk())
+    async with browsing(App(api, McpServer(Desk()).http(**guarded), Docs(api, **guarded))) as client:
+        assert (await client.send(request("mcp", "who"))).status_code == 418
+        assert (await client.get("/docs")).status_code == 418
+        assert value(await client.send(request("http", "who"))) is None

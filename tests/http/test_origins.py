@@ -1,7 +1,7 @@
 import pytest
 
-from actum.app import create_app
-from actum.http import Bearer
+from actum.app import App, create_app
+from actum.http import Bearer, Docs, HttpApi
 from tests.support.web import Desk, browsing, request, verify
 
 SITE = "https://app.example.test"
@@ -89,3 +89,16 @@ async def test_a_wildcard_origin_never_allows_cookies():
     got = await answer("http", {"Origin": SITE}, allowed_origins=["*"])
     assert got.headers["access-control-allow-origin"] == "*"
     assert "access-control-allow-credentials" not in got.headers
+
+
+@pytest.mark.parametrize(
+    ("headers", "listed"),
+    [
+        ({"Origin": SITE}, {"allowed_origins": [SITE]}),
+        ({"Host": "any.test"}, {"allowed_hosts": ["any.test"]}),
+    ],
+)
+async def test_documentation_has_the_same_checks(headers, listed):
+    for settings, status in ({}, 403), (listed, 200):
+        async with browsing(App(Docs(HttpApi(Desk()), **settings)), "http://127.0.0.1") as client:
+            assert (await client.get("/openapi.json", headers=headers)).status_code == status

@@ -1,8 +1,9 @@
+import asyncio
 from contextlib import asynccontextmanager, contextmanager
 
 import pytest
 
-from actum import ContractError, PerCall, Service
+from actum import ContractError, Overloaded, PerCall, Service
 from tests.support.lab import Lab
 
 
@@ -55,3 +56,13 @@ def test_a_wrong_service_is_refused_when_it_is_built(build, says):
 async def test_an_opener_that_yields_no_implementation_is_told_to(opener):
     with pytest.raises(ContractError, match="yields the implementation"):
         await Service(Lab, opener).__aenter__()
+
+
+async def test_1024_calls_may_be_in_flight_by_default():
+    lab = Lab()
+    async with Service(Lab, lab) as client:
+        held = asyncio.gather(*(client.hold() for _ in range(1025)), return_exceptions=True)
+        await lab.started.wait()
+        lab.release.set()
+        *admitted, last = await held
+    assert (admitted, type(last)) == (["done"] * 1024, Overloaded)
