@@ -18,7 +18,7 @@ from benchmarks.report import Figure, number
 from benchmarks.rounds import scaling
 from tests.support.postgres import Postgres
 
-REPLICAS, DECISIONS = 4, 20
+REPLICAS, DECISIONS, BATCH = 4, 20, 1000
 
 
 def replica(store, changes):
@@ -73,7 +73,10 @@ async def spread(label, store):
 
 
 async def filled(store, count):
-    """A journal that repeats a hundred real changes. One transaction writes them: a sync for each takes minutes."""
+    """A journal that repeats a hundred real changes.
+
+    They are written in batches: a sync for each takes minutes, and PostgreSQL ends a writer that hashes for 5 s.
+    """
     governor = Governor(store)
     managed = Managed(Edition, Edition(), name="edition", governor=governor)
     async with McpServer(name="live").offer("view", [binding(managed, "First")]) as view:
@@ -84,7 +87,12 @@ async def filled(store, count):
     records = await governor.audit()
     repeats = itertools.islice(itertools.cycle(records), count - len(records))
     entries = [Entry(each.event, each.name, each.by, each.details) for each in repeats]
-    await governor._link.run(lambda store: store.write(lambda: entries))
+
+    def write(journal):
+        for start in range(0, len(entries), BATCH):
+            journal.write(lambda start=start: entries[start : start + BATCH])
+
+    await governor._link.run(write)
     if (await governor.audit(limit=1))[0].seq != count:
         raise RuntimeError(f"The journal doesn't hold {count} records.")
     return store
