@@ -25,7 +25,7 @@ from actum.core._errors import (
     as_declared,
     error_spec,
 )
-from actum.core._identity import Identity, scopes_of, subject_of
+from actum.core._identity import Caller, Identity, caller_of, scopes_of, subject_of
 from actum.core._interceptors import BackendError, Interceptor, translate
 from actum.core._invocation import Invocation
 from actum.core._lifetime import Lifetime
@@ -95,6 +95,7 @@ __all__ = [
     "Call",
     "CallError",
     "CallPath",
+    "Caller",
     "Cancelled",
     "Codec",
     "Content",
@@ -149,6 +150,7 @@ __all__ = [
     "action",
     "answer_of",
     "as_declared",
+    "caller_of",
     "conform",
     "contract",
     "contract_of",

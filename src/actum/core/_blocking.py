@@ -8,7 +8,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 from anyio.from_thread import BlockingPortalProvider
 
 from actum._signals import run_on
-from actum.core._client import Caller, declared_by, invoke, stream
+from actum.core._client import ClientOptions, declared_by, invoke, stream
 from actum.core._declare import FunctionClient
 from actum.core._path import CallPath
 
@@ -24,7 +24,7 @@ _END = object()
 class BlockingClient(Generic[T]):
     """What `Service.blocking()` yields."""
 
-    def __init__(self, service: CallPath, caller: Caller, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, service: CallPath, caller: ClientOptions, loop: asyncio.AbstractEventLoop) -> None:
         self._service = service
         self._caller = caller
         self._loop: asyncio.AbstractEventLoop | None = loop
@@ -98,7 +98,7 @@ async def _close(streams: list[AsyncGenerator[Any, None]]) -> None:
 
 
 @contextmanager
-def open_blocking(service: CallPath, caller: Caller) -> Iterator[BlockingClient[Any]]:
+def open_blocking(service: CallPath, caller: ClientOptions) -> Iterator[BlockingClient[Any]]:
     with ExitStack() as stack:
         background = stack.enter_context(_background).call(asyncio.get_running_loop)
         task = service.lifetime.task

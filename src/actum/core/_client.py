@@ -22,7 +22,7 @@ _PYTHON = SURFACES["python"]
 
 
 @dataclass
-class Caller:
+class ClientOptions:
     """What all calls of one client share. `Service.using` describes the fields."""
 
     identity: Any = None
@@ -77,7 +77,11 @@ def _payload(action: ActionSpec, args: Sequence[Any], kwargs: Mapping[str, Any])
 
 
 async def invoke(
-    service: CallPath, action: ActionSpec, caller: Caller, args: Sequence[Any], kwargs: Mapping[str, Any]
+    service: CallPath,
+    action: ActionSpec,
+    caller: ClientOptions,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
 ) -> Any:
     return decode_result(
         action, (await caller.send(service, action, _payload(action, args, kwargs))).unwrap()
@@ -85,7 +89,11 @@ async def invoke(
 
 
 async def stream(
-    service: CallPath, action: ActionSpec, caller: Caller, args: Sequence[Any], kwargs: Mapping[str, Any]
+    service: CallPath,
+    action: ActionSpec,
+    caller: ClientOptions,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
 ) -> AsyncGenerator[Any, None]:
     if not caller.is_open():
         _refuse_closed(service)
@@ -106,7 +114,7 @@ def _refuse_closed(service: CallPath) -> NoReturn:
 
 
 class Client:
-    def __init__(self, service: CallPath, caller: Caller) -> None:
+    def __init__(self, service: CallPath, caller: ClientOptions) -> None:
         actions = {**service.contract.actions, **service.actions}.values()
         self.__methods = {each.method: _method(service, each, caller) for each in actions}
         self.__service = service
@@ -130,7 +138,7 @@ def declared_by(service: CallPath, function: Callable[..., Any]) -> ActionSpec:
     return action
 
 
-def _method(service: CallPath, action: ActionSpec, caller: Caller) -> Any:
+def _method(service: CallPath, action: ActionSpec, caller: ClientOptions) -> Any:
     async def method(_: object, /, *args: Any, **kwargs: Any) -> Any:
         if not caller.is_open():
             _refuse_closed(service)

@@ -8,6 +8,9 @@ from uuid import UUID
 from actum.core._outcomes import Forbidden
 from actum.core._spec import ActionSpec
 
+#: The claims in which providers name a tenant. The first that is present counts.
+TENANT_CLAIMS = ("tid", "tenant_id", "tenantId", "tenant", "org_id", "orgId", "organization_id", "org")
+
 
 @dataclass(frozen=True)
 class Identity:
@@ -16,9 +19,47 @@ class Identity:
     subject: str
     scopes: Collection[str] = frozenset()
     claims: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
+    tenant: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "scopes", scopes_of(self))
+        object.__setattr__(self, "tenant", _tenant_of(self))
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who calls. Two identities are the same caller only if all three fields are equal."""
+
+    issuer: str | None
+    tenant: str | None
+    subject: str
+
+
+def caller_of(identity: object) -> Caller | None:
+    """Who an identity is: None for nobody. Raises `Forbidden` if the identity doesn't say."""
+    if (subject := subject_of(identity)) is None:
+        return None
+    issuer = _text(_field(identity, "issuer")) or _text(_claims_of(identity).get("iss"))
+    return Caller(issuer, _tenant_of(identity), subject)
+
+
+def _tenant_of(identity: object) -> str | None:
+    claims = _claims_of(identity)
+    named = (_text(_field(identity, "tenant")), *(_text(claims.get(name)) for name in TENANT_CLAIMS))
+    return next((each for each in named if each is not None), None)
+
+
+def _claims_of(identity: object) -> Mapping[str, Any]:
+    claims = _field(identity, "claims")
+    return claims if isinstance(claims, Mapping) else {}
+
+
+def _field(identity: object, name: str) -> object:
+    return identity.get(name) if isinstance(identity, Mapping) else getattr(identity, name, None)
+
+
+def _text(value: object) -> str | None:
+    return str(value) if isinstance(value, str | int | UUID) and not isinstance(value, bool) else None
 
 
 def scopes_of(identity: object) -> frozenset[str]:

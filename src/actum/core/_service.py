@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypedDict, Unpack, cast, overloa
 from typing_extensions import TypeVar
 
 from actum._settings import listed
-from actum.core._client import Caller, Client
+from actum.core._client import Client, ClientOptions
 from actum.core._contract import Contract, contract_of, contracts_of
 from actum.core._errors import ContractError
 from actum.core._interceptors import Interceptor
@@ -61,7 +61,7 @@ class Service(CallPath, Generic[T]):
     """
 
     _entered = 0
-    _caller: Caller | None = None
+    _caller: ClientOptions | None = None
 
     @overload
     def __init__(
@@ -137,7 +137,7 @@ class Service(CallPath, Generic[T]):
     async def __aenter__(self) -> T:
         await self.lifetime.acquire()
         self._entered += 1
-        self._caller = self._caller or Caller(is_open=lambda: self._entered > 0)
+        self._caller = self._caller or ClientOptions(is_open=lambda: self._entered > 0)
         return cast(T, Client(self, self._caller))
 
     async def __aexit__(self, *error: object) -> None:
@@ -170,7 +170,7 @@ class Service(CallPath, Generic[T]):
                 One key is for one piece of work, so open another client for the next.
         """
         is_open = True
-        caller = Caller(identity, ask, idempotency_key, is_open=lambda: is_open)
+        caller = ClientOptions(identity, ask, idempotency_key, is_open=lambda: is_open)
         async with self.held():
             try:
                 yield cast(T, Client(self, caller))
@@ -190,7 +190,7 @@ class Service(CallPath, Generic[T]):
         """
         from actum.core._blocking import open_blocking
 
-        return open_blocking(self, Caller(identity, ask, idempotency_key))
+        return open_blocking(self, ClientOptions(identity, ask, idempotency_key))
 
     async def aclose(self) -> None:
         """Close a service that opened at its first call, once nothing else holds it and its calls have ended."""
