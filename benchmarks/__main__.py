@@ -16,6 +16,7 @@ import click
 from benchmarks.groups import GROUPS, run
 from benchmarks.report import Figure, markdown
 from benchmarks.rounds import Settings
+from tests.support.state import use_temporary_state
 
 PACKAGES = ["pydantic", "uvicorn", "fastapi", "litestar", "fastmcp", "mcp", "httpx2"]
 
@@ -37,6 +38,7 @@ def main(groups, rounds, seconds, chart):
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # Otherwise each start could compile its imports anew, which costs the larger peers most.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    use_temporary_state()
     results = []
     for group in groups:
         # A process each, so that one group's garbage is not in another's figures.

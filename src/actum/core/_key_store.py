@@ -5,6 +5,7 @@ has run out means that the process died. Every time is the database's own, so ma
 One thread does all the work, so a busy event loop can't lose a lease, and a slow database can't block the loop.
 """
 
+import asyncio
 import json
 import os
 import re
@@ -19,6 +20,7 @@ from typing import Any, TypeVar
 
 from actum._extras import extra
 from actum._log import logger
+from actum._tasks import outlast
 
 T = TypeVar("T")
 
@@ -45,6 +47,7 @@ _CLAIM = """
     WHERE actum_keys.expires < NOW
     OR (? AND actum_keys.outcome IS NULL AND actum_keys.lease < NOW AND actum_keys.input = excluded.input)
 """
+_KEEP = "INSERT INTO actum_keys VALUES (?, '', ?, 0, NOW + ?, NULL) ON CONFLICT (id) DO NOTHING"
 _OWN = "WHERE id = ? AND owner = ?"
 
 
@@ -103,6 +106,19 @@ class KeyStore:
         """Store the outcome, or with None free the key. If that fails, it is tried again while the store is open."""
         return self._submit(lambda thread: thread.settle(entry, outcome))
 
+    async def id(self) -> str:
+        """Random text that is the same for every process on this store, for good. Raises `StoreError`."""
+        return await outlast(asyncio.wrap_future(self._submit(_Thread.id)))
+
+    async def use(self, token: str, seconds: float) -> bool:
+        """Record `token` as used, for at least `seconds`. True only the first time. Raises `StoreError`."""
+        return await outlast(asyncio.wrap_future(self._submit(lambda thread: thread.use(token, seconds))))
+
+    async def give_back(self, token: str) -> None:
+        """Undo a `use` that gave True. If the store can't be reached, the token stays used."""
+        with suppress(StoreError):
+            await outlast(asyncio.wrap_future(self._submit(lambda thread: thread.give_back(token))))
+
     def close(self) -> "Future[None] | None":
         closed = None if self._thread is None else self._submit(_Thread.stop)
         self._thread = None
@@ -157,6 +173,16 @@ class _Thread:
             self._write(entry)
         except StoreError as error:
             logger.error("A keyed call has ended, but that could not be stored yet: %s", error)
+
+    def id(self) -> str:
+        self._run(_KEEP, ("store", os.urandom(16).hex(), 1e11))
+        return str(self._run("SELECT owner FROM actum_keys WHERE id = 'store'").fetchall()[0][0])
+
+    def use(self, token: str, seconds: float) -> bool:
+        return bool(self._run(_KEEP, (f"used {token}", "", seconds)).rowcount)
+
+    def give_back(self, token: str) -> None:
+        self._run("DELETE FROM actum_keys WHERE id = ?", [f"used {token}"])
 
     def stop(self) -> None:
         self._is_stopped = True

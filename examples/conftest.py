@@ -1,0 +1,1 @@
+from tests.conftest import own_state_folder  # noqa: F401
