@@ -25,7 +25,7 @@ from actum.core._errors import (
     as_declared,
     error_spec,
 )
-from actum.core._identity import Caller, Identity, caller_of, scopes_of, subject_of
+from actum.core._identity import Caller, Identity, caller_of, lasting_claims_of, scopes_of, subject_of
 from actum.core._interceptors import BackendError, Interceptor, translate
 from actum.core._invocation import Invocation
 from actum.core._lifetime import Lifetime
@@ -165,6 +165,7 @@ __all__ = [
     "escaped",
     "has_object_root",
     "holding",
+    "lasting_claims_of",
     "mended",
     "opened",
     "prompt",
