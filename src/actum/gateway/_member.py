@@ -72,6 +72,7 @@ class Member:
         governor: Governor,
         interceptors: Iterable[Interceptor],
         config: Path | None,
+        keys: str | None = None,
     ) -> None:
         self.name, self.is_open = name, False
         #: What serves, or will once it is approved.
@@ -86,7 +87,9 @@ class Member:
         #: What the log tells an operator to do about a missing approval.
         self.fix = f"Run: {review_command(config, self.docket.store)}" if config else "See Gateway.review."
         self.runners = Runners(name, self._listed)
-        self.service: Service = Service.of(self, plain_name(name), interceptors=interceptors, grace=1)
+        self.service: Service = Service.of(
+            self, plain_name(name), interceptors=interceptors, grace=1, keys=keys
+        )
         self.service.name = name
         #: An edit that waits to be swapped in. What it leaves out goes at once.
         self._next: Launch | None = None
