@@ -97,7 +97,8 @@ def test_what_is_hashed_never_changes():
 
 @pytest.mark.parametrize(
     "name, rotates",
-    [(name, True) for name in ("API_KEY", "PGPASSWORD", "apiKey", "tokenValue", "AWS_SECRET_ID", "API_KEYS")]
+    [(name, True) for name in ("API_KEY", "PGPASSWORD", "apiKey", "API_KEYS")]
+    + [(name, False) for name in ("tokenValue", "AWS_SECRET_ID", "OAUTH_TOKEN_URL", "DISABLE_TOKEN_CHECK")]
     + [(name, False) for name in ("NODE_OPTIONS", "KEYCLOAK_URL", "TOKENIZER", "KEYSTORE", "PATH")],
 )
 def test_only_a_secret_can_change_unnoticed(name, rotates, tmp_path):
@@ -111,6 +112,53 @@ def test_only_a_secret_can_change_unnoticed(name, rotates, tmp_path):
 
     assert [old == new for old, new in zip(digests("a"), digests("b"), strict=True)] == [rotates] * 3
     assert digest(Command("x")) not in digests("a")
+
+
+@pytest.mark.parametrize(
+    "old, new",
+    [
+        ("Bearer ${DOCS_TOKEN}", "Bearer ${DEPLOY_SECRET}"),
+        ("${env:A:-x}", "${env:B:-x}"),
+        ("${A}", "${A}${B}"),
+        ("literal", "${A}"),
+        ("$${A}", "${A}"),
+        ("https://id.example/token", "https://other.example/token"),
+        ("${A:-/etc/one}", "${A:-/etc/two}"),
+        ("~/.ssh/one", "~/.ssh/two"),
+        ("C:\\one", "C:\\two"),
+        ("keys/one.pem", "keys/two.pem"),
+        ("false", "True"),
+        ("false", "anything"),
+        ("4096", "100000"),
+    ],
+)
+def test_a_reference_or_a_setting_is_covered_under_a_secrets_name(old, new):
+    assert digest(Command("x", env={"TOKEN": old})) != digest(Command("x", env={"TOKEN": new}))
+    assert digest(Remote(URL, headers={"X-Key": old})) != digest(Remote(URL, headers={"X-Key": new}))
+
+
+@pytest.mark.parametrize(
+    "name, value, shown",
+    [
+        ("OAUTH_TOKEN_URL", "https://id.example/token", "https://id.example/token"),
+        ("DISABLE_TOKEN_CHECK", "true", "true"),
+        ("MAX_TOKENS", "4096", "4096"),
+        ("SSH_KEY", "~/.ssh/deploy", "~/.ssh/deploy"),
+        ("TOKEN_URL", "https://ann:hunter22@id.example", "https://ann:***@id.example"),
+        ("API_KEY", "${A:-hunter22}:${B}", "*** (from A, B)"),
+        ("DB_PASSWORD", "12345678", "***"),
+        ("SECRET_KEY_BASE", "hunter22", "***"),
+        ("AWS_SECRET_ACCESS_KEY", "/hunter22Hunter22/hunter22+", "***"),
+    ],
+)
+def test_a_review_shows_a_setting_and_a_reference_but_no_secret(name, value, shown):
+    assert launch_of(Command("x", env={name: value})).description[1] == f"env: {name}={shown}"
+
+
+def test_an_entrys_own_proxy_replaces_the_inherited_one_in_both_spellings(monkeypatch):
+    monkeypatch.setenv("https_proxy", "http://outer")
+    env = launch_of(Command("x", env={"HTTPS_PROXY": "http://own"})).expand().env
+    assert [value for name, value in env.items() if name.lower() == "https_proxy"] == ["http://own"]
 
 
 def test_what_starts_is_the_env_file_that_was_hashed(tmp_path):

@@ -7,18 +7,19 @@ import os
 import re
 import shlex
 import stat
-from collections.abc import Collection, Mapping
+import sys
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from actum._extras import extra
 from actum._terminal import visible
+from actum.gateway._covering import REFERENCE, Covered, covered, covered_by_0_2, is_plain_setting
 from actum.gateway._secrets import (
     hidden,
     hidden_arguments,
     hidden_value,
-    marks_secret,
     may_be_secret,
     secrets_within,
 )
@@ -31,8 +32,15 @@ BASE_VARIABLES = (
     *("APPDATA", "COMSPEC", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA", "PATHEXT", "PROCESSOR_ARCHITECTURE"),
     *("PROGRAMFILES", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "TMP", "USERNAME", "USERPROFILE"),
 )
-#: `$${`, which stands for a plain `${`, or a reference with its inside as the group.
-REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
+#: What it needs to reach the network from this machine: the certificates to trust, and the proxy.
+NETWORK_VARIABLES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE", "PIP_CERT"),
+    *("GIT_SSL_CAINFO", "GIT_SSL_CAPATH", "NIX_SSL_CERT_FILE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"),
+    *("NODE_EXTRA_CA_CERTS", "NODE_USE_SYSTEM_CA", "NPM_CONFIG_CAFILE", "npm_config_cafile"),
+    *("DENO_CERT", "DENO_TLS_CA_STORE", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "NODE_USE_ENV_PROXY"),
+    *("http_proxy", "https_proxy", "all_proxy", "no_proxy"),
+)
 _VARIABLE = re.compile(r"(?:env:)?([A-Za-z_][\w()]*)(?::-(.*))?", re.A | re.S)
 _PLACES = (
     "workspaceFolder",
@@ -76,21 +84,32 @@ class Launch:
     @property
     def digest(self) -> str:
         """SHA-256 in hex. Approvals hold it, so what goes into it can never change."""
+        return self._digest(covered)
+
+    def newly_covered(self, approved: str | None) -> list[str]:
+        """If `approved` is the hash that Actum 0.2 gave this launch, the names whose values it left out."""
+        if approved != self._digest(covered_by_0_2):
+            return []
         server = self.server
-        covered: dict[str, object]
+        tables = [server.headers] if isinstance(server, Remote) else [server.env, self.from_file]
+        return sorted({name for each in tables for name in _differing(covered(each), covered_by_0_2(each))})
+
+    def _digest(self, cover: Callable[[Mapping[str, str]], dict[str, Covered]]) -> str:
+        server = self.server
+        parts: dict[str, object]
         if isinstance(server, Remote):
-            headers = {name.lower(): value for name, value in _covered(server.headers).items()}
-            covered = {"url": server.url, "headers": headers}
+            headers = {name.lower(): value for name, value in cover(server.headers).items()}
+            parts = {"url": server.url, "headers": headers}
         else:
-            covered = {
+            parts = {
                 "command": server.command,
                 "args": server.args,
                 "cwd": server.cwd,
-                "env": _covered(server.env),
+                "env": cover(server.env),
                 "env_vars": server.env_vars,
-                "env_file": _covered(self.from_file),
+                "env_file": cover(self.from_file),
             }
-        used = {key: value for key, value in covered.items() if value}
+        used = {key: value for key, value in parts.items() if value}
         return hashlib.sha256(json.dumps(used, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
     @property
@@ -99,14 +118,14 @@ class Launch:
         server = self.server
         if isinstance(server, Remote):
             lines = [f"url: {hidden(server.url)}"]
-            lines += [f"header: {name}: {hidden_value(name, each)}" for name, each in server.headers.items()]
+            lines += [f"header: {name}: {_shown(name, each)}" for name, each in server.headers.items()]
         else:
             words = [hidden(server.command), *hidden_arguments(server.args)]
             lines = [f"command: {shlex.join(words)}"]
             lines += [f"folder: {server.cwd}"] if server.cwd else []
-            lines += [f"env: {name}={hidden_value(name, each)}" for name, each in server.env.items()]
+            lines += [f"env: {name}={_shown(name, each)}" for name, each in server.env.items()]
             lines += [f"env: {name}, from the gateway's own" for name in server.env_vars]
-            lines += [f"env file: {name}={hidden_value(name, each)}" for name, each in self.from_file.items()]
+            lines += [f"env file: {name}={_shown(name, each)}" for name, each in self.from_file.items()]
         return [visible(line) for line in lines]
 
     def expand(self) -> Program | Address:
@@ -122,7 +141,7 @@ def launch_of(server: Server) -> Launch:
     with extra("gateway", "An env file"):
         from dotenv.parser import parse_stream
 
-    path = Path(_Expansion(server).path(os.fspath(server.env_file)))
+    path = Path(_for_the_system(_Expansion(server).path(os.fspath(server.env_file))))
     variables = {}
     for line in parse_stream(io.StringIO(read_text(path), newline=None)):
         if line.error:
@@ -159,8 +178,17 @@ def variables_in(text: str) -> list[str]:
     return [found[1] for inside in insides if (found := _VARIABLE.fullmatch(inside))]
 
 
-def _covered(values: Mapping[str, str]) -> dict[str, str | None]:
-    return {name: None if marks_secret(name) else value for name, value in values.items()}
+def _differing(one: Mapping[str, Covered], other: Mapping[str, Covered]) -> list[str]:
+    return [name for name in one if one[name] != other[name]]
+
+
+def _shown(name: str, value: str) -> str:
+    if is_plain_setting(name, value):
+        return hidden(value)
+    shown = hidden_value(name, value)
+    # Approval covers which variables a secret comes from, so the reviewer must see them.
+    unseen = [each for each in variables_in(value) if each not in shown]
+    return f"{shown} (from {', '.join(unseen)})" if unseen else shown
 
 
 class _Expansion:
@@ -219,16 +247,36 @@ class _Expansion:
 
 def _program(server: Command, from_file: Mapping[str, str]) -> Program:
     expansion = _Expansion(server)
-    env = {name: os.environ[name] for name in (*BASE_VARIABLES, *server.env_vars) if name in os.environ}
+    inherited = (*BASE_VARIABLES, *NETWORK_VARIABLES, *server.env_vars)
+    env = {_spelt(name): os.environ[name] for name in inherited if name in os.environ}
     own = {**from_file, **{name: expansion.text(value) for name, value in server.env.items()}}
-    # Windows has one variable for Path and PATH, and Python spells those of the gateway in upper case.
-    env |= {name.upper() if os.name == "nt" else name: value for name, value in own.items()}
+    for name in own.keys() & NETWORK_VARIABLES:  # Or an inherited https_proxy would win over its HTTPS_PROXY.
+        env = {other: value for other, value in env.items() if other.lower() != name.lower()}
+    env |= {_spelt(name): value for name, value in own.items()}
     expansion.note(env)
     # Clients leave a reference to the entry's own variable alone, and mcp-remote and shells rely on that.
     args = [expansion.text(each, left=own) for each in server.args]
     command = os.path.expanduser(expansion.text(server.command))
     cwd = expansion.path(os.fspath(server.cwd or "."))
-    return Program(command, args, env, cwd, expansion.secrets | secrets_within([*args, *env.values()]))
+    return Program(
+        _for_the_system(command),
+        [_for_the_system(each) for each in args],
+        {_for_the_system(name): _for_the_system(value) for name, value in env.items()},
+        _for_the_system(cwd),
+        expansion.secrets | secrets_within([*args, *env.values()]),
+    )
+
+
+def _spelt(name: str) -> str:
+    """Windows has one variable for Path and PATH, and Python spells those of the gateway in upper case."""
+    return name.upper() if os.name == "nt" else name
+
+
+def _for_the_system(text: str) -> str:
+    """An ASCII locale can't encode an accent. The system then gets UTF-8, as it would from a client."""
+    if sys.getfilesystemencoding() != "ascii":
+        return text
+    return os.fsdecode(text.encode(errors="surrogateescape"))
 
 
 def _address(server: Remote) -> Address:

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from actum.gateway._config import Config, server_of, workspace_of
-from actum.gateway._launch import REFERENCE, variables_in
+from actum.gateway._covering import REFERENCE
+from actum.gateway._launch import variables_in
 from actum.gateway._servers import GUARDS, LIMITS, Command, ConfigError, Remote, Server
 
 _PLAIN = Command("plain")

@@ -39,12 +39,14 @@ class Roster:
         governor: Governor,
         interceptors: Sequence[Interceptor],
         call_log: str | os.PathLike[str] | None,
+        keys: str | None = None,
     ) -> None:
         #: What was last asked for under each name, which may still wait for approval.
         self.launches = launches
         self.governor, self._interceptors, self._call_log = governor, interceptors, call_log
         self.members: dict[str, Member] = {}
-        self.service = Service.of(self, "gateway", interceptors=interceptors)
+        self._keys = keys
+        self.service = Service.of(self, "gateway", interceptors=interceptors, keys=keys)
         self.server = McpServer(
             self.service, name="actum-gateway", version=version("actum"), hide_forbidden=True
         )
@@ -84,7 +86,8 @@ class Roster:
             waiting.cancel()
 
     async def _add(self, name: str, launch: Launch) -> None:
-        member, hold = Member(name, launch, self.governor, self._interceptors, self.path), AsyncExitStack()
+        member = Member(name, launch, self.governor, self._interceptors, self.path, keys=self._keys)
+        hold = AsyncExitStack()
         if self._log is not None:
             member.service.on_outcome = functools.partial(self._log.write, member)
         await hold.enter_async_context(self.server.including(member.service))

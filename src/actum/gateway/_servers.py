@@ -56,13 +56,13 @@ class _Guarded:
     tool_scopes: Mapping[str, Sequence[str]] = field(default_factory=dict, hash=False)
     confirm_tools: Sequence[str] = ()
     serial: bool = False
-    per_caller: bool = False
+    per_caller: bool | None = None
     resources: bool = False
     rate: str | None = None
     max_in_flight: int | None = None
     startup_timeout_sec: float = 60
     tool_timeout_sec: float | None = None
-    max_callers: int = 16
+    max_callers: int = 64
     idle_timeout_sec: float = 600
     workspace: str | os.PathLike[str] | None = None
 
@@ -78,7 +78,8 @@ class _Guarded:
         scopes = {tool: _scopes(f"tool_scopes[{tool!r}]", each) for tool, each in by_tool.items()}
         self._set("tool_scopes", MappingProxyType(scopes))
         for key in "serial", "per_caller", "resources":
-            if not isinstance(value := getattr(self, key), bool):
+            value = getattr(self, key)
+            if not isinstance(value, bool) and not (key == "per_caller" and value is None):
                 raise ConfigError(f"{key} is {value!r}. Give true or false, without quotes.")
         self._check_limits()
         self._set_path("workspace")
@@ -120,7 +121,8 @@ class Command(_Guarded):
     Args:
         command: The program, by name or by path. No shell reads it.
         args: Its arguments.
-        env: Its variables. Of the gateway's own it gets only a few, such as PATH and HOME.
+        env: Its variables. Of the gateway's own it gets only a few: PATH, HOME and the like, and the
+            settings for certificates and proxies.
         env_vars: The names of more variables to pass on from the gateway, where they are set.
         env_file: A file of NAME=value lines. `env` wins over it.
         cwd: The folder that it runs in. By default, the workspace.
@@ -132,14 +134,14 @@ class Command(_Guarded):
         tool_scopes: More scopes, by tool.
         confirm_tools: Tools whose calls a person must confirm.
         serial: One call at a time, for a server that loses concurrent writes.
-        per_caller: A process for each identity, for a server that keeps state.
+        per_caller: Behind `auth`, each caller has a process or session of its own, unless this is False.
         resources: Relay its resources too.
         rate: How often each caller may call, such as "100/minute".
-        max_in_flight: The most calls at once.
+        max_in_flight: The most calls at once. By default 1,024, or 128 for a `Remote`.
         startup_timeout_sec: How long it may take to start.
-        tool_timeout_sec: How long a call may take. By default, any time.
-        max_callers: With `per_caller`, the most processes.
-        idle_timeout_sec: With `per_caller`, a process stops after this long without a call.
+        tool_timeout_sec: How long a call may take. By default, until it has given no progress for ten minutes.
+        max_callers: The most callers that have a process or session of their own.
+        idle_timeout_sec: A caller's own process or session ends after this long without a call.
     """
 
     command: str
@@ -238,7 +240,7 @@ def tightened(server: Server, by: Server) -> Server:
         },
         confirm_tools=[*server.confirm_tools, *by.confirm_tools],
         serial=server.serial or by.serial,
-        per_caller=server.per_caller or by.per_caller,
+        per_caller=max(server.per_caller, by.per_caller, key=[False, None, True].index),
     )
 
 
