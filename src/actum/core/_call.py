@@ -51,6 +51,21 @@ SURFACES: Mapping[str, Surface] = {
 
 
 @dataclass(slots=True)
+class McpRequest:
+    """What telemetry records of the MCP request that a call answers.
+
+    Args:
+        id: Its JSON-RPC id.
+        method: Such as "tools/call".
+        error_code: Given the call's outcome, the JSON-RPC error code that the client gets, or None for a result.
+    """
+
+    id: int | str
+    method: str
+    error_code: Callable[[Any], int | None]
+
+
+@dataclass(slots=True)
 class Peer:
     """The way back to a caller, which its surface supplies.
 
@@ -59,11 +74,13 @@ class Peer:
         gone: Returns when the caller has left. It is started only for a call that takes a while.
         item: Takes each encoded item of a stream, as one line of JSON, and returns when it has room for more.
             Without it the items are collected, and the result is their list.
+        request: The MCP request, given only while telemetry is on.
     """
 
     progress: Callable[[float, float | None, str | None], None] | None = None
     gone: Callable[[], Coroutine[Any, Any, object]] | None = None
     item: Callable[[bytes], Awaitable[None]] | None = None
+    request: McpRequest | None = None
 
 
 class Call(Protocol):

@@ -9,6 +9,7 @@ from actum.core._declare import schema_action
 from actum.core._errors import ActionError, ContractError
 from actum.core._spec import ActionSpec, JsonCodec, Kind, Tool
 from actum.core._uris import UriTemplate
+from actum.core._written import JsonObject
 
 
 class McpError(ActionError, status=502):
@@ -19,6 +20,14 @@ class McpError(ActionError, status=502):
     """
 
     error: dict[str, Any]
+
+
+class _RelayedInput(JsonCodec):
+    """The arguments keep their bytes, so that a person who confirms the call sees all that the server will get."""
+
+    def decode(self, data: bytes) -> Any:
+        value = super().decode(data)
+        return JsonObject(data, value) if isinstance(value, dict) else value
 
 
 def relayed_action(
@@ -57,6 +66,6 @@ def relayed_action(
         method=name,
         kind=kind,
         uri=uri,
-        input=JsonCodec(schema),
+        input=_RelayedInput(schema),
         definition=definition,
     )
