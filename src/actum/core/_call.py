@@ -74,12 +74,15 @@ class Peer:
         gone: Returns when the caller has left. It is started only for a call that takes a while.
         item: Takes each encoded item of a stream, as one line of JSON, and returns when it has room for more.
             Without it the items are collected, and the result is their list.
+        commit: Commits what the surface has opened for the call. It is awaited before a key stores a success,
+            and may be awaited again. If it raises, the call fails.
         request: The MCP request, given only while telemetry is on.
     """
 
     progress: Callable[[float, float | None, str | None], None] | None = None
     gone: Callable[[], Coroutine[Any, Any, object]] | None = None
     item: Callable[[bytes], Awaitable[None]] | None = None
+    commit: Callable[[], Awaitable[None]] | None = None
     request: McpRequest | None = None
 
 
