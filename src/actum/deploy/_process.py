@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import os
 import signal
 import socket
@@ -46,7 +47,10 @@ class Process:
         self._is_ready = False
 
     async def greet(self, start: dict[str, Any]) -> dict[str, Any]:
-        """The result schemas of the actions that the worker offers, once it has opened its implementation."""
+        """The result schemas of the actions that the worker offers, once it has opened its implementation.
+
+        Beside the actions' ids, the key "max_in_flight" has the limit of its service.
+        """
         greeting = self._waiting[0] = self._loop.create_future()
         self.channel.send(wire.START, 0, to_json({"version": wire.VERSION, **start}))
         answer = None if self.channel.closed.done() else await greeting
@@ -92,7 +96,9 @@ class Process:
                     wire.CANCEL, number, to_json(str(call.cause or str(error) or "The host is closing."))
                 )
                 cleaned_up = self._waiting[number] = self._loop.create_future()
-                await cleaned_up
+                if (late := await cleaned_up) is not None and late[0] == wire.FAILURE:
+                    # It may have ended while it waited for a thread.
+                    call.note_run(json.loads(late[1]).get("ran"))
             raise
         finally:
             self._listening.pop(number, None)
