@@ -10,11 +10,11 @@ from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, cast
 
-from actum import Call, Overloaded, Unavailable
+from actum import Call, Forbidden, Overloaded, Unavailable
 from actum._extras import extra
 from actum._log import logger
 from actum._settings import listed
-from actum.core import Invocation, declared_as
+from actum.core import Invocation, caller_of, declared_as
 
 with extra("limits", "RateLimit"):
     from limits import parse_many
@@ -47,8 +47,8 @@ class RateLimit:
     Args:
         rate: Such as "100/minute", or several at once: "10/second; 1000/hour".
         storage: A Redis URL, to count across processes. By default each process counts in its memory.
-        key: Given the call, it returns the text to count it under. By default, its identity's `subject`.
-            Callers with no identity then share one count.
+        key: Given the call, it returns the text to count it under. By default each caller has a count, by
+            its issuer, tenant and subject. Callers with no identity then share one.
         actions: The methods or functions that are limited, together. By default, all. Any version or
             declaration of the same action counts.
         name: Limits with the same name, rate and storage share one count. By default each contract
@@ -62,7 +62,7 @@ class RateLimit:
         self,
         rate: str,
         *,
-        storage: str = "memory://",
+        storage: str | None = None,
         key: Callable[[Call], str] | None = None,
         actions: Iterable[Callable[..., Any]] | None = None,
         name: str | None = None,
@@ -78,7 +78,7 @@ class RateLimit:
             raise ValueError(f"when_down is {when_down!r}. Give 'refuse' or 'allow'.")
         self._only = None if actions is None else list(dict.fromkeys(listed("actions", actions)))
         self._group = sorted(map(_qualified, self._only or ()))
-        self._key, self._name, self._when_down = key or _subject, name, when_down
+        self._key, self._name, self._when_down = key or _caller, name, when_down
         store = _open(storage)
         self._limiter = MovingWindowRateLimiter(store)
         # Threads, not an async client: that would belong to one event loop, and need closing there.
@@ -157,9 +157,9 @@ class _Memory(MemoryStorage):
         return times
 
 
-def _open(url: str) -> Any:
+def _open(url: str | None) -> Any:
     """Connects at the first call, not here. The URL stays out of messages, as it may hold a password."""
-    if url == "memory://":
+    if url in (None, "memory://"):
         return _Memory()
     advice = "storage is not a Redis URL. Give one such as 'redis://localhost:6379', or leave it out."
     if not isinstance(url, str) or not url.startswith("redis"):
@@ -180,14 +180,13 @@ def _qualified(method: Callable[..., Any]) -> str:
     return str(getattr(method, "func", method).__qualname__)  # A partial has no name of its own.
 
 
-def _subject(call: Call) -> str:
+def _caller(call: Call) -> str:
     """Callers with no identity share one count."""
-    identity = call.identity
-    if identity is None or isinstance(identity, str | int):
-        return repr(identity)
-    if (subject := getattr(identity, "subject", None)) is None:
+    try:
+        caller = caller_of(call.identity)
+    except Forbidden:
         raise TypeError(
-            f"RateLimit can't tell one {type(identity).__name__} from another, as it has no `subject`. "
+            f"RateLimit can't tell one {type(call.identity).__name__} from another, as it has no `subject`. "
             "Give it a key, as in key=lambda call: call.identity.email."
-        )
-    return repr(subject)
+        ) from None
+    return "" if caller is None else repr((caller.issuer, caller.tenant, caller.subject))

@@ -1,11 +1,12 @@
 """Resource templates and the URIs that are read back through them."""
 
-from urllib.parse import quote, urlencode
+from pathlib import PureWindowsPath
+from urllib.parse import quote, unquote, urlencode
 
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from actum.core._uris import MAX_URI, UriTemplate
+from actum.core._uris import MAX_URI, UriTemplate, most_specific, normalised
 
 PIECES = [
     "{a}",
@@ -71,3 +72,42 @@ def test_a_uri_that_nearly_fits_is_not_tried_in_every_way():
     """With plain backtracking this wouldn't end."""
     template = UriTemplate("s://{+p}" + "".join(f"-{{v{each}}}" for each in range(12)) + "!")
     assert not template.fits("s://" + "-" * (MAX_URI - 4))
+
+
+spellings = st.lists(
+    st.sampled_from(
+        [*"/./\\as%", "secret", "SECRET", "%73ecret", "%2F", "%5c", "%2e", "%25", "73", "%C3%A9"]
+    ),
+    max_size=7,
+).map("".join)
+
+
+@given(spellings | tails | st.text())
+@example("%%37%33")
+def test_normalising_keeps_what_a_uri_says_and_is_done_after_one_pass(tail):
+    once = normalised(f"S://{tail}")
+    assert normalised(once) == once
+    assert unquote(once) == unquote(f"s://{tail}")
+
+
+@given(spellings, spellings)
+@example("./", "//a")
+def test_whatever_a_file_system_would_find_in_a_scoped_folder_is_protected(before, after):
+    wide, scoped = UriTemplate("s:///{+path}"), UriTemplate("s:///secret/{+name}")
+    try:
+        values = wide.values(f"s:///{before}secret{after}")
+    except ValueError:
+        return
+    parts = PureWindowsPath(values["path"].lower()).parts
+    is_inside = len(parts) > 1 and parts[0] == "secret"
+    assert scoped.protects(wide.place_of(values), wide) == is_inside
+
+
+@given(
+    st.permutations(["s://{+a}", "s://{a}/{+b}", "s://x/{+a}", "s://x/{a}", "s://x/{a}.md", "s://x/y.md"]),
+    st.data(),
+)
+def test_the_template_that_answers_is_the_narrowest_in_any_order(texts, data):
+    fitting = [UriTemplate(each) for each in texts[: data.draw(st.integers(1, len(texts)))]]
+    winner = most_specific(fitting)
+    assert all(winner.is_inside(each) for each in fitting if each is not winner)

@@ -13,9 +13,10 @@ from actum.core import Contract
 
 
 def identity_options(callback: Callable[..., Any]) -> Callable[..., Any]:
-    """Add `--identity`, `--scope` and `--claim` to a command, whose callback gets `identity`: an `Identity` or None."""
+    """Add `--identity` and its companions to a command, whose callback gets `identity`: an `Identity` or None."""
 
     @click.option("--identity", metavar="SUBJECT", help="Make the calls as this subject.")
+    @click.option("--tenant", metavar="NAME", help="The tenant that the subject calls for.")
     @click.option(
         "--scope",
         "scopes",
@@ -32,13 +33,21 @@ def identity_options(callback: Callable[..., Any]) -> Callable[..., Any]:
     )
     @functools.wraps(callback)
     def with_identity(
-        *args: Any, identity: str | None, scopes: tuple[str, ...], claims: tuple[str, ...], **kwargs: Any
+        *args: Any,
+        identity: str | None,
+        tenant: str | None,
+        scopes: tuple[str, ...],
+        claims: tuple[str, ...],
+        **kwargs: Any,
     ) -> Any:
-        if identity is None and (scopes or claims):
-            option = "--scope" if scopes else "--claim"
+        if identity is None and (scopes or claims or tenant is not None):
+            option = "--scope" if scopes else "--claim" if claims else "--tenant"
             raise click.UsageError(f"{option} needs someone to hold it. Add --identity SUBJECT.")
+        for option, value in ("--identity", identity), ("--tenant", tenant):
+            if value == "":  # As when a shell's variable is not set.
+                raise click.BadParameter("it is empty. Give a name, or leave it out.", param_hint=option)
         held = " ".join(scopes).split()
-        who = None if identity is None else Identity(identity, held, _claims(claims))
+        who = None if identity is None else Identity(identity, held, _claims(claims), tenant)
         return callback(*args, identity=who, **kwargs)
 
     return with_identity

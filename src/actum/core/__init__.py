@@ -1,7 +1,8 @@
 """What a new surface or backend builds on. Actum's own surfaces and backends use nothing else."""
 
 from actum.core._answers import Failure, Success, escaped
-from actum.core._call import SURFACES, Call, Peer, Surface, current_call
+from actum.core._call import SURFACES, Call, McpRequest, Peer, Surface, current_call
+from actum.core._claims import public_fields, stand_in
 from actum.core._client import decode_result
 from actum.core._content import (
     Audio,
@@ -62,16 +63,18 @@ from actum.core._questions import ANSWER_WITHIN, CONFIRM, Answers
 from actum.core._reading import Reading
 from actum.core._relaying import McpError, relayed_action
 from actum.core._repair import LEFT_OUT, MOST_MENDED, mended
+from actum.core._resource_guard import check_resource
 from actum.core._resources import PerCall
 from actum.core._rounds import MOST_ROUNDS, Ask, answer_of, converse, relay
 from actum.core._selection import select
 from actum.core._service import Service, services_of
 from actum.core._spec import ActionSpec, Codec, Fact, JsonCodec, Tool, conform
-from actum.core._telemetry import trace_headers
+from actum.core._telemetry import is_observed, observe_mcp_error, trace_headers
 from actum.core._threads import threaded
 from actum.core._tools import ServedTool, has_object_root, tools_now, tools_of
-from actum.core._uris import MAX_URI
+from actum.core._uris import MAX_URI, most_specific
 from actum.core._waiting import drain
+from actum.core._written import JsonObject
 
 __all__ = [
     "ANSWER_WITHIN",
@@ -118,10 +121,12 @@ __all__ = [
     "InvalidInput",
     "Invocation",
     "JsonCodec",
+    "JsonObject",
     "KeyReused",
     "Lifetime",
     "LocalBackend",
     "McpError",
+    "McpRequest",
     "Message",
     "MethodNotAllowed",
     "NotFound",
@@ -151,6 +156,7 @@ __all__ = [
     "answer_of",
     "as_declared",
     "caller_of",
+    "check_resource",
     "conform",
     "contract",
     "contract_of",
@@ -165,10 +171,14 @@ __all__ = [
     "escaped",
     "has_object_root",
     "holding",
+    "is_observed",
     "lasting_claims_of",
     "mended",
+    "most_specific",
+    "observe_mcp_error",
     "opened",
     "prompt",
+    "public_fields",
     "relay",
     "relayed_action",
     "resource",
@@ -176,6 +186,7 @@ __all__ = [
     "scopes_of",
     "select",
     "services_of",
+    "stand_in",
     "subject_of",
     "threaded",
     "tools_now",

@@ -97,7 +97,7 @@ def usual_tenant(claims: Mapping[str, Any]) -> str | None:
     named = [
         (_TENANT_NAMES.index(short), name)
         for name in claims
-        if (short := re.split("[:/]", name)[-1]) in _TENANT_NAMES
+        if (short := name.rpartition("/")[2].rpartition(":")[2]) in _TENANT_NAMES
     ]
     values = [claims[name] for _, name in sorted(named)]
     values += [claim_at(claims, place) for place in _TENANT_PLACES]
@@ -144,4 +144,10 @@ def _plain(value: object, depth: int) -> Any:
         return sorted(json.dumps(_plain(each, depth + 1), sort_keys=True) for each in value)
     if isinstance(value, Mapping | BaseModel) or dataclasses.is_dataclass(value):
         return lasting(public_fields(value), depth + 1)
-    return as_name(public_fields(value).get("id"))
+    return stand_in(value)
+
+
+def stand_in(value: object) -> dict[str, Any] | None:
+    """What counts of an object that has no JSON form, such as a database's row: its `id`, if it has one."""
+    key = public_fields(value).get("id")
+    return None if as_name(key) is None else {"id": key if isinstance(key, int) else str(key)}

@@ -1,6 +1,7 @@
 """The decorators that declare a contract, on a class or on plain functions, and an action from JSON Schema."""
 
 import functools
+import hashlib
 import inspect
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
@@ -326,7 +327,10 @@ class Actions(Contract):
                 "Import every module that adds to it before you make a service or a server of it."
             )
         # Only the later one can give way: limits and views may already know the other by its name.
-        if declaration.kind == "prompt" and self._kind_of(name) == "tool":
+        if (listed := declaration.shared_name) is not None and self._kind_of(name) is not None:
+            options = {**declaration.options, "name": f"{name}_{_tag(listed)}"}  # As for g(1) and g++(1).
+            name, declaration = options["name"], Declaration(declaration.kind, options, listed)
+        elif declaration.kind == "prompt" and self._kind_of(name) == "tool":
             options = {**declaration.options, "name": f"{name}_prompt"}
             name, declaration = options["name"], Declaration(declaration.kind, options, name)
         if (kind := self._kind_of(name)) is not None:
@@ -354,10 +358,23 @@ def _decorate(
             options[option] = list(given)
 
     def declare(function: C) -> C:
-        add(function, Declaration(kind, options))
+        add(function, _declaration(kind, options))
         return function
 
     return declare if function is None else declare(function)
+
+
+def _declaration(kind: Kind, options: dict[str, Any]) -> Declaration:
+    """MCP lists a resource or a prompt under any name, such as "cat(1)". Its action is then named `cat_1`."""
+    name = options.get("name")
+    if kind == "tool" or not isinstance(name, str) or NAME.fullmatch(name):
+        return Declaration(kind, options)
+    plain = "_".join(NAME.findall(name)) or _tag(name)
+    return Declaration(kind, {**options, "name": plain}, name)
+
+
+def _tag(name: str) -> str:
+    return hashlib.sha256(ascii(name).encode()).hexdigest()[:8]
 
 
 def _mark(method: Any, declaration: Declaration) -> None:

@@ -42,7 +42,8 @@ class Identity:
         if self.tenant not in (None, "") and as_name(self.tenant) is None:
             raise TypeError(f"tenant is {self.tenant!r}. Give a string, a whole number or a UUID.")
         object.__setattr__(self, "scopes", scopes_of(self))
-        object.__setattr__(self, "tenant", _tenant_of(self))
+        if self.claims or self.tenant_claim or self.tenant is not None:
+            object.__setattr__(self, "tenant", _tenant_of(self))
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,11 @@ class Caller:
     issuer: str | None
     tenant: str | None
     subject: str
+
+    @property
+    def label(self) -> str:
+        """For people to read, as in a journal: "ada", or with a tenant "ada (acme)"."""
+        return self.subject if self.tenant is None else f"{self.subject} ({self.tenant})"
 
 
 def caller_of(identity: object) -> Caller | None:

@@ -26,6 +26,15 @@ _OWN_OPTIONS = {
 _MIME_TYPES = {"text": "text/plain", "content": "text/plain", "bytes": "application/octet-stream"}
 
 
+class Listing(Tool):
+    """What MCP lists of a resource or a prompt. Its name is for people, so it may be any text."""
+
+    def __post_init__(self) -> None:
+        if not self.name.strip() or not self.name.isprintable():
+            raise ContractError(f"{self.name!r} can't name a resource or a prompt. Use printable text.")
+        Tool(**{**vars(self), "name": "_".join(NAME.findall(self.name))[:128] or "_"})  # Checks the rest.
+
+
 def read_options(options: Mapping[str, Any], kind: Kind, name: object) -> dict[str, Any]:
     """The fields of an `ActionSpec` that say how it is called."""
     if unknown := options.keys() - set(known := (*_OPTIONS, *_OWN_OPTIONS[kind])):
@@ -131,7 +140,7 @@ def read_tool(
     if not mcp:
         return None
     try:
-        return Tool(
+        return (Tool if kind == "tool" else Listing)(
             name=given.get("tool_name", name),
             title=given.get("title", ""),
             description=description,

@@ -3,14 +3,16 @@
 import asyncio
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from actum import Service, current_call
+from actum import Forbidden, Service, current_call
 from actum._log import logger
 from actum._terminal import visible
+from actum.core import caller_of
 from actum.core.governing import Update, current_update
 from actum.deploy import _release_state as stored
 from actum.deploy._following import Followed, Follower, NotNow
@@ -364,9 +366,11 @@ class _Actions(ReleaseActions):
         return await self._releases.status()
 
     async def _reported(self, choose: Callable[[State], Source], expected: str | None) -> Report:
-        subject = getattr(current_call().identity, "subject", None)
+        by = None
+        with suppress(Forbidden):  # An identity with no subject has the scope all the same.
+            by = caller.label if (caller := caller_of(current_call().identity)) else None
         steps: list[str] = []
-        outcome = await self._releases._begin(choose, expected, str(subject) if subject else None, steps)
+        outcome = await self._releases._begin(choose, expected, by, steps)
         return Report.model_validate({**as_json(outcome), "current": self._releases.current, "steps": steps})
 
 

@@ -11,12 +11,12 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any, cast
+from uuid import UUID
 
-from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from actum import Identity
-from actum.core import scopes_of, subject_of
+from actum import Forbidden, Identity
+from actum.core import caller_of, public_fields, scopes_of, stand_in
 
 VERSION = 1
 
@@ -39,6 +39,9 @@ ITEM = 10  # From the worker: an encoded item of a stream.
 CREDIT = 11  # From the host: how many more bytes it may send.
 
 WINDOW = 256 * 1024
+
+#: An `Identity`'s tenant and tenant claim cross among its claims, under this name. Older workers pass over it.
+_TENANT = "actum/tenant"
 
 _HEADER = struct.Struct("!BQI")
 
@@ -103,25 +106,34 @@ def pack_identity(identity: object) -> tuple[str, Any] | None:
     if identity is None:
         return None
     if type(identity) is Identity:
-        return "identity", (identity.subject, list(identity.scopes), _json_fields(identity.claims))
-    if isinstance(identity, BaseModel):
-        fields = dict(identity)
-    elif dataclasses.is_dataclass(identity):
-        fields = {field.name: getattr(identity, field.name) for field in dataclasses.fields(identity)}
-    elif isinstance(identity, tuple) and hasattr(identity, "_asdict"):
-        fields = identity._asdict()
-    elif isinstance(identity, Mapping) and not hasattr(identity, "scopes"):
+        claims = _json_fields(identity.claims)
+        claims.pop(_TENANT, None)
+        if identity.tenant is not None:
+            claims[_TENANT] = identity.tenant, identity.tenant_claim
+        return "identity", (identity.subject, list(identity.scopes), claims)
+    if isinstance(identity, Mapping) and not hasattr(identity, "scopes"):
         return "value", _json_fields(identity)
-    elif isinstance(identity, str | int | float | list | tuple):
+    if isinstance(identity, str | int | float | UUID | list | tuple) and not hasattr(identity, "_asdict"):
         return "value", identity
-    else:
-        slots = [name for cls in type(identity).__mro__ for name in getattr(cls, "__slots__", ())]
-        names = [*getattr(identity, "__dict__", ()), *slots]
-        fields = {name: getattr(identity, name) for name in names if hasattr(identity, name)}
-    with suppress(Exception):  # It may be a property, which only some actions need.
-        fields.setdefault("subject", subject_of(identity))
-    public = {name: value for name, value in fields.items() if not name.startswith("_")}
-    return "object", _json_fields({**public, "scopes": sorted(scopes_of(identity))})
+    fields = _json_fields(public_fields(identity))
+    # What says who calls may be a property. If it raises, only the actions that need it are refused.
+    with suppress(Exception):
+        fields |= _who(identity, fields)
+    return "object", {**fields, "scopes": sorted(scopes_of(identity))}
+
+
+def _who(identity: object, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """What must cross besides an object's stored `fields`, for the worker to see the same caller."""
+    properties = {name: getattr(identity, name, None) for name in ("claims", "tenant_claim")}
+    found = _json_fields({name: value for name, value in properties.items() if value})
+    with suppress(Forbidden):
+        if (caller := caller_of(identity)) is not None:
+            named = dataclasses.asdict(caller)
+            claim = found.get("tenant_claim")
+            if claim and hasattr(identity, claim):
+                named[claim] = caller.tenant
+            found |= {name: each for name, each in named.items() if each and fields.get(name) is None}
+    return found
 
 
 def unpack_identity(packed: list[Any] | None) -> Any:
@@ -129,7 +141,9 @@ def unpack_identity(packed: list[Any] | None) -> Any:
         return None
     kind, value = packed
     if kind == "identity":
-        return Identity(*value)
+        subject, scopes, claims = value
+        tenant, tenant_claim = claims.pop(_TENANT, (None, None))
+        return Identity(subject, scopes, claims, tenant, tenant_claim=tenant_claim)
     return value if kind == "value" else SimpleNamespace(**{**value, "scopes": frozenset(value["scopes"])})
 
 
@@ -137,6 +151,9 @@ def _json_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
     """Those that have a JSON form. An identity may also hold such things as a database session."""
     kept = {}
     for name, value in fields.items():
-        with suppress(ValueError):
+        try:
             kept[name] = to_jsonable_python(value)
+        except ValueError:
+            if (known_by := stand_in(value)) is not None:
+                kept[name] = known_by
     return kept

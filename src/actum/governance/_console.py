@@ -13,7 +13,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from actum import CallError, Forbidden, MethodNotAllowed, TooLarge
-from actum.core import scopes_of
+from actum.core import caller_of, scopes_of
 from actum.governance._errors import StoreError
 from actum.governance._form import Form, submit
 from actum.governance._governor import Governor
@@ -48,7 +48,7 @@ class Console(Part):
     Args:
         governor: The governor whose store it shows.
         auth: As for `HttpApi`, though a browser sends only cookies, Basic credentials or what a proxy adds.
-            The journal names the identity's `subject`, or the identity itself if it is a string.
+            The journal names the identity's subject and tenant. If `auth` gives just `True`, forms ask for a name.
         path: Where the console is. Its pages differ only in their query.
         scopes: What an identity must hold. Give `()` if `auth` lets in operators alone.
         middleware: Starlette middleware for this route alone. It runs before `auth`.
@@ -87,13 +87,11 @@ class Console(Part):
     ) -> None:
         query = dict(QueryParams(scope["query_string"]))
         kept = {key: value for key, value in query.items() if key not in PARAMETERS}
-        subject = getattr(identity, "subject", identity)
-        operator = subject if isinstance(subject, str) else None
-        admitted = False
+        operator, admitted = None, False
         try:
             if missing := self._scopes.difference(scopes_of(identity)):
                 raise Forbidden(f"The console needs the scope {' '.join(sorted(missing))}.")
-            admitted = True
+            operator, admitted = _operator_of(identity), True
             if scope["method"] in ("GET", "HEAD"):
                 page = await self._read(query)
             elif scope["method"] == "POST":
@@ -155,6 +153,18 @@ class Console(Part):
         )
         headers = {"Content-Security-Policy": policy, "Referrer-Policy": "same-origin"}
         return HTMLResponse(html.encode(errors="backslashreplace"), page.status, headers)
+
+
+def _operator_of(identity: object) -> str | None:
+    """Whom the journal names. None leaves it to the form, so it is only for a sign-in that knows nobody's name."""
+    try:
+        caller = None if identity is True else caller_of(identity)
+    except Forbidden:
+        raise Forbidden(
+            "The console records who decides, and this identity has no subject. "
+            "Have `auth` return one with a `subject` that is a string, a number or a UUID."
+        ) from None
+    return None if caller is None else caller.label
 
 
 def _link(kept: Mapping[str, str], show: str | None = None, **values: object) -> str:

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import httpx2
 from pydantic_core import from_json
 
-from actum import Identity, Unavailable
+from actum import Forbidden, Identity, Unavailable
 from actum._extras import extra
 from actum._log import logger
 from actum.http._claims import asked_scopes, kind_of, words_at
@@ -57,6 +57,8 @@ class Jwt:
         audience_claim: Another claim that must name the audience, for tokens with no `aud`: "client_id".
         scope_claims: The claims that hold scopes, in place of `scope` or `scp`: ["scp", "roles"].
             A dot leads into an object: "realm_access.roles".
+        tenant_claim: The claim that holds the caller's tenant. A token without it is refused. By default
+            the usual ones are read, such as `tid` and `org_id`. If you have no tenants, give "iss".
         accept_id_tokens: Take ID tokens too, from an issuer that has no other kind.
         algorithms: The signatures to accept. Only public-key algorithms can be chosen.
         leeway: Seconds by which the clocks may differ.
@@ -76,6 +78,7 @@ class Jwt:
         jwks_url: str,
         audience_claim: str = "aud",
         scope_claims: str | Iterable[str] | None = None,
+        tenant_claim: str | None = None,
         accept_id_tokens: bool = False,
         algorithms: Iterable[str] = _ALGORITHMS,
         leeway: float = 0,
@@ -99,9 +102,11 @@ class Jwt:
         names = [scope_claims] if isinstance(scope_claims, str) else list(scope_claims or ())
         if not all(name and isinstance(name, str) for name in names):
             raise ValueError(f"scope_claims is {names!r}. Give claims' names, such as ['scp', 'roles'].")
+        if tenant_claim is not None and not (tenant_claim and isinstance(tenant_claim, str)):
+            raise ValueError(f"tenant_claim is {tenant_claim!r}. Give a claim's name, such as 'org_id'.")
         if not isinstance(accept_id_tokens, bool):
             raise ValueError(f"accept_id_tokens is {accept_id_tokens!r}. Give True or False.")
-        self._audience_claim = audience_claim
+        self._audience_claim, self._tenant_claim = audience_claim, tenant_claim
         self._scope_claims = None if scope_claims is None else names
         self._kinds = ("access", "ID") if accept_id_tokens else ("access",)
         self._issuer, self._url, self._leeway = issuer, jwks_url, leeway
@@ -146,10 +151,16 @@ class Jwt:
             named = claims.get(name)
             if not any(each in self._audience for each in (named if isinstance(named, list) else [named])):
                 raise _Unfit(f"its {name} is missing, or is not in audience")
+        if not claims["sub"]:
+            raise _Unfit("its sub is empty")
         if self._scope_claims is None:
-            return Identity(claims["sub"], asked_scopes(claims), claims)
-        scopes = [each for name in self._scope_claims for each in words_at(claims, name)]
-        return Identity(claims["sub"], scopes, claims)
+            scopes = asked_scopes(claims)
+        else:
+            scopes = [each for name in self._scope_claims for each in words_at(claims, name)]
+        try:
+            return Identity(claims["sub"], scopes, claims, tenant_claim=self._tenant_claim)
+        except Forbidden:
+            raise _Unfit(f"its {self._tenant_claim} is missing, or is no name of a tenant") from None
 
     def _cached(self, header: dict[str, Any]) -> list["jwt.PyJWK"]:
         if self._is_down and time.monotonic() - self._fetched > self._refresh + self._max_stale:

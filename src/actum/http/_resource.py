@@ -34,7 +34,11 @@ def challenge(
 
 def with_granted(needed: Iterable[str], identity: object) -> list[str]:
     """The scopes for a caller to ask for. A 2025 client asks for these alone, and loses any that are left out."""
-    claims = getattr(identity, "claims", None)
+    claims = (
+        identity.get("claims", identity)
+        if isinstance(identity, Mapping)
+        else getattr(identity, "claims", None)
+    )
     # Roles may count as scopes here, but a provider refuses a login that asks for one.
     asked = asked_scopes(claims) if isinstance(claims, Mapping) else []
     granted = sorted(

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from actum import ContractError
 from actum.core import ServedTool
 from actum.core.schemas import Schema, portable
-from actum.toolkit._subsets import for_gemini, for_strict_mode
+from actum.toolkit._subsets import flat_root, for_gemini, for_strict_mode
 
 Dialect = Literal["openai", "openai-responses", "anthropic", "gemini", "mcp"]
 
@@ -31,7 +31,7 @@ def _head(served: ServedTool, dialect: str) -> dict[str, Any]:
 
 
 def _input(served: ServedTool, *, shows_null: bool = False) -> Schema:
-    return {"properties": {}} | portable(served.action.input.schema, is_input=True, shows_null=shows_null)
+    return flat_root(portable(served.action.input.schema, is_input=True, shows_null=shows_null))
 
 
 def _openai_function(served: ServedTool) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The parts of JSON Schema that OpenAI's strict mode and Gemini take.
+"""The parts of JSON Schema that providers take.
 
 A rule that a provider can't take moves into the description. Decoding enforces it all the same.
 """
@@ -14,6 +14,7 @@ from actum.core.schemas import (
     allows,
     alternatives,
     clearable,
+    definition_name,
     map_children,
     portable,
     transform,
@@ -48,7 +49,59 @@ _TOLD = {
     "prefixItems": "its items in order are {}",
     "propertyNames": "its keys are {}",
 }
+#: Anthropic and OpenAI refuse the whole request if one tool's input has any of these at its root.
+_NOT_AT_ROOT = ("anyOf", "oneOf", "allOf", "not", "enum", "const", "if", "then", "else")
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
+
+
+def flat_root(schema: Schema) -> Schema:
+    """One plain object that has the fields of all the root's branches. How they combine is said in words."""
+    root = {key: each for key, each in schema.items() if key not in _NOT_AT_ROOT}
+    if len(root) == len(schema):
+        return {"type": "object", "properties": {}} | schema
+    fields, required = _fields_of(schema, schema.get("$defs", {}))
+    rule = transform({key: schema[key] for key in _NOT_AT_ROOT if key in schema}, _without_words)
+    told = f"The input must also fit this JSON Schema: {json.dumps(rule, ensure_ascii=False)}"
+    return root | {
+        "type": "object",
+        "properties": fields,
+        "required": required,
+        "description": f"{root.get('description', '')} {told}".lstrip(),
+    }
+
+
+def _fields_of(node: Any, definitions: dict[str, Schema]) -> tuple[dict[str, Any], list[str]]:
+    """The fields that an object may have in any of its branches, and those that it must have in all."""
+    if not isinstance(node, dict):
+        return {}, []
+    fields, required = dict(node.get("properties", {})), list(node.get("required", ()))
+    parts = [_fields_of(each, definitions) for each in node.get("allOf", ())]
+    if (name := definition_name(node)) in definitions:
+        others = {key: each for key, each in definitions.items() if key != name}  # It may refer to itself.
+        parts.append(_fields_of(definitions[name], others))
+    for keyword in "anyOf", "oneOf":
+        if node.get(keyword):
+            parts.append(_either([_fields_of(each, definitions) for each in node[keyword]]))
+    if "if" in node:
+        parts.append(_either([_fields_of(node.get(each), definitions) for each in ("then", "else")]))
+    for more, needed in parts:
+        fields |= {key: each for key, each in more.items() if key not in fields}
+        required += needed
+    return fields, list(dict.fromkeys(required))
+
+
+def _either(branches: list[tuple[dict[str, Any], list[str]]]) -> tuple[dict[str, Any], list[str]]:
+    choices: dict[str, list[Any]] = {}
+    for fields, _ in branches:
+        for key, field in fields.items():
+            if field not in choices.setdefault(key, []):
+                choices[key].append(field)
+    merged = {key: each[0] if len(each) == 1 else {"anyOf": each} for key, each in choices.items()}
+    return merged, [key for key in branches[0][1] if all(key in needed for _, needed in branches)]
+
+
+def _without_words(node: Schema) -> Schema:
+    return {key: each for key, each in node.items() if key not in ("title", "description")}
 
 
 def for_gemini(schema: Schema) -> Schema:
@@ -68,7 +121,7 @@ def for_gemini(schema: Schema) -> Schema:
 def for_strict_mode(exact: Schema) -> Schema | None:
     """Closed objects with every key required, and null for "left out". None if it can't be said so."""
     schema = portable(exact, is_input=True, shows_null=True)
-    if not all(map(_can_be_strict, walk(schema))):
+    if any(key in schema for key in _NOT_AT_ROOT) or not all(map(_can_be_strict, walk(schema))):
         return None
 
     def reduce(node: Schema) -> Schema:

@@ -1,12 +1,15 @@
 """`Toolkit`: definitions to give a model, and the calls that it then makes."""
 
 import copy
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from actum import CallError, NotFound
+from actum import CallError, ContractError, NotFound, Unavailable
 from actum._extras import extra
+from actum._log import report
 from actum.core import (
     LEFT_OUT,
     MOST_MENDED,
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
     from pydantic_ai.toolsets import AbstractToolset
 
 _TOOLKIT = SURFACES["toolkit"]
+_TOOL_NAME = re.compile(r"[A-Za-z0-9_.-]+")
 Deps = TypeVar("Deps")
 Arguments = Mapping[str, Any] | str | bytes | None
 
@@ -59,12 +63,14 @@ class Toolkit:
         if ask is not None and not callable(ask):
             raise TypeError(f"ask is {ask!r}. Give a function that takes a Question.")
         given = services_of(*services)
-        self._tools = tools_of(given, "tool", "resource")
+        self._tools = _by_name(tools_of(given, "tool", "resource").values())
         #: The services that find their actions as they open.
         self._finding = [service for service in given if not service.contract.actions]
         self._services = list(
             dict.fromkeys([*(each.service for each in self._tools.values()), *self._finding])
         )
+        #: What each of those offered when the tools were last listed.
+        self._offers = [service.actions for service in self._finding]
         self._identity, self._ask = identity, ask
         self._holds: list[AsyncExitStack] = []
         self._definitions: dict[tuple[str, ServedTool], dict[str, Any]] = {}
@@ -73,9 +79,9 @@ class Toolkit:
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(holding(self._services))
             if self._finding:
-                self._tools, self._definitions = tools_of(self._services, "tool", "resource"), {}
+                self._take(tools_of(self._services, "tool", "resource").values())
             for service in self._finding:
-                stack.callback(service.watch(self._follow))
+                stack.callback(service.watch(self._list_again))
             self._holds.append(stack.pop_all())
         return self
 
@@ -151,19 +157,45 @@ class Toolkit:
 
         return Toolset(self, identity, id)
 
+    def _take(self, tools: Iterable[ServedTool]) -> None:
+        self._tools, self._definitions = _by_name(tools), {}
+        self._offers = [service.actions for service in self._finding]
+
     def _follow(self) -> None:
-        now = tools_now(self._services, "tool", "resource")
-        self._tools, self._definitions = {each.tool.name: each for each in now}, {}
+        """Services are watched only while the toolkit holds them. Otherwise this notices new actions."""
+        if any(each.actions is not known for each, known in zip(self._finding, self._offers, strict=True)):
+            self._list_again()
+
+    def _list_again(self) -> None:
+        self._take(tools_now(self._services, "tool", "resource"))
+
+    async def _find(self, name: str) -> ServedTool:
+        """A service that finds its actions must open before it is known whether it has the tool."""
+        self._follow()
+        failure = None
+        for service in self._finding:
+            if name not in self._tools and not service.lifetime.is_open and not service.lifetime.is_closing:
+                try:
+                    await service.lifetime.open_for_call()
+                except Exception as error:
+                    ref = report("could not open its service", service.name, repr(name), error)
+                    failure = Unavailable(f"{service.name} could not be opened (ref {ref}).")
+                self._follow()
+        if name in self._tools:
+            return self._tools[name]
+        raise failure or NotFound(
+            f"There is no such tool. The tools are: {', '.join(self._shown()) or 'none'}."
+        )
 
     def _shown(self) -> dict[str, ServedTool]:
+        self._follow()
         return {name: served for name, served in self._tools.items() if served.is_shown(_TOOLKIT)}
 
     async def _call(
         self, name: str, arguments: Arguments, identity: object, ask: Ask | None, key: str | None
     ) -> tuple[ServedTool, bytes]:
         try:
-            if (served := self._tools.get(name)) is None:
-                raise NotFound(f"There is no such tool. The tools are: {', '.join(self._shown()) or 'none'}.")
+            served = await self._find(name)
             payload = payload_of(arguments, served.action.input.schema)
         except CallError as error:
             Failure(error).unwrap()
@@ -173,6 +205,21 @@ class Toolkit:
             return served, (await served.service.call(call)).unwrap()
         rounds = converse(lambda answers: served.service.call(call.again(answers) if answers else call), ask)
         return served, (await rounds).unwrap()
+
+
+def _by_name(tools: Iterable[ServedTool]) -> dict[str, ServedTool]:
+    """A resource whose name no tool can have, such as "cat(1)", is offered under its action's name."""
+    named = {each.tool.name: each for each in tools}
+    for name in [each for each in named if not _TOOL_NAME.fullmatch(each)]:
+        served = named.pop(name)
+        plain = served.service.prefix + served.action.name
+        if plain in named:
+            raise ContractError(
+                f"The tool name {plain} is taken by both {named[plain].action.id} and {served.action.id}. "
+                "Give one of them another name=, or a prefix with select()."
+            )
+        named[plain] = replace(served, tool=replace(served.tool, name=plain))
+    return named
 
 
 def payload_of(arguments: object, schema: Schema) -> bytes:
