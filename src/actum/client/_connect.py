@@ -26,10 +26,10 @@ from actum.core import (
     Interceptor,
     Invocation,
     Success,
+    caller_of,
     conform,
     contract_of,
     relay,
-    subject_of,
     trace_headers,
 )
 
@@ -108,12 +108,14 @@ class OverHttp:
                     if response.status_code == 200 and _EVENTS in response.headers.get("Content-Type", ""):
                         return await _read_events(call, action.item, url, response)
                     await response.aread()
+        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout) as error:
+            call.note_run(False)  # Nothing was sent.
+            cause = str(error) or "no connection was made in time"
+            raise TransportError(f"{_shown(url)} could not be reached: {cause}") from error
         except (TimeoutError, httpx2.TimeoutException) as error:
             raise TransportError(
                 f"{_shown(url)} did not answer in time. The timeout can be raised."
             ) from error
-        except httpx2.ConnectError as error:
-            raise TransportError(f"{_shown(url)} could not be reached: {error}") from error
         except (httpx2.HTTPError, OSError) as error:
             if isinstance(error, httpx2.SSEError) and str(_LARGEST_ITEM) in str(error):
                 raise TransportError(
@@ -157,7 +159,12 @@ def _key(call: Invocation, key: str) -> str:
     """The server sees all of this service's callers as one, so their keys are kept apart here."""
     if call.via.is_direct and call.identity is None and _PLAIN_KEY.fullmatch(key):
         return key
-    return hashlib.sha256(json.dumps([subject_of(call.identity), key]).encode()).hexdigest()
+    caller = caller_of(call.identity)
+    named = [caller and caller.subject, key]
+    # Other callers' keys keep the form in which servers have stored them.
+    if caller is not None and (caller.issuer or caller.tenant):
+        named += [caller.issuer, caller.tenant]
+    return hashlib.sha256(json.dumps(named).encode()).hexdigest()
 
 
 async def _read_events(
@@ -248,6 +255,7 @@ def connect(
     client: httpx2.AsyncClient | None = None,
     max_in_flight: int = 1024,
     interceptors: Iterable[Interceptor] = (),
+    keys: str | None = None,
 ) -> Service[T]:
     """A service whose calls go to a server. It has the contract's HTTP actions, and never retries.
 
@@ -273,6 +281,7 @@ def connect(
         client: Used for the requests, and left open: for TLS settings, proxies or a shared pool.
         max_in_flight: Past this many calls, a call is refused with `Overloaded`.
         interceptors: They run in this process, around each request.
+        keys: For a proxy: the key store that records which of its callers' answers were used.
     """
     if client is not None and not isinstance(client, httpx2.AsyncClient):
         raise TypeError(f"client is {client!r}. Give an httpx2.AsyncClient, also for blocking().")
@@ -289,7 +298,7 @@ def connect(
     backend = OverHttp(
         contract_of(contract), _base(url, client), _checked(dict(headers or {})), auth, timeout, client
     )
-    return Remote(backend, interceptors=interceptors, max_in_flight=max_in_flight)
+    return Remote(backend, interceptors=interceptors, max_in_flight=max_in_flight, keys=keys)
 
 
 def _base(url: str, client: httpx2.AsyncClient | None) -> httpx2.URL:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from actum.core._identity import subject_of
+from actum.core._identity import caller_of
 from actum.core._outcomes import InvalidInput
-from actum.core._spec import MAX_ITEMS, Kind
+from actum.core._spec import MAX_ITEMS, ActionSpec, Kind
 from actum.core._wording import check_fields, check_template, is_argument, key_text
 
 _LONGEST_KEY = 255
@@ -48,12 +48,27 @@ def read_abilities(
     return {"idempotency_key": key, "asks": asks, "confirm": confirm, "max_items": most or MAX_ITEMS}
 
 
-def key_of(source: bool | str, sent: object, arguments: Mapping[str, Any], identity: object) -> str | None:
+def key_of(spec: ActionSpec, sent: object, arguments: Mapping[str, Any], identity: object) -> str | None:
     """A call's key, by its action's `idempotency_key`. Raises `InvalidInput` or `Forbidden`."""
-    if (key := key_text(source, arguments) if isinstance(source, str) else sent) is None:
+    source, key = spec.idempotency_key, None
+    if source:
+        key = key_text(source, arguments) if isinstance(source, str) else sent
+    if key is None:
+        # A caller who sends a key will send the call again, in the belief that this is safe.
+        if sent is not None and not (spec.read_only or spec.idempotent):
+            raise InvalidInput([{"path": ["idempotency key"], "message": _why_no_key(spec)}])
         return None
     if not isinstance(key, str) or not 0 < len(key) <= _LONGEST_KEY:
         place: list[str | int] = [*source.split(".")] if isinstance(source, str) else ["idempotency key"]
         raise InvalidInput([{"path": place, "message": f"A key is text of 1 to {_LONGEST_KEY} characters"}])
-    subject_of(identity)
+    caller_of(identity)
     return key
+
+
+def _why_no_key(spec: ActionSpec) -> str:
+    if spec.idempotency_key:
+        return f"{spec.id} takes its key from the argument {spec.idempotency_key}. Give the key there"
+    return (
+        f"{spec.id} takes no key, so a repeat would run it again. "
+        "Leave the key out, or declare the action with idempotency_key=True"
+    )

@@ -7,6 +7,7 @@ from typing import Any
 from actum.core._answers import Failure, Outcome, Success
 from actum.core._call import Call
 from actum.core._errors import as_declared
+from actum.core._groups import raise_ungrouped
 from actum.core._invocation import Invocation
 from actum.core._outcomes import CallError
 from actum.core._output import BadResult
@@ -64,7 +65,11 @@ class Chain:
     async def _proceed(self, index: int) -> Any:
         self._call._checkpoint()
         if index < len(self._interceptors):
-            return await self._interceptors[index](self._call, functools.partial(self._proceed, index + 1))
+            proceed = functools.partial(self._proceed, index + 1)
+            try:
+                return await self._interceptors[index](self._call, proceed)
+            except ExceptionGroup as group:
+                raise_ungrouped(group)
         try:
             self._given.append(self._as_python(await self._backend(self._call)))
         except Crashed as crash:

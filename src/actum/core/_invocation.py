@@ -12,6 +12,7 @@ import time
 from asyncio import get_running_loop
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import astuple
 from types import MappingProxyType
 from typing import Any, Literal
 
@@ -21,7 +22,8 @@ from actum.core._abilities import key_of
 from actum.core._answers import Failure, Outcome
 from actum.core._call import Peer, Surface
 from actum.core._collecting import Collector
-from actum.core._identity import subject_of
+from actum.core._digest import digest_of
+from actum.core._identity import caller_of
 from actum.core._outcomes import (
     CallError,
     Cancelled,
@@ -31,8 +33,9 @@ from actum.core._outcomes import (
     InvalidAnswer,
 )
 from actum.core._payload import as_one_line
-from actum.core._questions import Answers, Dialogue, digest_of
+from actum.core._questions import Answers, Dialogue
 from actum.core._spec import ActionSpec, conform
+from actum.core._used import IN_THIS_PROCESS, UsedAnswers
 
 Phase = Literal["received", "admitted", "running", "protected", "ended"]
 
@@ -62,7 +65,7 @@ class Invocation:
         peer: The way back to the caller.
         tool_name: The name that a model called, where one did.
         answers: What the caller sent in answer to an earlier round's questions.
-        idempotency_key: The key that the caller sent. An action that takes none from callers ignores it.
+        idempotency_key: The key that the caller sent. The call is refused if its action can't honour that.
     """
 
     # What few calls use has its default here, which keeps a call cheap to make.
@@ -81,6 +84,9 @@ class Invocation:
     _collected: Collector | None = None
     _next_turn = 0.0
     _watcher: "asyncio.Task[object] | None" = None
+    #: The input as it came, once a confirmation has written defaults into `payload`.
+    _unconfirmed: bytes | None = None
+    _used = IN_THIS_PROCESS
 
     def __init__(
         self,
@@ -102,7 +108,7 @@ class Invocation:
         self.peer = peer or Peer()
         self.tool_name = tool_name
         self.answers = answers
-        if idempotency_key is not None and spec.idempotency_key is True:
+        if idempotency_key is not None:
             self.idempotency_key = idempotency_key
         self.phase: Phase = "received"
         self.arguments: Mapping[str, Any] = _NONE
@@ -213,8 +219,9 @@ class Invocation:
 
     def again(self, answers: Answers) -> "Invocation":
         """The next round of a call that ended with questions."""
+        payload = self._unconfirmed or self.payload
         call = Invocation(
-            self.spec, self.payload, self.via, self.identity, self.meta, self.peer, self.tool_name, answers
+            self.spec, payload, self.via, self.identity, self.meta, self.peer, self.tool_name, answers
         )
         call._slots, call.idempotency_key = self._slots, self.idempotency_key
         return call
@@ -275,9 +282,20 @@ class Invocation:
     def _talk(self) -> Dialogue:
         """Raises `InvalidAnswer`, or `Forbidden` for an identity with no subject."""
         if self._dialogue is None:
-            bound = (self._service, self.action, subject_of(self.identity), digest_of(self.payload))
-            self._dialogue = Dialogue(bound, self.spec.confirm, self.answers)
+            caller = caller_of(self.identity)
+            bound = (self._service, self.action, caller and astuple(caller), digest_of(self.payload))
+            # Only another program takes a state away. A service in front of this one answers at once.
+            may_leave = self.via.protocol is not None and self.parent is None and self.claims_key
+            used = self._used if may_leave else IN_THIS_PROCESS
+            self._dialogue = Dialogue(bound, self.spec, self.answers, used)
         return self._dialogue
+
+    async def _confirm(self, dialogue: Dialogue) -> None:
+        """Return only if the call may go on, with the input that the person saw."""
+        await dialogue.begin()
+        self._unconfirmed = self._unconfirmed or self.payload
+        self.payload, self.arguments = dialogue.confirm(self.payload, self.arguments)
+        dialogue.check()
 
     def _check_answered(self) -> None:
         if self._dialogue is not None:
@@ -296,18 +314,18 @@ class Invocation:
             child.peer.item = self._emit_redeclared
         return child
 
-    def _decoded(self, service: str, spec: ActionSpec, payload: bytes, arguments: Mapping[str, Any]) -> None:
-        self._service, self.spec = service, spec
+    def _decoded(
+        self, service: str, used: UsedAnswers, spec: ActionSpec, payload: bytes, arguments: Mapping[str, Any]
+    ) -> None:
+        self._service, self._used, self.spec = service, used, spec
         self.payload, self.arguments = payload, arguments
-        if spec.is_plain and self.answers is None:
+        if spec.is_plain and self.answers is None and self.idempotency_key is None:
             return
         self._dialogue = None
         if self.answers is not None or spec.confirm or spec.asks:
             self._talk()
-        if spec.idempotency_key and self.claims_key:
-            self.idempotency_key = key_of(
-                spec.idempotency_key, self.idempotency_key, arguments, self.identity
-            )
+        if self.claims_key:
+            self.idempotency_key = key_of(spec, self.idempotency_key, arguments, self.identity)
 
     def _lend(self, threads: object) -> None:
         self._threads = threads

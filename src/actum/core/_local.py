@@ -11,11 +11,13 @@ from actum._settings import check_counts
 from actum.core._answers import Success, escaped
 from actum.core._contract import Contract, contracts_of
 from actum.core._errors import ContractError
+from actum.core._groups import raise_ungrouped, ungrouped
 from actum.core._interceptors import Crashed
 from actum.core._invocation import Invocation
 from actum.core._outcomes import CallError, Declined, Forbidden
 from actum.core._resources import LEFT, PerCall, entered
 from actum.core._spec import ActionSpec, Codec
+from actum.core._stubs import is_stub
 from actum.core._threads import THREADED, Threads, threaded
 
 
@@ -26,10 +28,12 @@ class LocalBackend:
         contract: What it offers, from `contract_of`.
         implementation: An instance, an `Actions`, or a context manager function that yields one.
         resources: Entered in this order for each call.
-        max_threads: How many threaded handlers run at once.
+        max_threads: How many threaded handlers run at once, and how many readers each plain generator has.
     """
 
     _threads: Threads
+    #: A pool for each stream, by its id. A quiet generator keeps its thread, which others must not wait for.
+    _stream_threads: dict[str, Threads]
 
     def __init__(
         self, contract: Contract, implementation: object, resources: Sequence[PerCall[Any]], max_threads: int
@@ -51,17 +55,23 @@ class LocalBackend:
         async with opened(self._implementation) as implementation:
             if self._is_opened:
                 self._handlers = bind_handlers(self._contract, implementation)
-            threads = self._threads = Threads(self.max_threads)
+            actions = self._contract.actions
+            self._threads = Threads(self.max_threads)
+            self._stream_threads = {
+                each.id: Threads(self.max_threads) for each in actions.values() if each.item is not None
+            }
             try:
-                yield self._contract.actions
+                yield actions
             finally:
-                threads.close()
+                for pool in (self._threads, *self._stream_threads.values()):
+                    pool.close()
 
     def run(self, call: Invocation) -> Coroutine[Any, Any, Success]:
         """Run the call's handler inside its per-call resources, and encode the result."""
         call._lend(self._threads)
-        # A plain generator keeps one thread, as it may hold a cursor from one item to the next.
-        if self.resources or (call.spec.item is not None and hasattr(self._handlers[call.action], THREADED)):
+        # These take their thread first. A plain generator keeps it, as it may hold a cursor between items.
+        # A call with a key has not run while it waits for one.
+        if self.resources or (not call.spec.is_plain and hasattr(self._handlers[call.action], THREADED)):
             return self._with_resources(call)
         return self._handle(call)
 
@@ -77,7 +87,8 @@ class LocalBackend:
                     try:
                         lane = None
                         if hasattr(self._handlers[call.action], THREADED):
-                            lane = await stack.enter_async_context(self._threads.lane())
+                            pool = self._stream_threads.get(call.action, self._threads)
+                            lane = await stack.enter_async_context(pool.lane())
                             call._lend(lane)
                         for resource in self.resources:
                             values[resource] = await resource._enter(stack, lane)
@@ -92,8 +103,11 @@ class LocalBackend:
             if failures:  # A resource swallowed it.
                 raise failures[0]
         except Exception as error:
-            if not failures or error is not failures[0]:
+            # A resource that has a task group wraps the handler's error.
+            if not failures or ungrouped(error) is not ungrouped(failures[0]):
                 raise Crashed("A per-call resource failed as it was left.") from error
+            if isinstance(error, ExceptionGroup):
+                raise_ungrouped(error)
             raise
         finally:
             failures.clear()  # This frame is in its traceback.
@@ -124,12 +138,11 @@ class LocalBackend:
 def _check_raised(call: Invocation, error: Exception) -> None:
     """Raises what the call ends with in place of a handler's `error`, if anything."""
     call._check_answered()
-    if isinstance(error, ExceptionGroup) and error.split(_is_own_no)[1] is None:  # From a task group.
-        while isinstance(error, ExceptionGroup):
-            error = error.exceptions[0]
-        raise error from None
-    if isinstance(error, CallError) and not _is_own_no(error) and not isinstance(error, Forbidden):
-        raise Crashed(f"{error.code} escaped from the handler, which may raise only Forbidden.") from error
+    meant = ungrouped(error)
+    if isinstance(meant, CallError) and not _is_own_no(meant) and not isinstance(meant, Forbidden):
+        raise Crashed(f"{meant.code} escaped from the handler, which may raise only Forbidden.") from meant
+    if meant is not error:
+        raise_ungrouped(error)
 
 
 def _is_own_no(error: BaseException) -> bool:
@@ -244,32 +257,12 @@ def _check_shape(action: ActionSpec, method: Callable[..., Any], name: str) -> N
         ) from None
 
 
-async def _async_stub() -> None:
-    """A body with nothing but a docstring."""
-
-
-def _sync_stub() -> None:
-    """A body with nothing but a docstring."""
-
-
 def _is_stub(implementation: object, name: str) -> bool:
-    """Whether the method is one that a Protocol declared without a body."""
-    owner = next((cls for cls in type(implementation).__mro__ if name in vars(cls)), None)
-    if (
-        owner is None
-        or name in getattr(implementation, "__dict__", ())
-        or not vars(owner).get("_is_protocol")
-    ):
-        return False
-    function = inspect.unwrap(vars(owner)[name])
-    code = function.__code__
-    # `...` and `pass` on their own line leave a no-op, and nothing else.
-    empty = [_without_no_ops(stub.__code__.co_code) for stub in (_async_stub, _sync_stub)]
-    does_nothing = _without_no_ops(code.co_code) in empty and {*code.co_consts[1:]} <= {None, ...}
-    return does_nothing or code.co_names == ("NotImplementedError",)
-
-
-def _without_no_ops(code: bytes) -> bytes:
-    from opcode import opmap
-
-    return bytes(operation for operation in code[::2] if operation != opmap["NOP"])
+    try:
+        return is_stub(implementation, name)
+    except (OSError, SyntaxError):
+        owner = type(implementation).__name__
+        raise ContractError(
+            f"{owner} doesn't implement {name} itself, and the Protocol's source can't be read to see "
+            f"whether it does. Define {name} in {owner}, or in a base that is no Protocol."
+        ) from None

@@ -1,7 +1,7 @@
 """The closed set of failures that no contract declares."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypedDict, cast
 
 
@@ -92,11 +92,13 @@ class Question:
         key: Its name. That of an action's `confirm=` is "confirm".
         message: The text to show.
         schema: The JSON Schema of the answer, a flat object. It has no properties if a yes is enough.
+        defaults: For a surface that keeps a question itself: the values in the text that a `default_factory` made.
     """
 
     key: str
     message: str
     schema: dict[str, Any]
+    defaults: Sequence[tuple[Sequence[str | int], str]] = field(default=(), compare=False, repr=False)
 
 
 class InputRequired(CallError):

@@ -17,6 +17,7 @@ from actum.core._answers import Failure, Outcome, Success, escaped
 from actum.core._call import running_call
 from actum.core._contract import Contract
 from actum.core._errors import ActionError, as_declared
+from actum.core._groups import ungrouped
 from actum.core._identity import check_scopes
 from actum.core._interceptors import BackendError, Chain, Crashed, Interceptor
 from actum.core._invocation import Invocation
@@ -39,6 +40,7 @@ from actum.core._repair import mended, remade
 from actum.core._rounds import relay
 from actum.core._spec import ActionSpec
 from actum.core._telemetry import Observation, Timed, observe
+from actum.core._used import UsedAnswers
 from actum.core._waiting import abandon, drain, wait_for
 from actum.core.governing import Gate
 
@@ -98,6 +100,8 @@ class CallPath:
     _only_forwards = False
     #: The URL of the store of its idempotency keys. None if it leaves them to a server.
     keys: str | None = None
+    #: The record of the answers that callers have used, in the key store.
+    used_answers: UsedAnswers
     #: Guidance for a model, which MCP gives to the callers that are shown any of the service's actions.
     instructions: str | None = None
     #: Told of each call, refused ones too: the call, its outcome or None if its caller left, and the seconds.
@@ -129,11 +133,17 @@ class CallPath:
         self.lifetime = Lifetime(self.name, self._running, self._drain)
         self._grace, self._delegates = grace, delegates
         self._store: KeyStore | None = None
-        if not delegates and not self._only_forwards:
-            self.keys = located(DEFAULT_KEYS if keys is None else keys)
-            self._store = KeyStore(self.keys)
+        if not self._only_forwards:
+            url = located(DEFAULT_KEYS if keys is None else keys)
+            self._store = KeyStore(url)
+            self.keys, self.used_answers = None if delegates else url, UsedAnswers(self._store)
         self._run = self._intercepted if self.interceptors else self._inner
         self._watchers: dict[object, Callable[[], None]] = {}
+
+    @property
+    def limited_by(self) -> "CallPath":
+        """The service whose `max_in_flight` decides whether a call to this one is admitted."""
+        return self
 
     @final
     async def call(self, call: Invocation) -> Outcome:
@@ -202,7 +212,12 @@ class CallPath:
         return failure
 
     async def _call_child(self, call: Invocation, spec: ActionSpec, answers: Answers | None) -> Outcome:
-        outcome = await self.call(child := call._child(spec, answers))
+        child = call._child(spec, answers)
+        try:
+            outcome = await self.call(child)
+        except asyncio.CancelledError as error:
+            call.note_run(child.may_have_run(error))
+            raise
         call.note_run(isinstance(outcome, Success) or child.may_have_run(outcome.error))
         return outcome
 
@@ -246,7 +261,7 @@ class CallPath:
         if spec.withheld is not None:
             raise Unapproved(spec.withheld)
         if delegates and not self.interceptors and spec.is_plain:
-            return call._decoded(self.name, spec, payload, {})
+            return call._decoded(self.name, self.used_answers, spec, payload, {})
         if call.via.from_model and getattr(spec.input, "mend_first", False):
             payload = mended(payload, spec.input.schema, from_model=True) or payload
         try:
@@ -257,7 +272,7 @@ class CallPath:
             if (meant := remade(payload, spec.input.schema, from_model=call.via.from_model)) is None:
                 raise
             payload, arguments = meant, spec.input.decode(meant)
-        call._decoded(self.name, spec, payload, arguments)
+        call._decoded(self.name, self.used_answers, spec, payload, arguments)
 
     def _check_approval(self, gate: Gate, call: Invocation) -> None:
         if (refusal := gate.refusal(call.via)) is not None:
@@ -272,14 +287,13 @@ class CallPath:
     def _inner(self, call: Invocation) -> Awaitable[Outcome]:
         if call.spec.is_plain or self._only_forwards:
             return self.backend.run(call)
-        if call.idempotency_key is not None and call.claims_key and self._store is not None:
+        if call.idempotency_key is not None and call.claims_key and self.keys and self._store:
             return run_once(self._store, self.name, call, self._guarded)
         return self._guarded(call)
 
     async def _guarded(self, call: Invocation) -> Outcome:
         if call._dialogue is not None:
-            call._dialogue.confirm(call.arguments)
-            call._dialogue.check()
+            await call._confirm(call._dialogue)
         if call.emitted:
             raise BackendError(
                 "An interceptor ran a stream again after its first item, which would repeat items."
@@ -328,6 +342,7 @@ class CallPath:
 
     def _judge(self, call: Invocation, error: BaseException) -> Failure:
         """What the caller is told of an exception."""
+        error = ungrouped(error)
         if isinstance(error, CallError) and not escaped(error):
             if isinstance(error, InvalidInput) and isinstance(error.__cause__, ValueError):
                 return Failure(InvalidInput(error.issues), error.__cause__, "input")

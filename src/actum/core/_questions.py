@@ -1,8 +1,14 @@
 """A call's questions and answers. No server keeps them: between rounds they travel in a signed state.
 
-The state is `body.signature`. Its body has the expiry, the questions that were asked, and the answers so
-far, each under its question's fingerprint. The signature also covers what the body leaves out: the service,
-the action, the caller and the arguments.
+The state is `body.signature`. Its body is a `_State`. The signature also covers what the body leaves out:
+the service, the action, the caller and the input.
+
+A yes counts once, and only for what the person saw:
+
+- An answer is held under its question's fingerprint, so a question whose text has changed is asked again.
+- The state names the input's schema, which lists the fixed defaults. If that has changed, all is asked again.
+- A state's token is recorded as used before any yes in it counts. If the call then asks something more, the
+  answers move on into the next state, which has a new token. A state that was used brings no answers.
 """
 
 import base64
@@ -13,13 +19,17 @@ import json
 import os
 import time
 from collections.abc import Callable, Coroutine, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
 
+from actum.core._defaults import Defaults, shown_defaults, with_defaults
+from actum.core._digest import digest_of as digest_of
 from actum.core._outcomes import Declined, InputRequired, InvalidAnswer, InvalidInput, Issue, Question
+from actum.core._spec import ActionSpec
+from actum.core._used import UsedAnswers
 from actum.core._wording import filled, form_of, plain
 
 CONFIRM = "confirm"
@@ -43,36 +53,46 @@ class Answers:
     state: Any = None
 
 
-def digest_of(payload: bytes) -> str:
-    """Equal for two inputs that differ only in white space, escapes or the order of keys."""
-    try:
-        # Repeated keys and every digit are kept, since a decoder may read them otherwise than `json` does.
-        value = json.loads(
-            payload,
-            object_pairs_hook=lambda pairs: {"": sorted(pairs, key=lambda pair: pair[0])},
-            parse_float=lambda text: {"number": text},
-        )
-        return _hash(value)
-    except (ValueError, RecursionError):
-        return hashlib.sha256(payload).hexdigest()
-
-
 def _hash(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
+def schema_digest_of(spec: ActionSpec) -> str:
+    """It changes when one of the action's fixed defaults does."""
+    return hashlib.sha256(to_json(spec.input.schema)).hexdigest()[:32]
+
+
+class _State(NamedTuple):
+    expiry: int
+    token: str
+    store_id: str
+    schema_digest: str
+    #: The fingerprint of each question that was asked, by its key.
+    asked: dict[str, str]
+    #: The answers so far, by their questions' fingerprints.
+    held: dict[str, dict[str, Any]]
+    defaults: Defaults
+
+
 class Dialogue:
-    """The answers that one call holds, and the questions that it must end with.
+    """The answers that one call holds, and the questions that it must end with. `begin` comes before any question.
 
     Args:
-        bound: The service, the action, the caller's subject and the input's digest.
-        confirm: The action's `confirm=` text.
+        bound: The service, the action, the caller and the input's digest.
+        used: Where the use of its states is recorded.
     """
 
-    def __init__(self, bound: Iterable[str | None], confirm: str | None, answers: Answers | None) -> None:
+    def __init__(
+        self, bound: Iterable[object], spec: ActionSpec, answers: Answers | None, used: UsedAnswers
+    ) -> None:
         """Raises `InvalidAnswer`."""
-        self._bound, self._confirm = _hash([*bound]), confirm
+        self._bound, self._spec, self._used = _hash([*bound]), spec, used
+        #: The state that came with the call, with the new answers among those that it holds.
+        self._sent: _State | None = None
+        self._store_id = ""
         self._held: dict[str, dict[str, Any]] = {}
+        self._defaults: Defaults = ()
+        self._is_confirmed = False
         #: Answers that came with no state, by key. Nothing shows which question they were for.
         self._loose: dict[str, dict[str, Any]] = {}
         self._pending: dict[str, Question] = {}
@@ -85,14 +105,37 @@ class Dialogue:
             raise _refused("answers", "Input should be an object, with an answer for each question's key")
         if answers.state is None:
             self._loose = {key: _answer(key, each) for key, each in given.items() if key != CONFIRM}
-        else:
-            asked, self._held = self._read(answers.state)
-            self._held |= {mark: _answer(key, given[key]) for key, mark in asked.items() if key in given}
+            return
+        sent = self._read(answers.state)
+        sent.held.update({mark: _answer(key, given[key]) for key, mark in sent.asked.items() if key in given})
+        if sent.schema_digest == schema_digest_of(spec):
+            self._sent = sent
 
-    def confirm(self, arguments: Mapping[str, Any]) -> None:
-        """Return only if the caller has said yes. Raises `InputRequired` or `Declined`."""
-        if self._confirm is not None:
-            self._accepted(Question(CONFIRM, filled(self._confirm, arguments), _no_fields()))
+    async def begin(self) -> None:
+        """Take up the answers in the state, unless another call has. Raises `InvalidAnswer` or `Unavailable`."""
+        if self._store_id:
+            return
+        store_id, sent = await self._used.store_id(), self._sent
+        if sent is not None:
+            has_yes = any(each["action"] == "accept" for each in sent.held.values())
+            if not has_yes or await self._used.use(sent.store_id, sent.token, sent.expiry):
+                self._held, self._defaults = sent.held, sent.defaults
+        self._store_id = store_id
+
+    def confirm(self, payload: bytes, arguments: Mapping[str, Any]) -> tuple[bytes, Mapping[str, Any]]:
+        """The input that the caller has said yes to. Raises `InputRequired` or `Declined` if there is no yes."""
+        spec = self._spec
+        if spec.confirm is None or self._is_confirmed:
+            return payload, arguments
+        confirmed = with_defaults(spec, payload, self._defaults)
+        if self._defaults:
+            arguments = spec.input.decode(confirmed)
+        question = Question(CONFIRM, filled(spec.confirm, arguments), _no_fields())
+        if _fingerprint(question) not in self._held:
+            self._defaults = shown_defaults(spec, payload, arguments)
+        self._accepted(replace(question, defaults=self._defaults))
+        self._is_confirmed = True
+        return confirmed, arguments
 
     def ask(self, key: str, message: str, model: type | None) -> Any:
         if not isinstance(key, str) or not key or key == CONFIRM:
@@ -112,6 +155,7 @@ class Dialogue:
 
         async def awaited() -> Any:
             self._unawaited.remove(key)
+            await self.begin()  # An interceptor may ask before the call path has begun.
             return ask()
 
         self._unawaited.append(key)
@@ -136,8 +180,16 @@ class Dialogue:
         if self._issues:
             raise InvalidAnswer(self._issues)
         if self._pending:
-            asked = {key: self._fingerprint(each) for key, each in self._pending.items()}
-            body = _text(to_json([int(time.time()) + ANSWER_WITHIN, asked, self._held]))
+            state = _State(
+                expiry=int(time.time()) + ANSWER_WITHIN,
+                token=os.urandom(16).hex(),
+                store_id=self._store_id,
+                schema_digest=schema_digest_of(self._spec),
+                asked={key: _fingerprint(each) for key, each in self._pending.items()},
+                held=self._held,
+                defaults=self._defaults,
+            )
+            body = _text(to_json(state))
             raise InputRequired(self._pending.values(), f"{body}.{self._signature(body)}")
 
     def _accepted(self, question: Question) -> Any:
@@ -148,22 +200,18 @@ class Dialogue:
         raise Declined(f"The question {question.key!r} was declined.")
 
     def _find(self, question: Question) -> dict[str, Any] | None:
-        mark = self._fingerprint(question)
-        if mark not in self._held and question.key in self._loose:
+        mark = _fingerprint(question)
+        # A form's fields may be sent ahead, as arguments are. A bare yes must show what it was for.
+        if mark not in self._held and question.key in self._loose and question.schema.get("properties"):
             self._held[mark] = self._loose.pop(question.key)
         if mark not in self._held:
             self._pending.setdefault(question.key, question)
         return self._held.get(mark)
 
-    def _fingerprint(self, question: Question) -> str:
-        """The arguments are bound already, so one yes to `confirm=` serves every service on the call's way."""
-        is_declared = question.key == CONFIRM and self._confirm is not None
-        return _hash(self._confirm if is_declared else [question.key, question.message, question.schema])[:32]
-
     def _signature(self, body: str) -> str:
-        return _text(hmac.digest(_secret(), f"actum state 1 {self._bound} {body}".encode(), "sha256"))
+        return _text(hmac.digest(_secret(), f"actum state 2 {self._bound} {body}".encode(), "sha256"))
 
-    def _read(self, state: object) -> tuple[dict[str, str], dict[str, dict[str, Any]]]:
+    def _read(self, state: object) -> _State:
         """Nothing is parsed before the signature has been checked."""
         body, _, signature = (
             state.partition(".") if isinstance(state, str) and state.isascii() else ("", "", "")
@@ -174,10 +222,15 @@ class Dialogue:
                 "The state is not one that this server gave for this caller, action and input. Call again "
                 "without it. If several processes serve, give them all the same ACTUM_SECRET",
             )
-        expiry, asked, held = from_json(base64.urlsafe_b64decode(body + "=="))
-        if time.time() > expiry:
+        sent = _State(*from_json(base64.urlsafe_b64decode(body + "==")))
+        if time.time() > sent.expiry:
             raise _refused("state", f"The question is over {ANSWER_WITHIN // 60} minutes old. Call again")
-        return asked, held
+        return sent
+
+
+def _fingerprint(question: Question) -> str:
+    """One answer serves every service on the call's way that asks in the same words."""
+    return _hash([question.key, question.message, question.schema])[:32]
 
 
 def _drops_result(caller: FrameType) -> bool:

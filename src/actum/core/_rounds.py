@@ -57,7 +57,9 @@ async def relay(call: Invocation, send: Round) -> Outcome:
     """
 
     async def answer(asked: InputRequired) -> dict[str, Any]:
-        return call._talk().answers_to(asked.questions.values())
+        dialogue = call._talk()
+        await dialogue.begin()
+        return dialogue.answers_to(asked.questions.values())
 
     def one_round(answers: Answers | None) -> Awaitable[Outcome]:
         call.note_run(None)

@@ -119,7 +119,11 @@ class Selection(Service):
             prefix + whole.prefix,
             part.chosen(),
         )
-        self.keys = whole.keys
+        self.keys, self.used_answers = whole.keys, whole.used_answers
+
+    @property
+    def limited_by(self) -> CallPath:
+        return self._whole.limited_by
 
     @property
     def artifact(self) -> Any:  # type: ignore[override]

@@ -55,7 +55,7 @@ class Service(CallPath, Generic[T]):
         resources: Entered in this order for each call.
         interceptors: Each is `async def (call, proceed)`; the first is the outermost.
         max_in_flight: Past this many calls, a call is refused with `Overloaded`.
-        max_threads: How many threaded handlers run at once. Others wait their turn.
+        max_threads: How many threaded handlers run at once. Others wait. Each plain generator has as many again.
         artifact: A label for the code, which approvals then cover.
         keys: Where idempotency keys are kept: `sqlite:///actum-keys.db` by default, or PostgreSQL across machines.
     """
@@ -115,7 +115,8 @@ class Service(CallPath, Generic[T]):
             contract: The class that `@contract` declared; or only a name, if the backend finds its actions as it opens.
             grace: At closing, the seconds that cancelled calls get before the backend is closed under them.
             delegates: The backend sends the program's own credentials to a server. That server then judges
-                the scopes and the input of the program's own calls. Idempotency keys are left to it too.
+                the scopes and the input of the program's own calls. Idempotency keys are left to it too,
+                so `keys` then records only which answers were used.
         """
         service: Service[C] = object.__new__(Service)
         compiled = Contract(contract) if isinstance(contract, str) else contract_of(contract)

@@ -10,6 +10,7 @@ import string
 import typing
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from decimal import Decimal
 from types import NoneType
 from typing import Any
 
@@ -19,12 +20,16 @@ from typing_extensions import get_type_hints, is_typeddict
 
 from actum.core._annotations import members
 from actum.core._input import InputCodec
+from actum.core._outcomes import InvalidInput
+from actum.core._written import JsonObject
 from actum.core.schemas import Schema, inline, portable
 
 #: As a field of a `confirm=` text, it stands for all of the arguments.
 _ALL = "*"
 _FIELD = re.compile(r"[^._][^.]*(\.[^._][^.]*)*")
 _FORMATS = ("email", "uri", "date", "date-time")
+#: A format such as `.2f` writes a number out in full, and "1e10000000" would be ten million digits.
+_MOST_ZEROS = 1000
 _parse = string.Formatter().parse
 
 
@@ -100,16 +105,34 @@ def key_text(field: str, arguments: Mapping[str, Any]) -> str | None:
 
 
 def filled(template: str, arguments: Mapping[str, Any]) -> str:
-    """Nothing is cut short, and no argument can start a line or hide a character."""
+    """Nothing is cut short, and no argument can start a line or hide a character. Raises `InvalidInput`."""
     from actum._terminal import visible  # It brings click, which few services need.
 
     parts = []
     for text, field, shape, conversion in _parse(template):
         parts.append(text)
         if field is not None:
-            value = dict(arguments) if field == _ALL else _at(field, arguments)
-            parts.append(visible(_shown(repr(value) if conversion == "r" else value, shape or "")))
+            value = _all(arguments) if field == _ALL else _at(field, arguments)
+            try:
+                parts.append(visible(_shown(repr(value) if conversion == "r" else value, shape or "")))
+            except OverflowError:
+                message = "The number has too many digits to show to the person who must confirm it"
+                raise InvalidInput([{"path": [*field.split(".")], "message": message}]) from None
     return "".join(parts)
+
+
+def quoted(template: str, arguments: Mapping[str, Any]) -> list[Any]:
+    """The values that a `confirm=` text shows. For `{id.hex}` that is `id`, and for `{order.id}` only that field."""
+    values = []
+    for _, field, _, _ in _parse(template):
+        if field is None:
+            continue
+        value: Any = dict(arguments)
+        for step in [] if field == _ALL else field.split("."):
+            if isinstance(value, Mapping | BaseModel) or dataclasses.is_dataclass(value):
+                value = value.get(step) if isinstance(value, Mapping) else getattr(value, step)
+        values.append(value)
+    return values
 
 
 def plain(message: str) -> str:
@@ -117,6 +140,10 @@ def plain(message: str) -> str:
     from actum._terminal import visible
 
     return "\n".join(map(visible, message.split("\n")))
+
+
+def _all(arguments: Mapping[str, Any]) -> object:
+    return arguments.shown() if isinstance(arguments, JsonObject) else dict(arguments)
 
 
 def _at(field: str, value: Any) -> Any:
@@ -129,6 +156,8 @@ def _at(field: str, value: Any) -> Any:
 def _shown(value: Any, shape: str) -> str:
     value = value.value if isinstance(value, enum.Enum) else value
     if shape:
+        if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) > _MOST_ZEROS:
+            raise OverflowError
         with suppress(TypeError, ValueError):  # An optional number may be None.
             return format(value, shape)
     if isinstance(value, str):

@@ -114,6 +114,12 @@ class Managed(Service[T]):
         """One of "closed", "serving", "restarting", "unavailable" and "stuck", or the step of a transition."""
         return self._switch.state
 
+    @property
+    def limited_by(self) -> CallPath:
+        """The service of the code that serves, which has its own `max_in_flight`."""
+        serving = self._switch.serving
+        return (serving.service if serving else self._switch.accepted).limited_by
+
     async def transition(
         self,
         candidate: Service[Any] | Contract | T,
