@@ -93,7 +93,7 @@ async def test_a_write_that_gets_no_answer_fails_and_can_be_repeated(
     async with proxy.before(postgresql_url) as url, governed(governor := Governor(url)) as client:
         proxy.freeze_at = moment
         with monkeypatch.context() as patch, pytest.raises(StoreError, match=said):
-            patch.setattr("actum.governance._postgres._PATIENCE", 1)
+            patch.setattr("actum._sql.postgres.PATIENCE", 1)
             await approve_live(governor)
         assert await refused(client)
         await approve_live(governor)

@@ -1,29 +1,23 @@
 """Idempotency keys: at most once, whatever becomes of callers, processes and the store."""
 
 import asyncio
-import os
 import random
 import runpy
-import sqlite3
 import subprocess
 import sys
 import time
 from collections.abc import AsyncIterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from types import SimpleNamespace
 
 import httpx2
-import psycopg
 import pytest
 from pydantic import BaseModel, Field, SecretStr
 from typing_extensions import TypedDict
 
 from actum import (
-    ActionError,
     Actions,
-    CallError,
     ContractError,
     Failed,
     Forbidden,
@@ -42,50 +36,9 @@ from actum.core import SURFACES, Invocation, Success, schema_action
 from actum.deploy import Managed, Worker
 from actum.toolkit import Toolkit
 from tests.keys import till as program
+from tests.keys.stores import charge, sql, until
 from tests.keys.till import Till
-from tests.support.postgres import Postgres
 from tests.support.servers import serving
-
-FIXTURE = Path(__file__).parents[1] / "formats/keys-v1.sql"
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    with Postgres(synced=False) as server:
-        yield server
-
-
-@pytest.fixture
-def sqlite(tmp_path):
-    return f"sqlite:///{tmp_path}/keys.db"
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-def url(request, sqlite):
-    return sqlite if request.param == "sqlite" else request.getfixturevalue("postgres").database()
-
-
-def sql(url, statement):
-    if url.startswith("sqlite"):
-        with closing(sqlite3.connect(url.removeprefix("sqlite:///"), isolation_level=None)) as database:
-            return database.execute(statement).fetchall()
-    with psycopg.connect(url, autocommit=True) as database:
-        return found.fetchall() if (found := database.execute(statement)).description else []
-
-
-async def charge(service, key="k", amount=1, name="charge", identity=None):
-    """The result, or the error's code."""
-    async with service.using(idempotency_key=key, identity=identity) as client:
-        try:
-            return await getattr(client, name)(amount)
-        except (ActionError, CallError) as error:
-            return error.to_json()["code"]
-
-
-async def until(check):
-    async with asyncio.timeout(20):
-        while not await check():
-            await asyncio.sleep(0.02)
 
 
 async def test_a_key_belongs_to_its_service_action_and_caller_and_outlasts_a_restart(url):
@@ -237,29 +190,12 @@ async def test_while_the_store_is_down_a_keyed_call_is_refused_and_an_outcome_wa
 async def test_a_store_that_cannot_be_used_refuses_the_call(tmp_path, sqlite, fault, caplog):
     if fault == "newer":
         await charge(Service(Till(), keys=sqlite))
-        sql(sqlite, "UPDATE actum_keys_format SET version = 2")
+        sql(sqlite, "UPDATE actum_keys_format SET version = 3")
     elif fault == "no database":
         (tmp_path / "keys.db").write_text("This is something else. " * 100)
     keys = sqlite + "/below.db" * (fault == "no folder")
     assert await charge(Service(till := Till(), keys=keys), "new") == "Unavailable"
     assert till.ran == [] and "could not use its key store" in caplog.text
-
-
-async def test_the_file_is_made_at_the_first_key_and_only_its_owner_reads_it(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    await charge(service := Service(Till()), None)
-    assert os.listdir() == []
-    await charge(service)
-    assert os.stat("actum-keys.db").st_mode & 0o777 == 0o600
-
-
-async def test_a_store_of_the_first_format_is_replayed(url):
-    for statement in FIXTURE.read_text().split(";\n")[:-1]:
-        sql(url, statement)
-    service = Service(till := Till(), keys=url)
-    assert await charge(service, "paid", identity="ada") == 1
-    assert await charge(service, "failed", -1) == "Failed"
-    assert till.ran == []
 
 
 async def test_a_signed_yes_that_is_sent_twice_runs_once_with_a_key(sqlite):
@@ -281,7 +217,7 @@ async def test_a_signed_yes_that_is_sent_twice_runs_once_with_a_key(sqlite):
 
 
 async def test_a_claim_that_an_interceptor_tries_again_is_kept(tmp_path, monkeypatch):
-    monkeypatch.setattr("actum.core._key_store._REST", 0)
+    monkeypatch.setattr("actum._sql.pool._REST", 0)
 
     async def retry(call, proceed):
         try:

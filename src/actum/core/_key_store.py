@@ -1,8 +1,13 @@
 """Where idempotency keys and their outcomes are kept: one table, in SQLite or PostgreSQL.
 
-A row with no outcome is a claim. Its process renews the claim's lease while the call runs, so a lease that
-has run out means that the process died. Every time is the database's own, so machines need not agree on it.
-One thread does all the work, so a busy event loop can't lose a lease, and a slow database can't block the loop.
+A row with no outcome is a claim. While the call runs, its process renews the claim's lease, from a thread, so
+that a busy event loop can't lose it. Every time is the database's own, so machines need not agree on the time.
+
+A lease that has run out doesn't prove that its process died, since the clock may have stepped. So whoever finds
+one waits for a few renewals. Only if none comes is the claim marked as lost, and only a lost claim can expire
+or be taken over.
+
+A token that may be used once, such as a signed yes, is a row too, with an empty outcome.
 """
 
 import asyncio
@@ -11,63 +16,71 @@ import os
 import re
 import threading
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
-from dataclasses import dataclass, field
-from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from dataclasses import dataclass
 
-from actum._extras import extra
 from actum._log import logger
+from actum._sql.database import Database, Rows, Statement
+from actum._sql.pool import DatabaseError, Pool
+from actum._sql.url import is_postgres
 from actum._tasks import outlast
+from actum.core._key_location import DefaultKeys
+from actum.core._key_location import located as _located
 
-T = TypeVar("T")
-
+StoreError = DatabaseError
 DEFAULT_KEYS = "sqlite:///actum-keys.db"
-VERSION = 1
+
+
+def located(keys: object) -> str:
+    return str(_located(keys, None))  # type: ignore[arg-type]
+
+
 #: In seconds: how long a key is kept, and how long after its process's death a claim still counts as running.
 KEPT, LEASE = 24 * 3600, 15.0
-_PATIENCE = 5
-#: For this long after a failure, calls are refused without waiting for the database again.
-_REST = 0.5
+#: What is stored in place of an outcome that the database won't take.
+UNSTORED = "unstored"
+#: How often a lease is renewed within its length, and how many renewals a lost claim must be seen to miss.
+_RENEWALS, _MISSED = 15, 3
+#: A used token is kept this many seconds longer than asked, for replicas whose clocks are behind.
+_SKEW = 3600
+#: The most connections to PostgreSQL. SQLite has one writer anyway.
+_CONNECTIONS = 4
+#: The most old rows that one statement removes.
 _SWEEP = 2000
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7f]+")
 
-_TABLES = (
-    "CREATE TABLE IF NOT EXISTS actum_keys_format (version INTEGER PRIMARY KEY)",
-    """CREATE TABLE IF NOT EXISTS actum_keys (
-        id TEXT PRIMARY KEY, input TEXT NOT NULL, owner TEXT NOT NULL,
-        lease DOUBLE PRECISION NOT NULL, expires DOUBLE PRECISION NOT NULL, outcome TEXT)""",
-    "CREATE INDEX IF NOT EXISTS actum_keys_expires ON actum_keys (expires)",
-)
-_CLAIM = """
-    INSERT INTO actum_keys VALUES (?, ?, ?, NOW + ?, NOW + ?, NULL) ON CONFLICT (id) DO UPDATE SET
-    input = excluded.input, owner = excluded.owner, lease = excluded.lease, expires = excluded.expires, outcome = NULL
-    WHERE actum_keys.expires < NOW
-    OR (? AND actum_keys.outcome IS NULL AND actum_keys.lease < NOW AND actum_keys.input = excluded.input)
+# Two leases are marks. 0: the claim is lost. -1: it had expired at a sweep, and has not been renewed since.
+_EXPIRED = "(actum_keys.expires < NOW AND (actum_keys.outcome IS NOT NULL OR actum_keys.lease <= 0))"
+_MAY_REPEAT = "(? AND actum_keys.outcome IS NULL AND actum_keys.lease = 0 AND actum_keys.input = ?)"
+_CLAIM = f"""
+    INSERT INTO actum_keys SELECT ?, ?, ?, NOW + ?, NOW + ?, NULL, ?
+    WHERE NOT EXISTS (SELECT 1 FROM actum_keys WHERE id = ? AND NOT {_EXPIRED} AND NOT {_MAY_REPEAT})
+    ON CONFLICT (id) DO UPDATE SET input = excluded.input, owner = excluded.owner, lease = excluded.lease,
+    expires = excluded.expires, outcome = NULL, claims = excluded.claims
+    WHERE {_EXPIRED} OR ({_MAY_REPEAT} AND actum_keys.claims = excluded.claims)
 """
-_KEEP = "INSERT INTO actum_keys VALUES (?, '', ?, 0, NOW + ?, NULL) ON CONFLICT (id) DO NOTHING"
+_READ = f"""
+    SELECT id, owner, input, claims, outcome, lease, lease < NOW FROM actum_keys
+    WHERE id IN (?, ?) AND NOT {_EXPIRED} ORDER BY id = ? DESC LIMIT 1
+"""
+_MARK_LOST = "UPDATE actum_keys SET lease = 0 WHERE id = ? AND lease = ? AND outcome IS NULL"
 _OWN = "WHERE id = ? AND owner = ?"
-
-
-def located(url: object) -> str:
-    """The URL with its path made absolute, so that a later chdir changes nothing. Raises `ValueError`."""
-    if isinstance(url, str) and url.startswith(("postgresql://", "postgres://")):
-        return url
-    if (
-        isinstance(url, str)
-        and (path := url.removeprefix("sqlite:///")) not in (url, "", ":memory:")
-        and "?" not in path
-    ):
-        return f"sqlite:///{os.path.abspath(os.path.expanduser(path))}"
-    raise ValueError(
-        "keys names no store. Give sqlite:///relative.db, sqlite:////absolute.db or postgresql://user@host/database."
-    )
-
-
-class StoreError(Exception):
-    """The store can't be used now. Its text is for the log."""
+_RENEW = f"UPDATE actum_keys SET lease = NOW + ?, expires = NOW + ? {_OWN} AND outcome IS NULL"
+_SETTLE = f"UPDATE actum_keys SET outcome = ?, expires = NOW + ? {_OWN}"
+_FREE = f"DELETE FROM actum_keys {_OWN}"
+_USE = "INSERT INTO actum_keys VALUES (?, '', ?, 0, NOW + ?, '', '') ON CONFLICT (id) DO NOTHING"
+_OWNER = "SELECT owner FROM actum_keys WHERE id = ?"
+_DOUBT_OLD = f"""
+    UPDATE actum_keys SET lease = -1, expires = NOW + ? WHERE id IN
+    (SELECT id FROM actum_keys WHERE expires < NOW AND NOT {_EXPIRED} LIMIT {_SWEEP} UNLESS_LOCKED)
+"""
+_REMOVE_OLD = f"""
+    DELETE FROM actum_keys WHERE id IN (SELECT id FROM actum_keys WHERE {_EXPIRED} LIMIT {_SWEEP} UNLESS_LOCKED)
+"""
+_ANY_OLD = f"SELECT 1 FROM actum_keys WHERE {_EXPIRED} LIMIT 1"
+_SQLITE_WORDS = "((julianday('now') - 2440587.5) * 86400)", ""
+_POSTGRES_WORDS = "extract(epoch FROM now())::float8", "FOR UPDATE SKIP LOCKED"
 
 
 @dataclass(eq=False)
@@ -75,11 +88,19 @@ class Entry:
     """One call's attempt at a key."""
 
     id: str
+    #: The id that format 1 gave this key.
+    earlier_id: str
     input: str
+    #: A digest of the caller's other lasting claims, or empty.
+    claims: str
     #: Whether it may take over from a process that died.
     may_repeat: bool
-    owner: str = field(default_factory=lambda: os.urandom(12).hex())
-    is_held: bool = False
+    #: What marks the row as this call's, once it has the key.
+    owner: str | None = None
+
+    @property
+    def is_held(self) -> bool:
+        return self.owner is not None
 
 
 @dataclass(frozen=True)
@@ -87,237 +108,204 @@ class Taken:
     """What is known of a key that another call has."""
 
     input: str
+    #: None if format 1 stored the key, and so only its caller's subject is known.
+    claims: str | None
     outcome: str | None
     is_lost: bool
 
 
 class KeyStore:
-    """It starts its thread and connects at the first key."""
+    """It connects at its first use, and again at the first use after `close`."""
 
-    def __init__(self, url: str) -> None:
-        self.url = url
-        self._thread: _Thread | None = None
+    def __init__(self, location: str | DefaultKeys) -> None:
+        self._location = location
+        self._keeper: _Keeper | None = None
 
-    def claim(self, entry: Entry) -> "Future[Taken | None]":
-        """None if the key is now this entry's. Fails with `StoreError`."""
-        return self._submit(lambda thread: thread.claim(entry))
+    async def claim(self, entry: Entry) -> Taken | None:
+        """None if the key is now this entry's. Raises `StoreError`."""
+        return await outlast(asyncio.ensure_future(_claim(self._opened(), entry)))
 
-    def settle(self, entry: Entry, outcome: str | None) -> "Future[None]":
+    async def settle(self, entry: Entry, outcome: str | None) -> None:
         """Store the outcome, or with None free the key. If that fails, it is tried again while the store is open."""
-        return self._submit(lambda thread: thread.settle(entry, outcome))
+        assert entry.owner is not None
+        try:
+            await _result(self._opened().settle((entry.id, entry.owner), outcome))
+        except StoreError as error:
+            logger.error("A keyed call has ended, but that could not be stored yet: %s", str(error))
 
     async def id(self) -> str:
         """Random text that is the same for every process on this store, for good. Raises `StoreError`."""
-        return await outlast(asyncio.wrap_future(self._submit(_Thread.id)))
+        # Not remembered: a store that was deleted and made anew has forgotten which tokens were used.
+        return str((await _result(self._opened().run("", ("SELECT id FROM actum_keys_format", ()))))[0][0])
 
     async def use(self, token: str, seconds: float) -> bool:
         """Record `token` as used, for at least `seconds`. True only the first time. Raises `StoreError`."""
-        return await outlast(asyncio.wrap_future(self._submit(lambda thread: thread.use(token, seconds))))
+        keeper, id, owner = self._opened(), f"used {token}", _new_owner()
+        read = _OWNER, (id,)
+        try:
+            return await _result(keeper.run(id, (_USE, (id, owner, seconds + _SKEW)), read)) == [(owner,)]
+        except StoreError:
+            keeper.free_later((id, owner))
+            raise
 
     async def give_back(self, token: str) -> None:
         """Undo a `use` that gave True. If the store can't be reached, the token stays used."""
+        id = f"used {token}"
         with suppress(StoreError):
-            await outlast(asyncio.wrap_future(self._submit(lambda thread: thread.give_back(token))))
+            # By its owner, so that a statement which is sent twice can't undo somebody else's later use.
+            keeper = self._opened()
+            for (owner,) in await _result(keeper.run(id, (_OWNER, (id,)))):
+                await _result(keeper.run(id, (_FREE, (id, owner))))
 
     def close(self) -> "Future[None] | None":
-        closed = None if self._thread is None else self._submit(_Thread.stop)
-        self._thread = None
-        return closed
+        keeper, self._keeper = self._keeper, None
+        return None if keeper is None else keeper.close()
 
-    def _submit(self, job: "Callable[[_Thread], T]") -> "Future[T]":
-        thread = self._thread = self._thread or _Thread(self.url)
-        future: Future[T] = Future()
-        thread.jobs.put((job, future))
-        return future
+    def _opened(self) -> "_Keeper":
+        self._keeper = self._keeper or _Keeper(self._location)
+        self._keeper.is_used = True
+        return self._keeper
 
 
-class _Thread:
-    def __init__(self, url: str) -> None:
-        self.jobs: SimpleQueue[tuple[Callable[[_Thread], Any], Future[Any]]] = SimpleQueue()
-        self._url, self._is_sqlite = url, url.startswith("sqlite:")
-        self._connection: Any = None
-        self._inode = 0
-        self._failure: tuple[float, str] = (0.0, "")
-        self._running: set[Entry] = set()
-        self._unsettled: dict[Entry, str | None] = {}
-        self._is_stopped = False
-        threading.Thread(target=self._work, name="actum-keys", daemon=True).start()
+async def _result(future: Future[Rows]) -> Rows:
+    return await outlast(asyncio.wrap_future(future))
 
-    def claim(self, entry: Entry) -> Taken | None:
-        if time.monotonic() < self._failure[0]:
-            raise StoreError(self._failure[1])
+
+def _new_owner() -> str:
+    return os.urandom(12).hex()
+
+
+async def _claim(keeper: "_Keeper", entry: Entry) -> Taken | None:
+    owner, has_waited = _new_owner(), False
+    repeat = entry.may_repeat, entry.input
+    claim = (
+        _CLAIM,
+        (entry.id, entry.input, owner, LEASE, KEPT, entry.claims, entry.earlier_id, *repeat, *repeat),
+    )
+    read = _READ, (entry.id, entry.earlier_id, entry.id)
+    while True:
         try:
-            while not self._run(
-                _CLAIM, (entry.id, entry.input, entry.owner, LEASE, KEPT, entry.may_repeat)
-            ).rowcount:
-                rows = self._run(
-                    "SELECT owner, input, outcome, lease < NOW FROM actum_keys WHERE id = ?", [entry.id]
-                )
-                if (row := next(iter(rows.fetchall()), None)) is None:
-                    continue  # It was freed in between.
-                if row[0] != entry.owner:
-                    return Taken(row[1], row[2], bool(row[3]))
-                break  # The first try was written, though its answer was lost.
+            rows = await _result(keeper.run(entry.id, claim, read))
         except StoreError:
-            self._unsettled[entry] = None  # It may have been written all the same.
+            keeper.free_later((entry.id, owner))  # It may have been written all the same.
             raise
-        self._unsettled.pop(entry, None)  # An earlier try that failed must not free it now.
-        entry.is_held = True
-        self._running.add(entry)
-        return None
+        if not rows:
+            continue  # It was freed or it expired in between.
+        id, found_owner, input, claims, outcome, lease, has_lapsed = rows[0]
+        if found_owner == owner:
+            entry.owner = owner
+            keeper.hold((id, owner))
+            return None
+        if outcome is not None or lease == 0 or not has_lapsed or has_waited:
+            return Taken(input, claims if id == entry.id else None, outcome, is_lost=lease == 0)
+        await asyncio.sleep(LEASE / _RENEWALS * _MISSED)
+        await _result(keeper.run(id, (_MARK_LOST, (id, lease))))
+        has_waited = True
 
-    def settle(self, entry: Entry, outcome: str | None) -> None:
-        self._running.discard(entry)
-        self._unsettled[entry] = outcome
-        try:
-            self._write(entry)
-        except StoreError as error:
-            logger.error("A keyed call has ended, but that could not be stored yet: %s", error)
 
-    def id(self) -> str:
-        self._run(_KEEP, ("store", os.urandom(16).hex(), 1e11))
-        return str(self._run("SELECT owner FROM actum_keys WHERE id = 'store'").fetchall()[0][0])
+#: A row's id, and its owner.
+_Row = tuple[str, str]
 
-    def use(self, token: str, seconds: float) -> bool:
-        return bool(self._run(_KEEP, (f"used {token}", "", seconds)).rowcount)
 
-    def give_back(self, token: str) -> None:
-        self._run("DELETE FROM actum_keys WHERE id = ?", [f"used {token}"])
+class _Keeper:
+    """An open store. One thread renews its leases. Another stores what is overdue, and removes old rows."""
 
-    def stop(self) -> None:
-        self._is_stopped = True
-        with suppress(StoreError):
-            for entry in list(self._unsettled):
-                self._write(entry)
-        self._disconnect()
+    def __init__(self, location: str | DefaultKeys) -> None:
+        #: Whether the store was used since the last sweep. An idle service leaves its database alone.
+        self.is_used = False
+        self._is_postgres = isinstance(location, str) and is_postgres(location)
+        self._pool = Pool(lambda: _connect(location), _CONNECTIONS if self._is_postgres else 1, "actum-keys")
+        #: When each claim of this process was made, on the monotonic clock.
+        self._held: dict[_Row, float] = {}
+        self._overdue: dict[_Row, str | None] = {}
+        self._closing = threading.Event()
+        self._closed: Future[None] = Future()
+        self._sweep()  # At once, since a command ends soon.
+        for work in self._renew, self._tidy:
+            threading.Thread(target=work, name="actum-keys", daemon=True).start()
 
-    def _write(self, entry: Entry) -> None:
-        if time.monotonic() < self._failure[0] and not self._is_stopped:
-            raise StoreError(self._failure[1])
-        if (outcome := self._unsettled[entry]) is None:
-            self._run(f"DELETE FROM actum_keys {_OWN}", (entry.id, entry.owner))
-        else:
-            if not self._is_sqlite:  # A database's encoding may lack a character, and then no try would do.
-                outcome = _BEYOND_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], outcome)
-            values = (outcome, KEPT, entry.id, entry.owner)
-            self._run(f"UPDATE actum_keys SET outcome = ?, expires = NOW + ? {_OWN}", values)
-        del self._unsettled[entry]
+    def run(self, id: str, *statements: Statement) -> Future[Rows]:
+        """Run statements that change the row with this id."""
+        now, unless_locked = _POSTGRES_WORDS if self._is_postgres else _SQLITE_WORDS
+        written = [
+            (sql.replace("NOW", now).replace("UNLESS_LOCKED", unless_locked), values)
+            for sql, values in statements
+        ]
+        return self._pool.submit(*written, order=id)
 
-    def _work(self) -> None:
-        self._do(*self.jobs.get())
-        due = time.monotonic() + (0.05 if self._tend() else LEASE / 5)  # At once, as a command ends soon.
-        while not self._is_stopped:
-            with suppress(Empty):
-                self._do(*self.jobs.get(timeout=max(0, due - time.monotonic())))
-            if time.monotonic() >= due and not self._is_stopped:
-                is_behind = self._tend()
-                due = time.monotonic() + (0.05 if is_behind else LEASE / 5)
+    def hold(self, row: _Row) -> None:
+        self._held[row] = time.monotonic()
 
-    def _do(self, job: "Callable[[_Thread], Any]", future: "Future[Any]") -> None:
-        try:
-            future.set_result(job(self))
-        except Exception as error:
-            future.set_exception(error)
+    def free_later(self, row: _Row) -> None:
+        self._overdue[row] = None
 
-    def _tend(self) -> bool:
-        """Renew leases, write what could not be written, and remove old keys. True if more of those are left."""
-        is_idle = self._connection is None and not self._running and not self._unsettled
-        if is_idle or time.monotonic() < self._failure[0]:
-            return False
-        try:
-            running = list(self._running)
-            for start in range(0, len(running), 400):
-                batch = running[start : start + 400]
-                marks = ", ".join("?" * len(batch))
-                self._run(
-                    f"UPDATE actum_keys SET lease = NOW + ?, expires = NOW + ? "
-                    f"WHERE id IN ({marks}) AND owner IN ({marks})",
-                    [LEASE, KEPT, *(each.id for each in batch), *(each.owner for each in batch)],
-                )
-            for entry in list(self._unsettled):
-                self._write(entry)
-            old = f"SELECT id FROM actum_keys WHERE expires < NOW LIMIT {_SWEEP}"
-            return bool(
-                self._run(f"DELETE FROM actum_keys WHERE expires < NOW AND id IN ({old})").rowcount == _SWEEP
-            )
-        except StoreError as error:
-            logger.warning("The key store can't be reached: %s", error)
-            return False
+    def settle(self, row: _Row, outcome: str | None) -> Future[Rows]:
+        def note(written: Future[Rows]) -> None:
+            if written.exception() is None:
+                self._held.pop(row, None)
+            else:
+                self._overdue[row] = outcome
 
-    def _run(self, sql: str, values: Sequence[object] = ()) -> Any:
-        """Each statement commits by itself and may be repeated, so one that meets a dead connection is."""
-        if self._is_sqlite:
-            sql = sql.replace("NOW", "((julianday('now') - 2440587.5) * 86400)")
-        else:
-            sql = sql.replace("NOW", "extract(epoch FROM now())::float8").replace("?", "%s")
-        try:
-            if self._connection is not None:
-                with suppress(Exception):
-                    # A file that was deleted still takes writes, which no other process would see.
-                    if not self._is_sqlite or os.stat(self._path).st_ino == self._inode:
-                        return self._connection.execute(sql, values)
-                self._disconnect()
-            self._connect()
-            return self._connection.execute(sql, values)
-        except Exception as error:
-            self._disconnect()
-            self._failure = time.monotonic() + _REST, f"{type(error).__name__}: {error}"
-            raise StoreError(self._failure[1]) from None
+        written = self._write(row, outcome)
+        written.add_done_callback(note)
+        return written
 
-    @property
-    def _path(self) -> str:
-        return self._url.removeprefix("sqlite:///")
+    def close(self) -> Future[None]:
+        self._closing.set()
+        return self._closed
 
-    def _connect(self) -> None:
-        run = (self._connect_sqlite if self._is_sqlite else self._connect_postgres)()
-        if self._is_sqlite or run("SELECT to_regclass('actum_keys_format')").fetchall() == [(None,)]:
-            run("BEGIN IMMEDIATE" if self._is_sqlite else "BEGIN; SELECT pg_advisory_xact_lock(1801812339)")
-            run(_TABLES[0])
-            if not run("SELECT version FROM actum_keys_format").fetchall():
-                for statement in (*_TABLES[1:], f"INSERT INTO actum_keys_format VALUES ({VERSION})"):
-                    run(statement)
-            run("COMMIT")
-        if (found := run("SELECT max(version) FROM actum_keys_format").fetchall()[0][0]) != VERSION:
-            raise StoreError(
-                f"Its format has the version {found}, and this Actum reads only {VERSION}. Upgrade Actum."
-            )
+    def _write(self, row: _Row, outcome: str | None) -> Future[Rows]:
+        if outcome is None:
+            return self.run(row[0], (_FREE, row))
+        if self._is_postgres:  # A database's encoding may lack a character, and then no try would do.
+            outcome = _BEYOND_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], outcome)
+        return self.run(row[0], (_SETTLE, (outcome, KEPT, *row)))
 
-    def _connect_sqlite(self) -> Any:
-        import sqlite3
+    def _renew(self) -> None:
+        while not self._closing.wait(pause := LEASE / _RENEWALS):
+            due = [row for row, since in self._held.copy().items() if since < time.monotonic() - pause / 2]
+            # An outage is logged by the calls that it refuses, and by those whose outcome has to wait.
+            wait([self.run(row[0], (_RENEW, (LEASE, KEPT, *row))) for row in due], timeout=pause)
 
-        # It holds results, so only its owner may read it. SQLite gives its other files the same mode.
-        # One that exists isn't opened here, since closing it would drop this process's locks on it.
-        if not os.path.exists(self._path):
-            with suppress(FileExistsError):
-                os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
-        self._connection = sqlite3.connect(self._path, timeout=_PATIENCE, isolation_level=None)
-        self._inode = os.stat(self._path).st_ino
-        deadline = time.monotonic() + _PATIENCE
-        while True:
-            try:
-                self._connection.executescript(
-                    "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON"
-                )
-                return self._connection.execute
-            except sqlite3.OperationalError as error:  # SQLite's own timeout doesn't cover the switch to WAL.
-                if "locked" not in str(error) or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
+    def _tidy(self) -> None:
+        while not self._closing.wait(LEASE / 5):
+            self._write_overdue()
+            if self.is_used:
+                self.is_used = False
+                with suppress(StoreError):
+                    while self._sweep().result() and not self._closing.wait(0.05):
+                        pass
+        self._write_overdue()
+        self._pool.close().result()
+        self._closed.set_result(None)
 
-    def _connect_postgres(self) -> Any:
-        with extra("postgres", "A PostgreSQL key store"):
-            from psycopg.sql import SQL, Identifier
+    def _write_overdue(self) -> None:
+        overdue = self._overdue.copy()
+        refused = self._write_each(overdue)
+        # If the database takes a mark where it took no outcome, the fault lies in the outcome. The mark keeps the
+        # call from running twice. The outcome gets a last try, since an outage may have ended just before the mark.
+        unmarked = self._write_each({row: UNSTORED for row in refused if overdue[row] is not None})
+        marked = {row: overdue[row] for row in refused if overdue[row] is not None and row not in unmarked}
+        for error in self._write_each(marked).values():
+            logger.error("The key store won't take a call's outcome, so a repeat gets Internal: %s", error)
+        for row in (overdue.keys() - refused.keys()) | marked.keys():
+            del self._overdue[row]
+            self._held.pop(row, None)
 
-            from actum._postgres import connect, own_options
+    def _write_each(self, outcomes: dict[_Row, str | None]) -> dict[_Row, BaseException]:
+        """Gives the error of each that could not be written."""
+        writes = {row: self._write(row, outcome) for row, outcome in outcomes.items()}
+        return {row: error for row, written in writes.items() if (error := written.exception()) is not None}
 
-        url, options = own_options(self._url)
-        self._connection = connect(url, _PATIENCE)
-        if options.get("schema"):
-            self._connection.execute(SQL("SET search_path = {}").format(Identifier(options["schema"])))
-        return self._connection.execute
+    def _sweep(self) -> Future[Rows]:
+        """Gives a row if more old ones are left."""
+        # "~" sorts after every id, so the sweep holds no lock while its transaction waits for another.
+        return self.run("~", (_DOUBT_OLD, (4 * LEASE,)), (_REMOVE_OLD, ()), (_ANY_OLD, ()))
 
-    def _disconnect(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection is not None:
-            with suppress(Exception):
-                connection.close()
+
+def _connect(location: str | DefaultKeys) -> Database:
+    from actum.core._key_tables import (
+        open_tables,  # A program with no keys doesn't import a database's driver.
+    )
+
+    return open_tables(location)

@@ -5,21 +5,19 @@ returned is stored as it is, since the interceptors run again around a replay. W
 answer that the interceptors and the call path made of it.
 """
 
-import asyncio
 import hashlib
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from actum._log import report
-from actum._tasks import outlast
 from actum.core._answers import Failure, Outcome, Success
-from actum.core._identity import subject_of
+from actum.core._digest import digest_of
+from actum.core._identity import caller_of, lasting_claims_of
 from actum.core._interceptors import BackendError
 from actum.core._invocation import Invocation
-from actum.core._key_store import Entry, KeyStore, StoreError, Taken
-from actum.core._outcomes import Cancelled, InProgress, KeyReused, Unavailable
-from actum.core._questions import digest_of
+from actum.core._key_store import UNSTORED, Entry, KeyStore, StoreError, Taken
+from actum.core._outcomes import Cancelled, InProgress, KeyReused, TransportError, Unavailable
 
 _VALUE = '{"value":'
 
@@ -39,11 +37,7 @@ async def run_once(
     store: KeyStore, service: str, call: Invocation, proceed: Callable[[Invocation], Awaitable[Outcome]]
 ) -> Outcome:
     if call._claim is None:
-        named = json.dumps([service, call.action, subject_of(call.identity), call.idempotency_key])
-        entry = Entry(
-            hashlib.sha256(named.encode()).hexdigest(), digest_of(call.payload), call.spec.idempotent
-        )
-        call._hold(Claim(store, entry))
+        call._hold(Claim(store, _entry_of(service, call)))
     claim: Claim = call._claim
     if claim.store is not store:  # A service in front of this one has it.
         return await proceed(call)
@@ -63,9 +57,25 @@ async def run_once(
         claim.is_busy = False
 
 
+def _entry_of(service: str, call: Invocation) -> Entry:
+    caller = caller_of(call.identity)
+    issuer, tenant, subject = (caller.issuer, caller.tenant, caller.subject) if caller else (None, None, None)
+    return Entry(
+        id=_hash(service, call.action, issuer, tenant, subject, call.idempotency_key),
+        earlier_id=_hash(service, call.action, subject, call.idempotency_key),
+        input=digest_of(call.payload),
+        claims=(caller and lasting_claims_of(call.identity)) or "",
+        may_repeat=call.spec.idempotent,
+    )
+
+
+def _hash(*parts: str | None) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
 async def _claim(service: str, call: Invocation, claim: Claim) -> Taken | None:
     try:
-        return await outlast(asyncio.wrap_future(claim.store.claim(claim.entry)))
+        return await claim.store.claim(claim.entry)
     except StoreError as error:
         error.__traceback__ = None  # It would close a cycle with the future, and hold the call.
         ref = report(f"could not use its key store ({error})", service, call.action)
@@ -86,12 +96,15 @@ async def _run(
 
 
 def _replay(call: Invocation, entry: Entry, taken: Taken) -> Outcome:
+    _check_caller(call, entry, taken)
     if taken.input != entry.input:
         raise KeyReused("This key was used for other input. Send the same input again, or use a new key.")
     if taken.outcome is None and not taken.is_lost:
         raise _in_progress()
     if taken.outcome is None:
         raise BackendError("The process that had this key died during the call, which may have run.")
+    if taken.outcome == UNSTORED:
+        raise BackendError("This key's call has run, but the key store would not take its outcome.")
     call.note_replayed()
     if taken.outcome.startswith(_VALUE):
         return Success(call.spec.conform(taken.outcome[len(_VALUE) : -1].encode()))
@@ -100,6 +113,23 @@ def _replay(call: Invocation, entry: Entry, taken: Taken) -> Outcome:
             f"This key's call ended with {stored['failure']['code']}, which can't be replayed."
         )
     return failure
+
+
+def _check_caller(call: Invocation, entry: Entry, taken: Taken) -> None:
+    """Refuse a repeat that may come from another tenant. If it doesn't, running it would do the work twice."""
+    if taken.claims is None:
+        caller = caller_of(call.identity)
+        if caller is not None and (caller.issuer or caller.tenant is not None or entry.claims):
+            raise KeyReused(
+                "This key was used before the server was upgraded, when it didn't record a caller's tenant. "
+                "So the call was not run again, and its outcome can't be given. Use a new key only for new work."
+            )
+    elif taken.claims != entry.claims:
+        raise KeyReused(
+            "This key was used by a caller with the same subject and other claims, who may be of another tenant. "
+            "So the call was not run again, and its outcome can't be given. "
+            "The server can tell callers apart once its Jwt or Identity has `tenant_claim`."
+        )
 
 
 def _in_progress() -> InProgress:
@@ -115,12 +145,17 @@ async def settle(call: Invocation, answer: Outcome | None) -> None:
         return
     # An interceptor may have left the backend running.
     outcome, claim.ending = claim.ending or (Cancelled() if claim.is_busy else None), None
+    is_cut_short = isinstance(outcome, BackendError)
     if isinstance(outcome, BaseException):
         outcome = Failure(call.cause or Cancelled()) if call.cause or answer is None else answer
+    if isinstance(outcome, Failure):
+        is_cut_short = is_cut_short or isinstance(outcome.error, Cancelled | Unavailable | TransportError)
+    if is_cut_short and call.spec.idempotent:  # As when its process dies, a repeat may finish the work.
+        outcome = None
     text: str | None
     if isinstance(outcome, Success):
         text = f"{_VALUE}{outcome.data.decode()}}}"
     else:
         text = outcome and json.dumps(outcome.to_json(), default=float)
     with call._protected():
-        await outlast(asyncio.wrap_future(claim.store.settle(claim.entry, text)))
+        await claim.store.settle(claim.entry, text)

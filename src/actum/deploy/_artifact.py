@@ -5,12 +5,12 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-#: The default store of idempotency keys, which a host that runs in the worker's directory makes there.
+#: Actum 0.2 kept idempotency keys in the working directory. Stored digests leave those files out.
 _KEY_FILES = {f"actum-keys.db{ending}" for ending in ("", "-wal", "-shm", "-journal")}
 
 
 def artifact_of(root: Path, within: Path | None = None) -> str:
-    """A SHA-256 over the sorted relative paths and bytes under `root`, less `__pycache__` and the default key store.
+    """A SHA-256 over the sorted relative paths and bytes under `root`, less `__pycache__` and an old key store.
 
     Approvals and stored releases hold these, so the layout is fixed: for each file its path, a zero
     byte, and the SHA-256 of its bytes. Raises `ValueError`, also for a link that leads out of `within`.

@@ -8,10 +8,11 @@ So the version stays 1, and each record is written so that an old reader errs on
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, Protocol
 
+from actum._sql.database import Database
 from actum.governance._errors import StoreDamaged, StoreError, check_version
 from actum.governance._record import Entry, Record
 from actum.governance._statement import canonical
@@ -29,17 +30,10 @@ TABLES = (
 )
 
 
-class Database(Protocol):
-    """What differs between SQLite and PostgreSQL."""
+class JournalDatabase(Database, Protocol):
+    """What a journal needs besides, and differs between SQLite and PostgreSQL."""
 
     poll: float
-    errors: tuple[type[Exception], ...]
-
-    @property
-    def connected(self) -> bool: ...
-
-    def connect(self, *, create: bool) -> None:
-        """Connect, changing nothing."""
 
     def tables(self) -> set[str]:
         """The names of the tables of Actum's that exist."""
@@ -50,23 +44,10 @@ class Database(Protocol):
     def check_sole(self) -> None:
         """Raise one of `errors` if the same URL could lead another user to another journal."""
 
-    def run(self, sql: str, values: Sequence[object] = (), *, polling: bool = False) -> list[Any]:
-        """Run a statement that has `?` for each value, and return its rows.
-
-        A `polling` statement is trivial, so a connection that is slow to answer it counts as lost.
-        """
-
-    def writing(self) -> AbstractContextManager[None]:
-        """A transaction that excludes every other writer, and is on disk when it ends."""
-
     def announce(self) -> None:
         """Wake those who `listen`, when this transaction ends."""
 
-    def explain(self, error: Exception) -> str: ...
-
     def listen(self, wake: Callable[[], None]) -> None: ...
-
-    def disconnect(self) -> None: ...
 
     def close(self) -> None: ...
 
@@ -135,7 +116,7 @@ def _row(seq: int, body: str, hash: str, previous: str) -> Row:
 class Chain:
     """Reads and appends records. Nothing is returned that doesn't match its hash."""
 
-    def __init__(self, database: Database, label: str) -> None:
+    def __init__(self, database: JournalDatabase, label: str) -> None:
         self.database = database
         self.label = label
 

@@ -9,7 +9,7 @@ from itertools import takewhile
 from typing import Any
 
 from actum._log import logger
-from actum.governance._chain import ORIGIN, PAGE, TABLES, Chain, Database, Row, pages
+from actum.governance._chain import ORIGIN, PAGE, TABLES, Chain, JournalDatabase, Row, pages
 from actum.governance._errors import StoreError
 from actum.governance._ledger import Ledger
 from actum.governance._record import DECISIONS, EVERY, Decide, Entry, Filter, Record
@@ -38,7 +38,7 @@ def _without_text(row: Row) -> Record:
 class Journal:
     """Implements `Store`."""
 
-    def __init__(self, database: Database, label: str, *, create: bool) -> None:
+    def __init__(self, database: JournalDatabase, label: str, *, create: bool) -> None:
         self.ledger = Ledger()
         self.poll = database.poll
         self._database = database

@@ -1,6 +1,5 @@
 """The one interface of the three stores, and the URLs that name them."""
 
-import os
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Literal, Protocol
 from urllib.parse import unquote
 
 from actum import _extras
+from actum._sql.url import absolute, is_postgres, sqlite_path, without_password
 from actum.governance._ledger import Ledger
 from actum.governance._record import EVERY, Decide, Filter, Record
 from actum.governance._statement import Statement
@@ -81,17 +81,16 @@ class Location:
 
     @classmethod
     def parse(cls, url: str) -> "Location":
-        if url.startswith(("postgresql://", "postgres://")):
-            return cls("postgresql", url, _without_password(url))
-        # Absolute, so that a later chdir changes nothing; links stay, since deployments swap them.
-        if (found := re.fullmatch(r"sqlite:///([^?]+)", url)) and found[1] != ":memory:":
-            return cls("sqlite", _absolute(found[1]), url)
+        if is_postgres(url):
+            return cls("postgresql", url, without_password(url))
+        if (path := sqlite_path(url)) is not None:
+            return cls("sqlite", path, url)
         if found := re.fullmatch(r"file:(?://)?(.+)", url):
             # Only the full form is a URL with escapes, as `Path.as_uri` gives. The others hold a plain path.
             path = unquote(found[1]) if url.startswith("file:///") else found[1]
-            return cls("file", _absolute(path), url)
+            return cls("file", absolute(path), url)
         raise ValueError(
-            f"{_without_password(url)!r} names no store. Use sqlite:///relative.db, sqlite:////absolute.db, "
+            f"{without_password(url)!r} names no store. Use sqlite:///relative.db, sqlite:////absolute.db, "
             "postgresql://user@host/database or file:approvals.json."
             + (" A SQLite URL takes no options." if url.startswith("sqlite:") and "?" in url else "")
         )
@@ -107,29 +106,16 @@ class Location:
         """A store, not yet connected. Only the `command` may write to a `file:` store."""
         if self.kind == "sqlite":
             from actum.governance._journal import Journal
-            from actum.governance._sqlite import Sqlite
+            from actum.governance._sqlite import SqliteJournal
 
-            return Journal(Sqlite(Path(self.address)), str(self), create=create)
+            return Journal(SqliteJournal(Path(self.address)), str(self), create=create)
         if self.kind == "postgresql":
             from actum.governance._journal import Journal
 
             with _extras.extra("postgres", "A postgresql:// store"):
-                from actum.governance._postgres import Postgres
+                from actum.governance._postgres import PostgresJournal
 
-            return Journal(Postgres(self.address, lease), str(self), create=create)
+            return Journal(PostgresJournal(self.address, lease), str(self), create=create)
         from actum.governance._file import FileEditor, FileStore
 
         return (FileEditor if command else FileStore)(Path(self.address), create=create)
-
-
-def _absolute(path: str) -> str:
-    # In `file:///C:/shop`, the third slash is the URL's own. Where paths have no drives, it is the root.
-    if path.startswith("/") and os.path.splitdrive(path[1:])[0].endswith(":"):
-        path = path[1:]
-    return os.path.abspath(path)
-
-
-def _without_password(url: str) -> str:
-    # Also as libpq's `host=... password=...`, which is refused with a message that quotes it.
-    url = re.sub(r"(?is)(?<![^?&;\s])(ssl)?password\s*=[^&]*&?", "", url).rstrip("?& ")
-    return re.sub(r"(://[^:/@]*):.*@", r"\1@", url)
