@@ -131,7 +131,9 @@ class Server:
             self._service = service
             logger.addFilter(self._forward)
             schemas = {action_id: action.output.schema for action_id, action in service.actions.items()}
-            self.channel.send(wire.READY, 0, to_json(schemas))
+            self.channel.send(
+                wire.READY, 0, to_json({**schemas, "max_in_flight": service.limited_by.max_in_flight})
+            )
             ends = [self._stop, *filter(None, [service.lifetime.task])]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             if not self._stop.done():

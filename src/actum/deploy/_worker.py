@@ -60,7 +60,7 @@ class Worker(Service[T]):
         max_in_flight: Past this many calls, a call is refused with `Overloaded`.
         grace: For how many seconds a stopping worker may clean up before it is killed.
         interceptors: They run in the host, around each call to the worker.
-        keys: Where idempotency keys are kept: `sqlite:///actum-keys.db` by default, or PostgreSQL across machines.
+        keys: Where idempotency keys are kept: a file of the program's own by default, or PostgreSQL across machines.
     """
 
     #: The digest of the worker's directory.
@@ -126,6 +126,8 @@ class _InChild:
             schemas = await process.greet(
                 {**named, "max_in_flight": front.max_in_flight, "keys": keys_of(actions)}
             )
+            # A target that is a service has a limit of its own, which stdio must know to have calls wait.
+            front.max_in_flight = min(front.max_in_flight, schemas.pop("max_in_flight", front.max_in_flight))
             require_ids(front.contract, label, list(schemas))
             await self._check_artifact(label)  # What it imported is what was hashed.
             self._alike = {

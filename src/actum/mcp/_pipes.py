@@ -6,27 +6,18 @@ too many of its calls wait for their turn, no more of its lines are read, and so
 
 import asyncio
 import queue
-import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from weakref import WeakKeyDictionary
+from typing import Protocol
 
 from actum._log import logger
 from actum._stdout import read_some, write_some
-from actum.core import Failure, Service, Success
-from actum.mcp._calls import outcome_of
-from actum.mcp._results import ToolCall
 
 _CHUNK = 1 << 16
 _MOST_UNSENT = 16 * 1024 * 1024
-_MOST_WAITING = 16 * 1024 * 1024
-#: About what a waiting call holds beside its input.
-_CALL_SIZE = 4096
-#: A managed service has no cap of its own, and that of its code is most often the default.
-_MANAGED_IN_FLIGHT = 1024
 #: Between batches the loop runs, so that calls which end at once are counted as answers before more begin.
 _BATCH, _LARGE_BATCH = 4, 32
 
@@ -142,41 +133,12 @@ class LineWriter:
                 _post(self._loop, self._on_broken)
 
 
-class Turns:
-    """Has a call wait where its service would refuse it for lack of room, or its answer would find none.
-
-    Lines are still read while some calls wait, as one of them may cancel a call that is running.
-    """
-
-    def __init__(self, writer: LineWriter) -> None:
-        self.writer = writer
-        self._places: WeakKeyDictionary[Service, asyncio.Semaphore] = WeakKeyDictionary()
-        self._waiting = 0
-        self._one_began = asyncio.Event()
+class Room(Protocol):
+    """Says when the server holds as much as it may, so that no more lines are read."""
 
     @property
-    def is_full(self) -> bool:
-        return self._waiting > _MOST_WAITING or self.writer.is_backed_up
-
-    async def room(self) -> None:
-        while self.is_full:
-            self._one_began.clear()
-            await (self.writer.room() if self.writer.is_backed_up else self._one_began.wait())
-
-    async def take(self, request: ToolCall) -> Success | Failure:
-        """Run the call when its turn has come."""
-        service, call = request.entry.service, request.call
-        if (places := self._places.get(service)) is None:
-            most = _MANAGED_IN_FLIGHT if service.max_in_flight == sys.maxsize else service.max_in_flight
-            places = self._places[service] = asyncio.Semaphore(most)
-        size = len(call.payload) + _CALL_SIZE
-        self._waiting += size
-        async with places:
-            if self.writer.is_backed_up:
-                await self.writer.room()
-            self._waiting -= size
-            self._one_began.set()
-            return await outcome_of(request) if call.cause is None else Failure(call.cause)
+    def is_full(self) -> bool: ...
+    async def room(self) -> None: ...
 
 
 class LineReader:
@@ -188,9 +150,11 @@ class LineReader:
         limit: int,
         on_line: Callable[[bytes | None], None],
         on_end: Callable[[], None],
-        turns: Turns,
+        turns: Room,
+        writer: LineWriter,
     ) -> None:
         self._limit, self._on_line, self._on_end, self._turns = limit, on_line, on_end, turns
+        self._writer = writer
         self._partial = bytearray()
         self._skipping = False
         #: The last chunk is empty.
@@ -221,7 +185,7 @@ class LineReader:
 
     def _give(self) -> None:
         """No task does this, as waking one would cost each request a turn of the loop."""
-        given, most = 0, self._turns.writer.batch
+        given, most = 0, self._writer.batch
         while self._ready or self._chunks:
             if not self._ready:
                 if not (chunk := self._chunks.popleft()):

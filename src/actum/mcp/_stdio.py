@@ -14,10 +14,11 @@ from actum.mcp._asking import outcome_with_questions
 from actum.mcp._calls import Listener
 from actum.mcp._messages import INVALID_REQUEST, ProtocolError, RequestId
 from actum.mcp._methods import Reply
-from actum.mcp._pipes import LineReader, LineWriter, Turns
+from actum.mcp._pipes import LineReader, LineWriter
 from actum.mcp._protocol import LEGACY_LISTEN, Batch, Cancel, Listen, Protocol, Response
 from actum.mcp._results import ToolCall, answer
 from actum.mcp._table import ToolTable
+from actum.mcp._turns import Turns
 
 _MOST_LISTENERS = 1024
 #: How long the last messages may wait for a client that isn't reading.
@@ -44,7 +45,9 @@ class StdioConnection:
 
     async def serve(self, grace: float) -> None:
         """Until the input ends or SIGTERM comes. Calls then have `grace` seconds to finish."""
-        reader = LineReader(reserve_stdin(), self._max_line, self._receive, self._ended.set, self._turns)
+        reader = LineReader(
+            reserve_stdin(), self._max_line, self._receive, self._ended.set, self._turns, self._writer
+        )
         with on_shutdown_signal(self._ended.set, instead_of_exit=True):
             try:
                 await self._ended.wait()
