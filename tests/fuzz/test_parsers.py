@@ -1,16 +1,18 @@
-"""A tools/call on one line takes a quicker parser than any other message. No client can tell."""
+"""The server's reader of messages agrees with pydantic on what is JSON, and leaves arguments as they were sent."""
 
 import json
-import re
 from decimal import Decimal
 from typing import Any
 
 import pytest
 from hypothesis import strategies as st
 from pydantic import BaseModel
+from pydantic_core import from_json
 
 from actum import Actions
 from actum.app import create_app
+from actum.mcp.wire import members as members_of
+from actum.mcp.wire import object_of, read_answer
 from tests.support.fuzz import damaged, exchange, fuzz, sometimes
 from tests.support.mcp import LEGACY, META, MODERN, value
 
@@ -100,12 +102,19 @@ def post(run):
 
 
 def check_alike(post, body):
-    """White space at the end moves no error's position, and only a line break takes the general parser."""
-    quick, general = post(body + b" "), post(body + b"\n")
-    if b"-32700" in general[1] and re.search(rb"line \d column 0", general[1]):  # The error is at the end.
-        assert b"-32700" in quick[1] and quick[0] == general[0]
+    """A line break changes nothing, and what is not JSON never reaches a handler."""
+    answers = [json.loads(post(each)[1] or "{}") for each in (body, b"\r\n%b\n" % body)]
+    codes = [each.get("error", {}).get("code") for each in answers]
+    assert codes[0] == codes[1] != -32603, body[:300]
+    assert answers[0].get("result") == answers[1].get("result")
+    try:
+        from_json(body, allow_inf_nan=False)
+    except ValueError as error:
+        # A number that is too long for Python does no harm in a member that nothing reads.
+        if "out of range" not in str(error):
+            assert codes[0] == -32700, body[:300]
     else:
-        assert quick == general, body[:300]
+        assert codes[0] != -32700 or b"9" * 308 in body or b"e999" in body or b"E+0400" in body, body[:300]
 
 
 def test_each_odd_value_in_each_place(post):
@@ -126,10 +135,23 @@ def test_any_call(draw, post):
     check_alike(post, damaged(draw, body) if sometimes(draw) else body)
 
 
+@fuzz(300)
+def test_an_answer_and_its_members_keep_their_bytes(draw):
+    halves = st.sampled_from([rb'"\ud83d"', rb'"\uDC00\uD800"', rb'"\\ud83d"', rb'"\\\ud83d\ude9a\ud83d"'])
+    first, second = draw(VALUES), draw(halves | VALUES)
+    result = b'{"a":%b,"\\ud83d":%b}' % (first, second)
+    try:
+        json.loads(result.decode(), parse_int=str, parse_constant=int)
+    except (ValueError, RecursionError):
+        return
+    if nested(3000) not in result:
+        assert bytes(read_answer(b'{"result": %b, "id": 1}' % result).result) == result
+        assert list(members_of(result).values()) == [first, second]
+        assert object_of(members_of(result)) == result
+
+
 @pytest.mark.parametrize("amount", ["1.50", "1e-07", "1E2"])
 def test_a_yes_counts_however_a_number_is_written(post, amount):
-    """The round with the answer has more members, so it always takes the general parser."""
-
     def send(**more):
         meta = META | {"io.modelcontextprotocol/clientCapabilities": {"elicitation": {}}}
         params = {"name": "pay", "arguments": {"amount": "?"}, "_meta": meta, **more}

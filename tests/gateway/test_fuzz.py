@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from actum.gateway import ConfigError
 from actum.gateway._config import _CLIENTS_OWN, _KEYS, read_config
 from actum.gateway._launch import launch_of
-from actum.gateway._messages import Inbox, Log, UpstreamError, members
+from actum.gateway._messages import Inbox, Log, UpstreamError
 from actum.gateway._moving import client_entry, gateway_file
 from actum.gateway._stdio import Lines
+from actum.mcp.wire import members
 from tests.gateway.test_files import FILES, save
 from tests.support.fuzz import fuzz, json_values
 

@@ -74,7 +74,7 @@ async def test_initialize_agrees_a_version(client, offered, agreed):
     )
     random, _, revision = response.headers["mcp-session-id"].partition(".")
     assert message["result"]["protocolVersion"] == agreed and len(random) == 32
-    assert revision == (agreed if agreed < "2025-06-18" else "")
+    assert revision == (agreed if agreed < "2025-11-25" else "")
     assert message["result"]["capabilities"]["tools"]["listChanged"] is True
     assert (await old.request("ping"))["result"] == {}
     assert error_of(await old.post(old.message("prompts/list"))) == (200, -32601)

@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from actum import Service, action, contract
+from actum import Actions, Service, action, contract
 from actum.app import create_app
 from actum.client import connect
 from actum.deploy import Managed
@@ -175,3 +175,60 @@ with Service(greeter).blocking() as client:
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     assert done.stdout.count('"name": "greeter/greet"') == 1
+
+
+shelf = Actions("shelf")
+
+
+@shelf.resource("books://{title}")
+async def book(title: str) -> str | None:
+    """A book."""
+    if title == "crash":
+        raise RuntimeError("secret")
+    return None if title == "missing" else title
+
+
+@shelf.prompt(complete={"count": lambda typed: ["1"]})
+async def review(count: int) -> str:
+    """Review some books."""
+    return str(1 / count)
+
+
+SUGGEST = {"ref": {"type": "ref/prompt", "name": "review"}, "argument": {"name": "count", "value": ""}}
+
+
+@pytest.mark.parametrize(
+    ("method", "params", "name", "code", "is_error"),
+    [
+        ("resources/read", {"uri": "books://emma"}, "resources/read book", None, False),
+        ("resources/read", {"uri": "books://crash"}, "resources/read book", "-32603", True),
+        ("resources/read", {"uri": "books://missing"}, "resources/read book", "-32602", False),
+        ("resources/read", {"uri": "films://secret"}, "resources/read", "-32602", False),
+        (
+            "prompts/get",
+            {"name": "review", "arguments": {"count": "0"}},
+            "prompts/get review",
+            "-32603",
+            True,
+        ),
+        ("prompts/get", {"name": "review"}, "prompts/get review", "-32602", False),
+        ("completion/complete", SUGGEST, "completion/complete review", None, False),
+        ("tools/call", {"name": "secret"}, "tools/call", "-32602", False),
+        ("secret/list", {}, "_OTHER", "-32601", False),
+    ],
+)
+async def test_a_json_rpc_error_is_recorded_by_its_code(
+    spans, durations, method, params, name, code, is_error
+):
+    sent = mcp_request("http://localhost/mcp", method, {**params, "_meta": CONTEXT})
+    async with browsing(create_app(shelf)) as client:
+        answer = (await client.send(sent)).json()
+    assert str(answer.get("error", {}).get("code")) == str(code)
+    [span], [[point]] = spans(), durations().values()
+    assert (span.name, span.parent.span_id, span.status.is_ok) == (name, PARENT, not is_error)
+    assert span.attributes["jsonrpc.request.id"] == str(answer["id"])
+    for attributes in span.attributes, point.attributes:
+        assert attributes["mcp.method.name"] == name.split()[0]
+        assert attributes.get("rpc.response.status_code") == code
+        assert attributes.get("error.type") == (code if is_error else None)
+    assert "jsonrpc.request.id" not in point.attributes and "secret" not in span.to_json()

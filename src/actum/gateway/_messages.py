@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json
 
 from actum._terminal import visible
+from actum.core import JsonObject
 from actum.gateway._secrets import HIDDEN, hidden, looks_random
-from actum.mcp.wire import METHOD_NOT_FOUND
+from actum.mcp.wire import METHOD_NOT_FOUND, Envelope, Message, Params, members, object_of, read_answer
 
 MOST_MESSAGE_BYTES = 16 * 2**20
 KINDS = ("tools", "prompts", "resources")
@@ -24,13 +25,14 @@ EDGE = 128
 
 _MOST_NOISE = 500
 _MOST_LOGGED, _LOG_WINDOW, MOST_LOG_LINE = 200, 10.0, 2000
+_NO_PARAMS: Params = {}
 _CHANGES = {f"notifications/{kind}/list_changed": kind for kind in KINDS}
 
+# These find the id of a message that is too long or too broken to read, so that its call fails at once.
 # The SDKs put "jsonrpc" and "id" before or after the result, in either order.
 _PLAIN = rb'(?:"jsonrpc": ?"2\.0"|"id": ?(\d{1,18}))'
 _HEAD = re.compile(rb'\{(?:%b, ?){0,2}"(result|error)": ?' % _PLAIN)
 _TAIL = re.compile(rb"(?:, ?%b){1,2}\}\s*\Z" % _PLAIN)
-_SPACE = re.compile(r"[ \t\r\n]*")
 
 logger = logging.getLogger("actum.gateway")
 
@@ -71,11 +73,14 @@ class StartFailed(UpstreamError):
 
 
 class RpcError(UpstreamError):
-    """The server answered with a JSON-RPC error. `message` and `data` are its own, unescaped."""
+    """The server answered with a JSON-RPC error. `error` is that object, and its text is unescaped."""
 
-    def __init__(self, code: int, message: str, data: Any = None) -> None:
-        super().__init__(f"The server answered with error {code}.")
-        self.code, self.message, self.data = code, message, data
+    def __init__(self, error: JsonObject) -> None:
+        super().__init__(f"The server answered with error {error['code']}.")
+        self.error = error
+        self.code: int = error["code"]
+        self.message: str = error["message"]
+        self.data: Any = error.get("data")
 
 
 class Result(NamedTuple):
@@ -104,42 +109,43 @@ def parse(data: bytes) -> Any:
         raise ValueError("it is nested too deeply") from None
 
 
-def parts(data: bytes) -> list[bytes]:
-    """The items of a valid JSON array, or an object's keys and values in turn, each as it was written."""
-    text, found = data.decode().strip(), []
-    at = 0
-    while at < len(text) - 1 and text[at := _skip(text, at + 1)] not in "]}":
-        end = _DECODER.raw_decode(text, at)[1]
-        found.append(text[at:end].encode())
-        at = _skip(text, end)
-    return found
-
-
-def members(data: bytes) -> dict[str, bytes]:
-    """The members of a valid JSON object, each value as it was written."""
-    found = parts(data)
-    return dict(zip(map(json.loads, found[::2]), found[1::2], strict=True))
-
-
 def one_line(data: bytes) -> bytes:
     """Valid JSON has line breaks only between its tokens."""
     return data.replace(b"\n", b" ").replace(b"\r", b" ")
 
 
-def _skip(text: str, at: int) -> int:
-    return found.end() if (found := _SPACE.match(text, at)) else at
+def _read_error(written: bytes) -> RpcError | None:
+    """The error that a message's `error` member is, if it is one. Raises `ValueError` for what isn't JSON."""
+    error = parse(written)
+    if not (
+        isinstance(error, dict) and type(error.get("code")) is int and isinstance(error.get("message"), str)
+    ):
+        return None
+    found = members(one_line(written))
+    keys = ["code", "message"] if error.get("data") is None else ["code", "message", "data"]
+    return RpcError(
+        JsonObject(object_of({key: found[key] for key in keys}), {key: error[key] for key in keys})
+    )
 
 
 def error_of(error: Any) -> RpcError | None:
-    if isinstance(error, dict) and type(error.get("code")) is int and isinstance(error.get("message"), str):
-        return RpcError(error["code"], error["message"], error.get("data"))
-    return None
+    return _read_error(json.dumps(error).encode())
+
+
+def error_in(body: bytes) -> RpcError | None:
+    """The JSON-RPC error in the body of an HTTP refusal, if it has one."""
+    try:
+        message = read_answer(body)
+        return _read_error(bytes(message.error)) if isinstance(message, Envelope) else None
+    except (ValueError, RecursionError):
+        return None
 
 
 class Log:
     """What one server prints, logged under its name: escaped, without its secrets, and only so much."""
 
-    def __init__(self, name: str, secrets: Collection[str] = ()) -> None:
+    def __init__(self, name: str, secrets: Collection[str] = (), mask: Callable[[str], str] = str) -> None:
+        self._mask = mask
         self.name = visible(name)
         self.last: deque[str] = deque(maxlen=5)
         # Hiding a very short value would garble every line.
@@ -147,6 +153,7 @@ class Log:
         self._count, self._until = 0, 0.0
 
     def clean(self, text: str) -> str:
+        text = self._mask(text)  # It knows their escaped forms too.
         for secret in self._secrets:
             text = text.replace(secret, HIDDEN)
         return visible(hidden(text[:MOST_LOG_LINE]))
@@ -188,19 +195,16 @@ class Inbox:
         self._noise = 0
 
     def receive(self, data: bytes) -> None:
-        data = data.strip()
-        if (head := _HEAD.match(data)) and head[2] == b"result" and self._take_plain(data, head):
-            return
         self._noise += 1 + len(data) // 1024
-        data = data.removeprefix(b"\xef\xbb\xbf")
+        data = data.strip().removeprefix(b"\xef\xbb\xbf")
         if not data:
             return
         try:
-            message = parse(data)
+            message = read_answer(data)
             if isinstance(message, list) and 0 < len(message) <= _MOST_NOISE:  # A batch, of 2025-03-26.
                 self._noise += len(message)
-                for each, written in zip(message, parts(data), strict=True):
-                    self._take(each, written)
+                for each in map(bytes, message):
+                    self._take(read_answer(each), each)
             else:
                 self._take(message, data)
         except (ValueError, RecursionError):
@@ -235,19 +239,6 @@ class Inbox:
         for kind in kinds:
             self._call(self._changed, kind)
 
-    def _take_plain(self, data: bytes, head: re.Match[bytes]) -> bool:
-        """If all between the envelope's two ends is one JSON object, then that is the result."""
-        tail = _TAIL.search(data, max(head.end(), len(data) - 48))
-        request = (tail and tail[1]) or head[1]
-        if not request or not (tail or data.endswith(b"}")):
-            return False
-        written = data[head.end() : tail.start() if tail else -1]
-        try:
-            value = from_json(written, allow_inf_nan=False)
-        except ValueError:
-            return False
-        return isinstance(value, dict) and self._settle(int(request), Result(one_line(written), value))
-
     def _fail_by_edges(self, start: bytes, end: bytes, reason: str) -> bool:
         if (head := _HEAD.match(start)) is None:
             return False
@@ -256,23 +247,18 @@ class Inbox:
             self._settle(int(request), MayHaveRun(reason))
         return bool(request)
 
-    def _take(self, message: Any, written: bytes) -> None:
-        if not isinstance(message, dict):
+    def _take(self, message: Message, written: bytes) -> None:
+        if not isinstance(message, Envelope):
             return self._rubbish(written)
-        method, request = message.get("method"), message.get("id")
-        if isinstance(method, str):
-            if type(request) in (int, str):
-                self._answer(method, request)
-            elif isinstance(params := message.get("params") or {}, dict):
-                self._notice(method, params)
-        elif (request := _own_id(request)) is None or not message.keys() & {"jsonrpc", "result"}:
+        if isinstance(message.method, str):
+            if type(message.id) in (int, str):
+                self._answer(message.method, message.id)
+            elif isinstance(params := message.params or _NO_PARAMS, dict):
+                self._notice(message.method, params)
+        elif (request := _own_id(message.id)) is None or not (message.jsonrpc or message.result):
             self._rubbish(written)
-        elif error := error_of(message.get("error")):
-            self._settle(request, error)
-        elif message.get("error") is not None or not isinstance(message.get("result"), dict):
-            self._settle(request, MayHaveRun("The server's answer is neither a result nor an error."))
         elif request in self.waiting:
-            self._settle(request, Result(one_line(members(written)["result"]), message["result"]))
+            self._settle(request, _outcome_of(message))
 
     def _answer(self, method: str, request: object) -> None:
         refusal = {
@@ -282,7 +268,7 @@ class Inbox:
         outcome = {"result": {}} if method == "ping" else {"error": refusal}
         self.reply(json.dumps({"jsonrpc": "2.0", "id": request, **outcome}).encode())
 
-    def _notice(self, method: str, params: dict[str, Any]) -> None:
+    def _notice(self, method: str, params: Params) -> None:
         if method in _CHANGES:
             self.changed(_CHANGES[method])
         elif method == "notifications/subscriptions/acknowledged":
@@ -315,6 +301,16 @@ class Inbox:
             callback(*args)
         except Exception:
             logger.exception("[%s] A notification could not be passed on.", self.log.name)
+
+
+def _outcome_of(answer: Envelope) -> Result | UpstreamError:
+    result, error = bytes(answer.result), bytes(answer.error) or b"null"
+    try:
+        if error == b"null" and result.startswith(b"{"):
+            return Result(one_line(result), parse(result))
+        return _read_error(error) or MayHaveRun("The server's answer is neither a result nor an error.")
+    except (ValueError, RecursionError):
+        return MayHaveRun("The server's answer is not valid JSON.")
 
 
 def _own_id(value: object) -> int | None:

@@ -6,13 +6,14 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from actum import CallError, Cancelled, Declined, InputRequired, Overloaded, Question
 from actum._log import report
 from actum.core import ANSWER_WITHIN, Answers, Failure, Internal, Success, converse
 from actum.mcp import _messages
 from actum.mcp._calls import Key, OpenCalls, outcome_of
+from actum.mcp._forms import Form
 from actum.mcp._results import ToolCall
 
 _MOST_OPEN = 1024
@@ -39,18 +40,22 @@ async def outcome_with_questions(
     async def ask(question: Question) -> Any:
         if len(calls.questions) >= _MOST_OPEN:
             raise Overloaded(f"{_MOST_OPEN} questions are waiting for their answers.", retry_after=5)
-        number = os.urandom(16).hex()
+        number, form = os.urandom(16).hex(), Form(question.schema, request.revision)
         with calls.asking(key, request.call, number) as response, waiting():
-            send(to_json({"jsonrpc": "2.0", "id": number, **_messages.elicitation(question)}))
+            send(
+                to_json(
+                    {"jsonrpc": "2.0", "id": number, **_messages.elicitation(question.message, form.schema)}
+                )
+            )
             await asyncio.wait([response], timeout=ANSWER_WITHIN)
         if not response.done():
             send(_messages.notification("notifications/cancelled", {"requestId": number}))
             raise Declined(f"Nobody answered within {ANSWER_WITHIN // 60} minutes.")
         if response.cancelled():
             raise Cancelled("The call ended before its question was answered.")
-        match response.result():
+        match from_json(response.result() or b"null"):
             case {"action": "accept", "content": dict(content)}:
-                return content
+                return form.answer(content)
             case {"action": "accept" | "decline" | "cancel" as action}:
                 return action == "accept"
         raise InputRequired([question], "")  # The client could not ask.

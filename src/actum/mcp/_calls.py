@@ -3,16 +3,17 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
-from actum import Cancelled
-from actum.core import Failure, Invocation, Success
+from actum import Cancelled, Forbidden
+from actum.core import Failure, Invocation, McpRequest, Success, caller_of, is_observed
 from actum.mcp import _messages
 from actum.mcp._messages import RequestId
 from actum.mcp._methods import Reply
 from actum.mcp._protocol import Batch, Cancel, Listen, Response, Step
-from actum.mcp._results import ToolCall, answer
+from actum.mcp._results import ToolCall, answer, error_code
 from actum.mcp._table import ToolTable
 
 VIEW_CLOSED = "The view that offered this tool was closed."
@@ -32,7 +33,7 @@ class OpenCalls:
         #: Every call. One that can't be cancelled goes on after its client has given it up.
         self._all: set[Invocation] = set()
         #: By the id of each open question: the call that asks it, and what takes the client's response.
-        self.questions: dict[RequestId, tuple[Key, Invocation, asyncio.Future[Any]]] = {}
+        self.questions: dict[RequestId, tuple[Key, Invocation, asyncio.Future[bytes]]] = {}
 
     def __contains__(self, key: object) -> bool:
         return key in self._wanted
@@ -57,7 +58,7 @@ class OpenCalls:
                 self.end_questions(call)
 
     @contextmanager
-    def asking(self, key: Key, call: Invocation, number: str) -> Iterator[asyncio.Future[Any]]:
+    def asking(self, key: Key, call: Invocation, number: str) -> Iterator[asyncio.Future[bytes]]:
         """The response to come. It is cancelled if the call is given up."""
         response = asyncio.get_running_loop().create_future()
         if self._is_deaf or call not in self._wanted.get(key, ()):
@@ -95,11 +96,12 @@ class OpenCalls:
 
 
 def _is_same(one: object, other: object) -> bool:
-    """`auth` makes a new object for each request, and a refreshed token has new claims."""
-    if one is other or type(one) is not type(other):
-        return one is other
-    if (subject := getattr(one, "subject", None)) is not None:
-        return bool(subject == getattr(other, "subject", None))
+    """Whether two identities are one caller. `auth` makes a new object for each request."""
+    with suppress(Forbidden):
+        return caller_of(one) == caller_of(other)
+    # An identity that names no subject is the same caller only if all of it is the same.
+    if type(one) is not type(other):
+        return False
     state = getattr(one, "__dict__", None)
     return one == other or (bool(state) and state == vars(other))
 
@@ -122,6 +124,8 @@ def progress_to(
 def outcome_of(request: ToolCall) -> Awaitable[Success | Failure]:
     if request.entry.owner.closed:
         return asyncio.sleep(0, Failure(Cancelled(VIEW_CLOSED)))
+    if is_observed():
+        request.call.peer.request = McpRequest(request.id, request.method, partial(error_code, request))
     return (request.service or request.entry.service).call(request.call)
 
 

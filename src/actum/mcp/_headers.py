@@ -3,7 +3,6 @@
 import base64
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from pydantic_core import from_json
 
@@ -23,12 +22,11 @@ def require(headers: Headers, name: bytes, expected: str) -> None:
         raise _mismatch(name, "differs from the body" if name in headers else "is missing")
 
 
-def require_mirrors(headers: Headers, mirrors: tuple[Mirror, ...], arguments: Any) -> None:
-    if type(arguments) is bytes:
-        try:
-            arguments = from_json(arguments)
-        except ValueError:
-            return  # Decoding refuses them.
+def require_mirrors(headers: Headers, mirrors: tuple[Mirror, ...], payload: bytes) -> None:
+    try:
+        arguments = from_json(payload)
+    except ValueError:
+        return  # Decoding refuses them.
     for name, path in mirrors:
         value = arguments
         for key in path:

@@ -33,7 +33,7 @@ from actum.http.parts import (
 from actum.mcp import _calls
 from actum.mcp._asking import outcome_with_questions
 from actum.mcp._events import EventStream, Listeners
-from actum.mcp._messages import BATCHING, LEGACY, MODERN
+from actum.mcp._messages import LEGACY, MODERN
 from actum.mcp._methods import Reply
 from actum.mcp._offering import Offering
 from actum.mcp._protocol import LEGACY_LISTEN, Batch, Cancel, Listen, Protocol, Response
@@ -194,10 +194,10 @@ class McpEndpoint(Part):
 
 
 def _session_id(revision: str, may_ask: bool) -> bytes:
-    """It carries what later requests don't repeat: that the client can ask, and the first two revisions."""
+    """It carries what later requests don't repeat: that the client can ask, and its revision if that is old."""
     return (
         _MAY_ASK * may_ask
-        + (os.urandom(16).hex() + (f".{revision}" if revision <= BATCHING else "")).encode()
+        + (os.urandom(16).hex() + (f".{revision}" if revision < LEGACY[0] else "")).encode()
     )
 
 

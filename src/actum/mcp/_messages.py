@@ -1,10 +1,9 @@
 """The messages that the server sends, as bytes."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic_core import to_json
-
-from actum import Question
 
 MODERN = "2026-07-28"
 """The newest revision of MCP. It has no `initialize`, and each request names the revision."""
@@ -41,7 +40,7 @@ class ProtocolError(Exception):
 
     def __init__(self, code: int, message: str, status: int = 400, data: Any = None) -> None:
         super().__init__(message)
-        self.status = status
+        self.code, self.status = code, status
         self._error = {"code": code, "message": message} | ({} if data is None else {"data": data})
 
     def encode(self, request: RequestId | None) -> bytes:
@@ -65,8 +64,8 @@ def progress(token: RequestId, done: float, total: float | None, message: str | 
     return notification("notifications/progress", {"progressToken": token, "progress": done, **known})
 
 
-def elicitation(question: Question) -> dict[str, Any]:
-    params = {"message": question.message, "requestedSchema": question.schema}
+def elicitation(message: str, schema: Mapping[str, Any]) -> dict[str, Any]:
+    params = {"message": message, "requestedSchema": schema}
     return {"method": "elicitation/create", "params": params}
 
 

@@ -1,13 +1,14 @@
 """The methods that list and use what a server offers. They are the same in every revision."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from actum.core import MAX_URI, ActionSpec, Answers, Invocation
 from actum.mcp import _headers, _messages
 from actum.mcp._completion import choices, completion
+from actum.mcp._envelope import Params, members, object_of
 from actum.mcp._headers import Headers
 from actum.mcp._messages import (
     INVALID_PARAMS,
@@ -45,7 +46,7 @@ class Request:
 
     id: RequestId
     method: str
-    params: dict[str, Any]
+    params: Params
     meta: dict[str, Any]
     modern: bool
     revision: str
@@ -60,9 +61,9 @@ class Methods:
         self._complete = {"resultType": "complete", "_meta": {SERVER_INFO_KEY: info}}
         self._tail = _messages.members(self._complete)
 
-    def _named(self, request: Request, kind: str, key: str = "name") -> tuple[str, Any]:
-        """The name or the URI that a request asks for, and its arguments."""
-        name, arguments = request.params.get(key), request.params.get("arguments")
+    def _named(self, request: Request, kind: str, key: Literal["name", "uri"] = "name") -> tuple[str, bytes]:
+        """The name or the URI that a request asks for, and its arguments as they were written."""
+        name, arguments = request.params.get(key), bytes(request.params.get("arguments", b"null"))
         if type(name) is not str:
             raise ProtocolError(
                 INVALID_PARAMS, f"{request.method} needs the {kind}'s {key} as a string.", 200
@@ -72,7 +73,9 @@ class Methods:
             headers.get(b"mcp-name") == name.encode() and name in self._table.entries
         ):
             _headers.require(headers, b"mcp-name", name)
-        if type(arguments) is not bytes and arguments is not None and type(arguments) is not dict:
+        if arguments == b"null":
+            return name, b"{}"
+        if arguments[:1] != b"{":
             raise ProtocolError(INVALID_PARAMS, f"The arguments of {request.method} must be an object.", 200)
         return name, arguments
 
@@ -82,9 +85,11 @@ class Methods:
             raise _no_such("prompt", name)
         return entry
 
-    def _begin(self, request: Request, entry: Entry, spec: ActionSpec, arguments: object) -> ToolCall:
+    def _begin(
+        self, request: Request, entry: Entry, spec: ActionSpec, arguments: bytes | dict[str, Any]
+    ) -> ToolCall:
         meta, token = request.meta, request.meta.get("progressToken")
-        payload = arguments if type(arguments) is bytes else to_json(arguments or {})
+        payload = arguments if type(arguments) is bytes else to_json(arguments)
         carrier = meta if "traceparent" in meta else request.headers
         params, answers = request.params, None
         if "inputResponses" in params or "requestState" in params:
@@ -96,6 +101,7 @@ class Methods:
         tail = self._tail if request.modern else b""
         return ToolCall(
             request.id,
+            request.method,
             entry,
             call,
             request.modern,
@@ -110,8 +116,6 @@ class Methods:
         entry = self._table.entries.get(name)
         if entry is None or entry.action.kind != "tool":
             raise _no_such("tool", name)
-        if not entry.action.is_plain and type(arguments) is bytes:
-            arguments = from_json(arguments)  # A yes or a key is bound to them, whichever parser read them.
         # A mismatch names the header, which is the tool's own text.
         if entry.mirrors and request.modern and request.headers is not None and _is_approved(entry):
             _headers.require_mirrors(request.headers, entry.mirrors, arguments)
@@ -124,8 +128,8 @@ class Methods:
             return self._begin(request, entry, entry.action, arguments)
         # A form sends the fields that were left blank, too.
         needed = entry.action.input.schema.get("required", ())
-        filled = {key: value for key, value in (arguments or {}).items() if value != "" or key in needed}
-        return self._begin(request, entry, entry.action, filled)
+        filled = {key: value for key, value in members(arguments).items() if value != b'""' or key in needed}
+        return self._begin(request, entry, entry.action, object_of(filled))
 
     def _read(self, request: Request) -> ToolCall:
         uri = self._named(request, "resource", "uri")[0]

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic_core import PydanticSerializationError, from_json, to_json
+from pydantic_core import PydanticSerializationError, to_json
 
+from actum.core import observe_mcp_error
 from actum.mcp import _headers, _messages
+from actum.mcp._envelope import Envelope, Message, Params, read_request
 from actum.mcp._headers import Headers
 from actum.mcp._messages import (
     BATCHING,
@@ -26,11 +28,11 @@ from actum.mcp._messages import (
     RequestId,
 )
 from actum.mcp._methods import IDS, LISTS, Methods, Reply, Request
-from actum.mcp._parsing import read_call
 from actum.mcp._results import ToolCall
 from actum.mcp._table import ToolTable
 
 _EMPTY: dict[str, Any] = {}
+_NO_PARAMS: Params = {}
 _MOST_BATCHED = 100
 _MODERN_HEADER = MODERN.encode()
 
@@ -54,10 +56,10 @@ class Cancel:
 
 @dataclass(slots=True)
 class Response:
-    """The client answers a request of the server's. `result` is None if it could not."""
+    """The client answers a request of the server's. `result` is JSON, or empty if it could not."""
 
     id: RequestId
-    result: Any
+    result: bytes
 
 
 @dataclass(slots=True)
@@ -109,25 +111,24 @@ class Protocol(Methods):
 
         `agreed` is the revision that the session's `initialize` settled on, where that is known.
         """
-        if (call := read_call(body)) is not None:
-            return self._dispatch(
-                call[0], "tools/call", call[1], headers, identity, private, agreed, _METHODS
-            )
         try:
-            message = from_json(body, allow_inf_nan=False)
+            message = read_request(body)
+            batch = None
+            if type(message) is list and agreed == BATCHING and 0 < len(message) <= _MOST_BATCHED:
+                batch = [read_request(bytes(each)) for each in message]
         except ValueError as error:
             return Reply(
                 ProtocolError(PARSE_ERROR, f"The message is not JSON: {error}.").encode(_id_in(body)), 400
             )
-        if type(message) is list and agreed == BATCHING and 0 < len(message) <= _MOST_BATCHED:
+        if batch is not None:
             return Batch(
-                [self._step(each, headers, identity, private, agreed, _BATCHED) for each in message], identity
+                [self._step(each, headers, identity, private, agreed, _BATCHED) for each in batch], identity
             )
         return self._step(message, headers, identity, private, agreed, _METHODS)
 
     def _step(
         self,
-        message: Any,
+        message: Message,
         headers: Headers | None,
         identity: Any,
         private: bool,
@@ -135,41 +136,23 @@ class Protocol(Methods):
         methods: "_Methods",
     ) -> Step:
         request: RequestId | None = None
+        meta = _EMPTY
         try:
-            if type(message) is not dict:
+            if type(message) is not Envelope:
                 most = (
                     f"A batch has 1 to {_MOST_BATCHED} of them" if agreed == BATCHING else "Send no batches"
                 )
                 raise ProtocolError(INVALID_REQUEST, f"A message is one JSON object. {most}.")
-            if type(message.get("id")) in IDS:
-                request = message["id"]
-            method, params = message.get("method"), message.get("params")
-            if params is None:
-                params = _EMPTY
-            if type(method) is not str or type(params) is not dict or message.get("jsonrpc") != "2.0":
+            if type(message.id) in IDS:
+                request = message.id
+            method, params = message.method, _NO_PARAMS if message.params is None else message.params
+            if type(method) is not str or not isinstance(params, dict) or message.jsonrpc != "2.0":
                 _require_response(message)
-                return None if request is None else Response(request, message.get("result"))
+                return None if request is None else Response(request, bytes(message.result))
             if request is None:
                 return _notification(message, method, params)
-        except ProtocolError as error:
-            return Reply(error.encode(request), error.status)
-        return self._dispatch(request, method, params, headers, identity, private, agreed, methods)
-
-    def _dispatch(
-        self,
-        request: RequestId,
-        method: str,
-        params: dict[str, Any],
-        headers: Headers | None,
-        identity: Any,
-        private: bool,
-        agreed: str | None,
-        methods: "_Methods",
-    ) -> Step:
-        meta = params.get("_meta")
-        if type(meta) is not dict:
-            meta = _EMPTY
-        try:
+            if type(given := params.get("_meta")) is dict:
+                meta = given
             modern = self._is_modern(method, meta, headers)
             handler = methods[modern].get(method)
             if handler is None or (method != "tools/call" and not self._serves(method)):
@@ -182,6 +165,10 @@ class Protocol(Methods):
                 self, Request(request, method, params, meta, modern, revision, headers, identity, private)
             )
         except ProtocolError as error:
+            if request is not None and type(message) is Envelope:
+                # A client may make up any number of methods, and each would begin a series in a metric.
+                name = message.method if message.method in _KNOWN_METHODS else "_OTHER"
+                observe_mcp_error(request, name, error.code, meta if "traceparent" in meta else headers)
             return Reply(error.encode(request), error.status)
 
     def _serves(self, method: str) -> bool:
@@ -286,6 +273,7 @@ _METHODS: _Methods = {
     False: _IN_BOTH_ERAS | {"initialize": Protocol._initialize, "ping": Protocol._ping},
 }
 _BATCHED: _Methods = {True: {}, False: _IN_BOTH_ERAS | {"ping": Protocol._ping}}
+_KNOWN_METHODS = (*_METHODS[True], *_METHODS[False])
 _ONLY_MODERN = _METHODS[True].keys() - _METHODS[False].keys()
 
 
@@ -298,20 +286,16 @@ def _id_in(body: bytes) -> RequestId | None:
         return None
 
 
-def _require_response(message: dict[str, Any]) -> None:
+def _require_response(message: Envelope) -> None:
     """What is no request must be a response."""
-    if (
-        message.get("jsonrpc") != "2.0"
-        or "method" in message
-        or not ("result" in message or "error" in message)
-    ):
+    if message.jsonrpc != "2.0" or message.has_method or not (message.result or message.error):
         raise ProtocolError(
             INVALID_REQUEST, 'A request has "jsonrpc": "2.0", a method, and params as an object.'
         )
 
 
-def _notification(message: dict[str, Any], method: str, params: dict[str, Any]) -> Cancel | None:
-    if "id" in message:
+def _notification(message: Envelope, method: str, params: Params) -> Cancel | None:
+    if message.has_id:
         raise ProtocolError(INVALID_REQUEST, "A request's id must be a string or an integer.")
     if method == "notifications/cancelled" and type(params.get("requestId")) in IDS:
         return Cancel(params["requestId"])

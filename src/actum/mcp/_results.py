@@ -1,5 +1,6 @@
 """A call's outcome as the message that answers a tools/call, a prompts/get or a resources/read."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +20,7 @@ from actum.mcp._messages import (
     result,
     shows_forms,
 )
-from actum.mcp._relayed import SINCE, error_for, result_for
+from actum.mcp._relayed import SINCE, error_for, result_for, with_code
 from actum.mcp._table import Entry
 
 _CANT_ASK = "A person must answer first, and this client can't be asked. Use a client that has elicitation."
@@ -33,6 +34,7 @@ class ToolCall:
     """Make this call, of a tool, a prompt or a resource, and send its outcome with `tail`."""
 
     id: RequestId
+    method: str
     entry: Entry
     call: Invocation
     modern: bool
@@ -81,9 +83,17 @@ def answer(request: ToolCall, outcome: Success | Failure) -> bytes:
     return _result(request, content=[_block(each, request.revision) for each in entry.served.content(data)])
 
 
+def error_code(request: ToolCall, outcome: Success | Failure) -> int | None:
+    """The code of the JSON-RPC error that `answer` gives, or None if it gives a result."""
+    if isinstance(outcome, Success) and outcome.data != b"null":  # Null may mean that a resource is missing.
+        return None
+    code: int | None = json.loads(answer(request, outcome)).get("error", {}).get("code")
+    return code
+
+
 def _in_this_era(request: ToolCall, error: dict[str, Any]) -> dict[str, Any]:
     is_retired = request.modern and request.uri is not None and error["code"] == RESOURCE_NOT_FOUND
-    return {**error, "code": INVALID_PARAMS} if is_retired else error
+    return with_code(error, INVALID_PARAMS) if is_retired else error
 
 
 def not_found(uri: str, modern: bool, reason: str, **data: Any) -> ProtocolError:
@@ -97,7 +107,7 @@ def lacks_capability(request: ToolCall, failed: Failure) -> bool:
 
 
 def _questions(request: ToolCall, asked: InputRequired) -> bytes:
-    requests = {key: elicitation(each) for key, each in asked.questions.items()}
+    requests = {key: elicitation(each.message, each.schema) for key, each in asked.questions.items()}
     body = {"resultType": "input_required", "inputRequests": requests, "requestState": asked.state}
     return result(request.id, {**body, "_meta": from_json(b"{%b}" % request.tail[1:])["_meta"]})
 

@@ -1,5 +1,6 @@
-"""MCP's own names, for code that speaks the protocol as a client."""
+"""MCP's own names and its reader of messages, for code that speaks the protocol as a client."""
 
+from actum.mcp._envelope import Envelope, Message, Params, members, object_of, read_answer
 from actum.mcp._headers import Mirror, encode_value, mirrors_of
 from actum.mcp._messages import (
     CAPABILITIES_KEY,
@@ -20,8 +21,14 @@ __all__ = [
     "MODERN",
     "UNSUPPORTED_VERSION",
     "VERSION_KEY",
+    "Envelope",
+    "Message",
     "Mirror",
+    "Params",
     "encode_value",
+    "members",
     "mirrors_of",
     "notification",
+    "object_of",
+    "read_answer",
 ]
