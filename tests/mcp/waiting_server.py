@@ -43,6 +43,8 @@ def declare():
 
 Narrow = declare()
 narrow = Service(Narrow, Narrow(), max_in_flight=2)
+HINTS = dict.fromkeys(["read_only", "destructive", "idempotent", "open_world"], False)
+WORK = Tool(name="work", title="Work", description="Work.", output="json", **HINTS)
 
 
 async def slowly(call, proceed):
@@ -59,9 +61,7 @@ def server(kind):
         case "two selections":
             return McpServer(select(narrow), select(narrow, prefix="also_"))
         case "view":
-            return McpServer(
-                views={"all": [bind(Managed(narrow), Narrow.work, Tool(name="work", description="Work."))]}
-            )
+            return McpServer(views={"all": [bind(Managed(narrow), Narrow.work, WORK)]})
         case "worker":
             return McpServer(Worker(Narrow, "waiting_server:narrow", root=os.getcwd()))
 
