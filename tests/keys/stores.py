@@ -3,10 +3,13 @@
 import asyncio
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import psycopg
 
 from actum import ActionError, CallError
+
+FORMATS = Path(__file__).parents[1] / "formats"
 
 
 def sql(url, statement):
@@ -30,3 +33,8 @@ async def until(check):
     async with asyncio.timeout(20):
         while not await check():
             await asyncio.sleep(0.02)
+
+
+def load(url, dump):
+    for statement in dump.read_text().split(";\n")[:-1]:
+        sql(url, statement)

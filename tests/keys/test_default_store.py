@@ -1,0 +1,130 @@
+"""With no `keys=`, a program finds its own keys wherever it is started, and no other program's."""
+
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from actum import Service
+from actum.app import create_app
+from actum.client import connect
+from actum.deploy import Managed
+from actum.governance import Governor
+from tests.keys.stores import FORMATS, charge, load
+from tests.keys.till import Till
+from tests.support.servers import serving
+
+PROGRAM = """
+import sys
+from actum import Actions, Service
+
+shop = Actions("shop")
+
+@shop.action(idempotency_key="id")
+def pay(id: int) -> str:
+    "Pay."
+    print("ran", file=sys.stderr)
+    return {answer!r}
+
+if __name__ == "__main__":
+    with Service(shop).blocking() as client:
+        print(client.pay(1))
+"""
+
+
+def program(path, answer):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(PROGRAM.format(answer=answer))
+    return path
+
+
+def test_a_program_keeps_its_keys_however_and_wherever_it_is_started(tmp_path):
+    path = program(tmp_path / "code/shop.py", "paid")
+    starts = {tmp_path: [path], path.parent: ["-m", "actum", "call", "shop.py", "pay", "--id", "1"]}
+    runs = [
+        subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True, check=True)
+        for folder, arguments in starts.items()
+    ]
+    assert [("paid" in each.stdout, "ran" in each.stderr) for each in runs] == [(True, True), (True, False)]
+    assert not list(tmp_path.rglob("*.db"))
+
+
+async def test_programs_that_use_the_same_names_share_nothing(tmp_path):
+    for name in "a/shop.py", "b/shop.py", "b/other.py":
+        async with Service(runpy.run_path(program(tmp_path / name, name))["shop"]) as client:
+            assert await client.pay(1) == name
+
+
+async def test_programs_that_implement_one_contract_share_nothing(tmp_path, monkeypatch):
+    for name in "ours", "theirs":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / f"{name}.py").write_text("from tests.keys.till import Till\nclass Own(Till): pass")
+        monkeypatch.syspath_prepend(tmp_path / name)
+        await charge(Service(till := __import__(name).Own()))
+        assert till.ran == ["k"]
+
+
+async def test_a_service_in_front_of_its_own_server_does_not_take_the_servers_key(tmp_path):
+    source = PROGRAM.partition("shop =")[0] + (
+        "from actum import action, contract\n"
+        "@contract('shop')\nclass Shop:\n"
+        "    @action(idempotency_key='id')\n    async def pay(self, id: int) -> int:\n        'Pay.'\n        return id"
+    )
+    (tmp_path / "shop.py").write_text(source)
+    Shop = runpy.run_path(tmp_path / "shop.py")["Shop"]
+    async with serving(create_app(Shop())) as base, Managed(connect(Shop, f"{base}/api/actions")) as client:
+        assert await client.pay(7) == 7
+
+
+async def test_the_file_is_made_at_the_first_key_and_only_its_owner_reads_it():
+    state = Path(os.environ["XDG_STATE_HOME"])
+    await charge(service := Service(Till()), None)
+    assert os.listdir(state) == []
+    await charge(service)
+    [file] = state.glob("actum/keys/*.db")
+    assert [each.stat().st_mode & 0o777 for each in (state / "actum", file)] == [0o700, 0o600]
+
+
+async def test_a_state_folder_that_cannot_be_made_refuses_the_call_and_names_the_fix(
+    tmp_path, monkeypatch, caplog
+):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "file"))
+    assert await charge(Service(Till())) == "Unavailable"
+    assert "Give keys=, or set XDG_STATE_HOME" in caplog.text
+
+
+async def test_the_keys_that_0_2_left_in_the_working_directory_are_taken_over(tmp_path, monkeypatch):
+    load(f"sqlite:///{tmp_path}/actum-keys.db", FORMATS / "keys-v1.sql")
+    before = (tmp_path / "actum-keys.db").read_bytes()
+    (tmp_path / "elsewhere").mkdir()
+    for folder in tmp_path, tmp_path / "elsewhere", tmp_path:
+        monkeypatch.chdir(folder)
+        assert await charge(Service(till := Till()), "paid", identity="ada") == 1
+        assert till.ran == []
+    assert (tmp_path / "actum-keys.db").read_bytes() == before
+
+
+async def test_a_file_of_0_2_that_cannot_be_read_refuses_the_call(tmp_path, monkeypatch, caplog):
+    (tmp_path / "actum-keys.db").write_text("This is damaged. " * 100)
+    monkeypatch.chdir(tmp_path)
+    assert await charge(Service(Till())) == "Unavailable"
+    assert "actum-keys.db could not be taken over" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["keys", "approvals", "file"])
+async def test_a_tilde_in_a_stores_url_is_the_home_folder(tmp_path, monkeypatch, kind):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    if kind == "keys":
+        await charge(Service(Till(), keys="sqlite:///~/x"))
+    elif kind == "approvals":
+        await Governor("sqlite:///~/x").pending()
+    else:
+        (tmp_path / "x").write_bytes((FORMATS / "approvals-v2.json").read_bytes())
+        assert await Governor("file:~/x").audit()
+    assert (tmp_path / "x").exists() and os.listdir() == []
