@@ -4,6 +4,7 @@ A connection never waits for ever, and its errors never quote its URL. It sets n
 transaction and prepares no statement, since a pooler such as PgBouncer lends it to the application next.
 """
 
+import functools
 import re
 import time
 from collections.abc import Collection, Iterator, Sequence
@@ -86,6 +87,21 @@ def _connect(url: str) -> Connection:
     return connection
 
 
+def _qualified(schema: str | None, table: str) -> str:
+    return table if schema is None else Identifier(schema, table).as_string()
+
+
+@functools.lru_cache(128)
+def _translated(sql: str, tables: tuple[str, ...], schema: str | None, has_values: bool) -> str:
+    """With psycopg's marks for values, and the schema before each table."""
+    percent = "%%" if has_values else "%"
+    return re.sub(
+        rf"\b(?:{'|'.join(tables)})\b",
+        lambda table: _qualified(schema, table[0]).replace("%", percent),
+        sql.replace("?", "%s"),
+    )
+
+
 class Postgres:
     """Implements `Database`, for the store that has these `tables`. Its writers take the advisory lock `lock`."""
 
@@ -98,7 +114,7 @@ class Postgres:
         #: Whether the URL says that a pooler is in front of the server.
         self.is_pooled = options.get("pgbouncer", "false").lower() in ("true", "1")
         self.connection: Connection | None = None
-        self._table = re.compile(rf"\b(?:{'|'.join(tables)})\b")
+        self._tables = tuple(tables)
         self._lock, self._poll_patience = lock, poll_patience
 
     @property
@@ -113,13 +129,10 @@ class Postgres:
         self.connection = self.new_connection()
 
     def qualified(self, table: str) -> str:
-        return table if self.schema is None else Identifier(self.schema, table).as_string()
+        return _qualified(self.schema, table)
 
     def _translated(self, sql: str, values: Sequence[object]) -> str:
-        percent = "%%" if values else "%"
-        return self._table.sub(
-            lambda table: self.qualified(table[0]).replace("%", percent), sql.replace("?", "%s")
-        )
+        return _translated(sql, self._tables, self.schema, bool(values))
 
     def _live(self, patience: float) -> Connection:
         if self.connection is None:
