@@ -29,6 +29,7 @@ from actum.core import (
     caller_of,
     conform,
     contract_of,
+    lasting_claims_of,
     relay,
     trace_headers,
 )
@@ -159,11 +160,11 @@ def _key(call: Invocation, key: str) -> str:
     """The server sees all of this service's callers as one, so their keys are kept apart here."""
     if call.via.is_direct and call.identity is None and _PLAIN_KEY.fullmatch(key):
         return key
-    caller = caller_of(call.identity)
+    caller, claims = caller_of(call.identity), lasting_claims_of(call.identity)
     named = [caller and caller.subject, key]
-    # Other callers' keys keep the form in which servers have stored them.
-    if caller is not None and (caller.issuer or caller.tenant):
-        named += [caller.issuer, caller.tenant]
+    # The claims may hold a tenant that Actum doesn't know. A bare subject's keys stay as servers have stored them.
+    if caller is not None and (caller.issuer or caller.tenant or claims):
+        named += [caller.issuer, caller.tenant, claims]
     return hashlib.sha256(json.dumps(named).encode()).hexdigest()
 
 

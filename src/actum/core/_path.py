@@ -21,7 +21,8 @@ from actum.core._groups import ungrouped
 from actum.core._identity import check_scopes
 from actum.core._interceptors import BackendError, Chain, Crashed, Interceptor
 from actum.core._invocation import Invocation
-from actum.core._key_store import DEFAULT_KEYS, KeyStore, located
+from actum.core._key_location import DefaultKeys, located
+from actum.core._key_store import KeyStore
 from actum.core._keys import run_once, settle
 from actum.core._lifetime import Lifetime
 from actum.core._outcomes import (
@@ -37,6 +38,7 @@ from actum.core._outcomes import (
 from actum.core._output import BadResult
 from actum.core._questions import Answers
 from actum.core._repair import mended, remade
+from actum.core._resource_guard import check_resource
 from actum.core._rounds import relay
 from actum.core._spec import ActionSpec
 from actum.core._telemetry import Observation, Timed, observe
@@ -98,8 +100,8 @@ class CallPath:
     prefix = ""
     #: Whether it only forwards to a service that guards the call, inside that service's own interceptors.
     _only_forwards = False
-    #: The URL of the store of its idempotency keys. None if it leaves them to a server.
-    keys: str | None = None
+    #: The store of its idempotency keys. None if it leaves them to a server.
+    keys: str | DefaultKeys | None = None
     #: The record of the answers that callers have used, in the key store.
     used_answers: UsedAnswers
     #: Guidance for a model, which MCP gives to the callers that are shown any of the service's actions.
@@ -116,7 +118,7 @@ class CallPath:
         max_in_flight: int = 1024,
         grace: float | None = None,
         delegates: bool = False,
-        keys: str | None = None,
+        keys: str | DefaultKeys | None = None,
     ) -> None:
         check_counts(max_in_flight=max_in_flight)
         self.interceptors = tuple(listed("interceptors", interceptors))
@@ -134,7 +136,7 @@ class CallPath:
         self._grace, self._delegates = grace, delegates
         self._store: KeyStore | None = None
         if not self._only_forwards:
-            url = located(DEFAULT_KEYS if keys is None else keys)
+            url = located(keys, contract)
             self._store = KeyStore(url)
             self.keys, self.used_answers = None if delegates else url, UsedAnswers(self._store)
         self._run = self._intercepted if self.interceptors else self._inner
@@ -241,6 +243,14 @@ class CallPath:
         self._watchers[key := object()] = changed
         return lambda: self._watchers.pop(key, None)
 
+    def all_actions(self) -> Iterable[ActionSpec]:
+        """Its actions, with those that a selection leaves out. Their scopes still protect their resources."""
+        return self.actions.values()
+
+    def keys_for_front(self) -> str | DefaultKeys:
+        """Where a service that stands in front of this one keeps its keys, unless it is told where."""
+        return self.keys or located(None, self.contract).in_front()
+
     def cancel_calls(self, reason: str) -> None:
         """End every admitted call with `Cancelled`."""
         for call in list(self.calls):
@@ -272,6 +282,8 @@ class CallPath:
             if (meant := remade(payload, spec.input.schema, from_model=call.via.from_model)) is None:
                 raise
             payload, arguments = meant, spec.input.decode(meant)
+        if spec.uri is not None and not (delegates and call.identity is None):
+            check_resource(spec, payload, self.all_actions(), call.identity)
         call._decoded(self.name, self.used_answers, spec, payload, arguments)
 
     def _check_approval(self, gate: Gate, call: Invocation) -> None:
@@ -288,8 +300,17 @@ class CallPath:
         if call.spec.is_plain or self._only_forwards:
             return self.backend.run(call)
         if call.idempotency_key is not None and call.claims_key and self.keys and self._store:
-            return run_once(self._store, self.name, call, self._guarded)
+            return run_once(self._store, self.name, call, self._committed)
         return self._guarded(call)
+
+    async def _committed(self, call: Invocation) -> Outcome:
+        """A key must not store a success whose commit then fails."""
+        outcome = await self._guarded(call)
+        if call.peer.commit is not None and isinstance(outcome, Success):
+            call._checkpoint()
+            with call._protected():
+                await call.peer.commit()
+        return outcome
 
     async def _guarded(self, call: Invocation) -> Outcome:
         if call._dialogue is not None:

@@ -26,7 +26,6 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json, to_json
 
 from actum.core._defaults import Defaults, shown_defaults, with_defaults
-from actum.core._digest import digest_of as digest_of
 from actum.core._outcomes import Declined, InputRequired, InvalidAnswer, InvalidInput, Issue, Question
 from actum.core._spec import ActionSpec
 from actum.core._used import UsedAnswers
@@ -54,12 +53,12 @@ class Answers:
 
 
 def _hash(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 
 
 def schema_digest_of(spec: ActionSpec) -> str:
     """It changes when one of the action's fixed defaults does."""
-    return hashlib.sha256(to_json(spec.input.schema)).hexdigest()[:32]
+    return _hash(spec.input.schema)[:32]
 
 
 class _State(NamedTuple):

@@ -125,6 +125,9 @@ class Selection(Service):
     def limited_by(self) -> CallPath:
         return self._whole.limited_by
 
+    def all_actions(self) -> Iterable[ActionSpec]:
+        return self._whole.all_actions()
+
     @property
     def artifact(self) -> Any:  # type: ignore[override]
         return self._whole.artifact

@@ -13,6 +13,7 @@ from actum.core._client import Client, ClientOptions
 from actum.core._contract import Contract, contract_of, contracts_of
 from actum.core._errors import ContractError
 from actum.core._interceptors import Interceptor
+from actum.core._key_location import located
 from actum.core._local import LocalBackend
 from actum.core._path import Backend, CallPath
 from actum.core._resources import PerCall
@@ -57,7 +58,7 @@ class Service(CallPath, Generic[T]):
         max_in_flight: Past this many calls, a call is refused with `Overloaded`.
         max_threads: How many threaded handlers run at once. Others wait. Each plain generator has as many again.
         artifact: A label for the code, which approvals then cover.
-        keys: Where idempotency keys are kept: `sqlite:///actum-keys.db` by default, or PostgreSQL across machines.
+        keys: Where idempotency keys are kept: a file of the program's own by default, or PostgreSQL across machines.
     """
 
     _entered = 0
@@ -95,7 +96,10 @@ class Service(CallPath, Generic[T]):
             raise TypeError(f"artifact is {artifact!r}. Give a string, such as a commit's hash.")
         compiled = contract_of(contract)
         backend = LocalBackend(compiled, implementation, listed("resources", resources), max_threads)
-        super().__init__(backend, compiled, interceptors=interceptors, max_in_flight=max_in_flight, keys=keys)
+        store = located(keys, compiled, implementation)
+        super().__init__(
+            backend, compiled, interceptors=interceptors, max_in_flight=max_in_flight, keys=store
+        )
         self.artifact = artifact
 
     @staticmethod
@@ -128,7 +132,7 @@ class Service(CallPath, Generic[T]):
             max_in_flight=max_in_flight,
             grace=grace,
             delegates=delegates,
-            keys=keys,
+            keys=located(keys, compiled, backend),
         )
         return service
 

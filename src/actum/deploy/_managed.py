@@ -100,7 +100,7 @@ class Managed(Service[T]):
             interceptors=interceptors,
             max_in_flight=sys.maxsize,
             grace=0.05,
-            keys=self._switch.accepted.keys if keys is None else keys,
+            keys=self._switch.accepted.keys_for_front() if keys is None else keys,
         )
         self.name = self.lifetime.name = name or spec.name
         if governor is not None:
