@@ -142,7 +142,8 @@ async def test_a_tenant_claim_names_the_tenant_and_a_token_without_it_is_refused
         for bad in None, "", ["red", "blue"], True:
             assert await verify(issuer.token(workspace=bad, tid="other")) is None
         assert (await issuer.verifier()(issuer.token(tid="other"))).tenant == "other"
-        assert (await issuer.verifier(tenant_claim="iss")(issuer.token())).tenant == issuer.url
+        alone = await issuer.verifier(tenant_claim="iss")(issuer.token(team="a"))
+        assert (caller_of(alone), lasting_claims_of(alone)) == (Caller(issuer.url, None, "ada"), None)
         with pytest.raises(ValueError, match="tenant_claim"):
             issuer.verifier(tenant_claim="")
 

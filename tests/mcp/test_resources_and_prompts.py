@@ -79,7 +79,6 @@ async def test_what_goes_wrong_is_a_protocol_error_that_says_why(version):
             ("books://1/2", not_found, "There is no such resource"),
             ("books://one", -32602, "valid integer"),
             ("books://0", -32603, ""),
-            ("files:///private/a", -32602, "fits files:///{+path}{?lines} and files:///private/{name}"),
             ("files:///100%", -32602, "starts no escape"),
             ("files:///%FF", -32602, "not UTF-8"),
             ("files:///a/%2E%2E/b", -32602, "'..'"),

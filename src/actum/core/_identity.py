@@ -19,6 +19,9 @@ from actum.core._claims import as_name, claim_at, lasting, public_fields, usual_
 from actum.core._outcomes import Forbidden
 from actum.core._spec import ActionSpec
 
+#: As a `tenant_claim`, these say that no unknown claim holds a tenant. The caller stays who it was, and keeps its keys.
+_NO_OWN_TENANT = ("iss", "sub", "subject")
+
 
 @dataclass(frozen=True)
 class Identity:
@@ -121,7 +124,8 @@ def _subject_of(identity: object) -> str | None:
 
 
 def _tenant_of(identity: object) -> str | None:
-    if claim := _tenant_claim_of(identity):
+    claim = _tenant_claim_of(identity)
+    if claim is not None and claim not in _NO_OWN_TENANT:
         tenant = as_name(claim_at(_all_claims_of(identity), claim)) or as_name(_field(identity, claim))
         if tenant is None:
             raise Forbidden(f"The identity has no tenant in its claim {claim}.")

@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic_core import to_json, to_jsonable_python
 
-from actum import Service
+from actum import CallError, Service
 from actum._functions import is_async
-from actum.core import ActionSpec, Invocation, Success, schema_action
+from actum.core import ActionSpec, Invocation, Success, check_resource, schema_action
 from actum.core.schemas import alternatives
 
 #: The protocol's limit.
@@ -51,8 +51,11 @@ def choices(action: ActionSpec, parameter: str, typed: str) -> list[str]:
 class Completing:
     """Runs an action's `complete=` functions as calls, so that they have its scopes and a `current_call()`."""
 
-    def __init__(self, action: ActionSpec, functions: Mapping[str, Callable[..., Any]]) -> None:
+    def __init__(
+        self, owner: Service, action: ActionSpec, functions: Mapping[str, Callable[..., Any]]
+    ) -> None:
         self.functions = functions
+        self._owner, self._action = owner, action
         options: dict[str, Any] = {"scopes": action.scopes, "timeout": action.timeout, "mcp": False}
         self.spec = schema_action(
             action.contract, f"{action.name}-complete", "", {"type": "object"}, **options
@@ -64,9 +67,24 @@ class Completing:
         yield {self.spec.id: self.spec}
 
     async def run(self, call: Invocation) -> Success:
+        if not self._may_read(call, call.arguments["value"]):
+            return Success(to_json(completion(())))
         function = self.functions[call.arguments["name"]]
         second = [*inspect.signature(function).parameters.values()][1:2]
         takes_others = any(each.default is each.empty for each in second)
         given = [call.arguments["value"], *[call.arguments["others"]] * takes_others]
         values = await (function(*given) if is_async(function) else asyncio.to_thread(function, *given))
-        return Success(to_json(completion(await values if inspect.isawaitable(values) else values)))
+        found = completion(await values if inspect.isawaitable(values) else values)
+        found["values"] = [each for each in found["values"] if self._may_read(call, each)]
+        if "total" in found:
+            found["total"] = len(found["values"])
+        return Success(to_json(found))
+
+    def _may_read(self, call: Invocation, value: str) -> bool:
+        """Whether the caller could read a resource with this value. A prompt's values are all allowed."""
+        arguments = {**call.arguments["others"], call.arguments["name"]: value}
+        try:
+            check_resource(self._action, to_json(arguments), self._owner.all_actions(), call.identity)
+        except CallError:
+            return False
+        return True

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from actum.core import SURFACES, Invocation, ServedTool
+from actum.core import SURFACES, Invocation, ServedTool, most_specific
 from actum.core.governing import Gate
 from actum.core.schemas import Schema, portable
 from actum.mcp._completion import Completing
@@ -64,7 +64,7 @@ class Entry:
             self.encoded if is_own or action.kind != "tool" else to_json(for_older_clients(definition))
         )
         functions = self.service.contract.completers.get(action.method)
-        self.completing = Completing(action, functions) if functions else None
+        self.completing = Completing(self.service, action, functions) if functions else None
 
 
 def _arguments(schema: Schema) -> dict[str, Any]:
@@ -140,6 +140,22 @@ class ToolTable:
             shown = (each.encoded if modern else each.older for each in entries if self.shows(each, identity))
             self._listings[key, modern] = b",".join(shown)
         return self._listings[key, modern]
+
+    def resource_at(self, uri: str, identity: Any) -> Entry | None:
+        """The resource that answers for a URI: the most specific one that fits.
+
+        If another resource keeps that place from this caller, it is that one, which will refuse the call.
+        Each service checks its own resources so too, but only the server knows those of all its services.
+        """
+        templates = {each.action.uri: each for each in self.resources if each.action.uri}
+        if not (fitting := [each for each in templates if each.fits(uri)]):
+            return None
+        reader = most_specific(fitting)
+        place = reader.place_of(reader.parts(uri))
+        for template, entry in templates.items():
+            if template.protects(place, reader) and not entry.served.is_shown(MCP, identity):
+                return entry
+        return templates[reader]
 
     def instructions(self, identity: Any) -> list[str]:
         """Those of each service that this caller is shown anything of."""

@@ -16,6 +16,7 @@ from actum import ActionError, CallError, Internal, InvalidInput, TransportError
 from actum._log import report
 from actum.core import Ask, ServedTool
 from actum.toolkit._deferring import deferring
+from actum.toolkit._subsets import flat_root
 
 # The call path judges the arguments, so that a model is told what every other caller is.
 _ANY_OBJECT = SchemaValidator(core_schema.dict_schema())
@@ -55,7 +56,7 @@ class Toolset(AbstractToolset[Any]):
                 tool_def=ToolDefinition(
                     name=each["name"],
                     description=each.get("description"),
-                    parameters_json_schema=each["inputSchema"],
+                    parameters_json_schema=flat_root(each["inputSchema"]),
                     metadata={"annotations": each.get("annotations", {})},
                 ),
                 max_retries=ctx.max_retries,
