@@ -111,6 +111,12 @@ async def test_checkboxes_that_are_all_cleared_are_an_empty_list():
         assert ordered["toppings"] == ordered["sides"] == []
 
 
+async def test_a_client_that_can_not_ask_ends_the_call():
+    async with asked("2025-06-18") as (_, post, receive):
+        await post(error={"code": -32601, "message": "No forms here."})
+        assert failure(await receive())["code"] == "InputRequired"
+
+
 async def test_a_checkbox_that_is_no_boolean_is_refused():
     async with asked("2025-06-18") as (_, post, receive):
         await post(result=accept({"toppings.ham": "false", "size": "20"}))

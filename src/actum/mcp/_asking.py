@@ -53,7 +53,11 @@ async def outcome_with_questions(
             raise Declined(f"Nobody answered within {ANSWER_WITHIN // 60} minutes.")
         if response.cancelled():
             raise Cancelled("The call ended before its question was answered.")
-        match from_json(response.result() or b"null"):
+        try:
+            result = from_json(response.result())
+        except ValueError:  # The client has sent an error in its place.
+            result = None
+        match result:
             case {"action": "accept", "content": dict(content)}:
                 return form.answer(content)
             case {"action": "accept" | "decline" | "cancel" as action}:

@@ -97,7 +97,14 @@ def read(data: bytes) -> Message:
 
 def read_request(data: bytes) -> Message:
     """`read`, for a server. It also refuses an object that is nested too deeply for the call path to decode."""
-    message = read(data)
+    try:
+        message = read(data)
+    except ValueError:
+        if any(
+            found[1] for found in _ESCAPES.finditer(data)
+        ):  # msgspec would say that the input was cut short.
+            raise ValueError("a string has half a surrogate pair") from None
+        raise
     may_be_deep = len(data) > 2 * _FEW_BRACKETS and data.count(b"[") + data.count(b"{") > _FEW_BRACKETS
     if may_be_deep and type(message) is Envelope:
         try:

@@ -58,7 +58,12 @@ def answer(request: ToolCall, outcome: Success | Failure) -> bytes:
     if request.service is not None:
         return _result(request, completion=from_json(data))
     if entry.action.definition is not None:
-        relayed = result_for(outcome, request.revision, request.tail)
+        try:
+            relayed = result_for(outcome, request.revision, request.tail)
+        except RecursionError:
+            return ProtocolError(INTERNAL_ERROR, "The server's result is nested too deeply.").encode(
+                request.id
+            )
         return b'{"jsonrpc":"2.0","id":%b,"result":%b}' % (to_json(request.id), relayed)
     if entry.is_enveloped:
         value = b'{"value":%b}' % data
@@ -87,6 +92,8 @@ def error_code(request: ToolCall, outcome: Success | Failure) -> int | None:
     """The code of the JSON-RPC error that `answer` gives, or None if it gives a result."""
     if isinstance(outcome, Success) and outcome.data != b"null":  # Null may mean that a resource is missing.
         return None
+    if isinstance(outcome, Failure) and isinstance(outcome.error, InputRequired) and not request.modern:
+        return None  # The transport puts the question to the client, and calls again.
     code: int | None = json.loads(answer(request, outcome)).get("error", {}).get("code")
     return code
 
