@@ -165,7 +165,7 @@ async def test_a_gateway_that_ends_at_once_still_records_what_changed(desk):
     assert "pending" in await desk.actum("approvals", "list", "--store", desk.store)
 
 
-async def test_a_changed_launch_or_guard_is_never_started_and_going_back_needs_no_approval(tmp_path, record):
+async def test_a_changed_launch_or_guard_is_never_started_and_going_back_needs_approval_too(tmp_path, record):
     first = unruly("--record", record)
     changed = [
         unruly("--record", record, "--pages", 5),
@@ -190,6 +190,8 @@ async def test_a_changed_launch_or_guard_is_never_started_and_going_back_needs_n
         await governor.approve((await gateway.review("odd", changed[1])).digest, by="ada")
         assert await gateway.transition("odd", changed[1], by="bob") == Accepted()
         assert not running(pid) and (await client.value("odd__env"))["env"]["NODE_OPTIONS"] == "--require=x"
+        assert await gateway.transition("odd", first) == Aborted("unapproved")
+        await governor.approve((await gateway.review("odd", first)).digest, by="ada")
         assert await gateway.transition("odd", first) == Accepted()
         assert "NODE_OPTIONS" not in (await client.value("odd__env"))["env"]
     assert [each.details["outcome"] for each in await governor.audit(event="transition", by="bob")] == [
@@ -213,9 +215,9 @@ async def test_a_transition_that_cannot_serve_changes_nothing(tmp_path, record):
     (gate := tmp_path / "gate").touch()
     new = unruly("--tools", listed, "--gate", gate, "--record", record)
     gateway, governor = await approved(tmp_path, {"odd": unruly()})
-    await governor.approve((await gateway.review("odd", new)).digest, by="ada")
     async with front(gateway) as client:
         pid = await client.pid()
+        await governor.approve((await gateway.review("odd", new)).digest, by="ada")
         listed.write_text(json.dumps([tool("new")]))
         assert await gateway.transition("odd", new) == Aborted("unapproved")
         assert len(await governor.pending()) == 1
@@ -236,10 +238,10 @@ async def test_a_transition_that_cannot_serve_changes_nothing(tmp_path, record):
 
 
 async def test_the_old_process_finishes_its_calls_after_a_swap(tmp_path):
-    gateway, _ = await approved(tmp_path, {"odd": unruly(env={"KEY": "1"})})
+    gateway, _ = await approved(tmp_path, {"odd": unruly(env={"KEY": "one"})})
     async with front(gateway) as client:
         old, held = await client.pid(), await client.waiting()
-        assert await gateway.transition("odd", unruly(env={"KEY": "2"}), drain=0.01) == Stuck()
+        assert await gateway.transition("odd", unruly(env={"KEY": "two"}), drain=0.01) == Stuck()
         assert await client.pid() != old and running(old) and not held.done()
         held.cancel()
         await gone(old)
@@ -251,7 +253,7 @@ async def test_a_real_servers_version_is_swapped_20_times_under_8_callers(tmp_pa
     script = JUDGES / "node_modules/server-memory-older/dist/index.js"
     old = Command(new.command, [script], env=new.env, serial=True)
     gateway, governor = await approved(tmp_path, {"memory": old})
-    await governor.approve((await gateway.review("memory", new)).digest, by="ada")
+    digests = {each: (await gateway.review("memory", each)).digest for each in (old, new)}
     written, texts, is_done = [], set(), False
 
     async def caller(number):
@@ -264,6 +266,7 @@ async def test_a_real_servers_version_is_swapped_20_times_under_8_callers(tmp_pa
         for number in range(8):
             callers.create_task(caller(number))
         for server in [new, old] * 10:
+            await governor.approve(digests[server], by="ada")
             assert await gateway.transition("memory", server) == Accepted()
             texts.add(json.dumps(await client.tools()))
             await until(lambda count=len(written): len(written) > count + 8)

@@ -7,9 +7,11 @@ import shutil
 
 import pytest
 
+from actum.gateway import Gateway
+from actum.governance import Governor
 from actum.governance.foreign import Docket
 from actum.http import Bearer
-from tests.gateway.desk import entry, starts, tool, until
+from tests.gateway.desk import entry, front, starts, tool, until
 from tests.gateway.servers import gone, running, unruly
 from tests.support.web import verify
 
@@ -40,6 +42,7 @@ async def test_an_edited_entry_is_swapped_in_once_it_is_approved_and_no_call_is_
         await until(lambda: mode_is("new"))
         await gone(first)
         desk.write(odd=entry(server), other=other)
+        await desk.gateway("review", "odd", "--yes")
         await until(lambda: mode_is(None))
         assert await client.pid("other") == untouched
         is_done = True
@@ -87,22 +90,24 @@ async def test_an_approved_guard_binds_the_old_process_while_the_new_one_cannot_
     odd = entry(unruly("--gate", gate, "--tools", tools), tool_scopes={"seen": ["audit"]})
     strict = odd | {"require_scopes": ["use"], "tool_scopes": {"crash": ["admin"]}}
     strict |= {"confirm_tools": ["echo"]}
-    await desk.approve(odd=strict)
     await desk.approve(odd=odd)
-    async with desk.following(auth=Bearer(verify)) as client:
+    gateway = Gateway.from_file(desk.config, governor=(governor := Governor(desk.store)))
+    async with front(gateway, auth=Bearer(verify)) as client:
         nobody, user = client.as_("a"), client.as_("b+use")
         pid = await nobody.pid()
         desk.write(odd=odd | {"require_scopes": ["unapproved"]})
         await until(lambda: "Its edited entry waits" in caplog.text)
         assert await nobody.pid() == pid
 
+        desk.write(odd=strict)
+        statement = await Gateway.from_file(desk.config, governor=governor).review("odd")
         if obstacle == "hangs":
             gate.unlink()
         elif obstacle == "fails":
             tools.unlink()
         else:
             tools.write_text(json.dumps([tool("new")]))
-        desk.write(odd=strict)
+        await governor.approve(statement.digest, by="ada")
         await until(lambda: nobody.hides("odd__env"), 10)
 
         caplog.clear()
@@ -113,21 +118,25 @@ async def test_an_approved_guard_binds_the_old_process_while_the_new_one_cannot_
         assert (await user.send("tools/call", name="odd__echo")).json()["error"]["code"] == -32021
         assert await user.pid() == pid
 
-        desk.write(odd=odd)
+        gate.touch()
+        tools.write_text("[]")
+        await desk.approve(odd=odd)
         await until(lambda: nobody.shows("odd__env"))
         assert await nobody.pid() == pid
 
 
 async def test_an_approved_per_caller_parts_callers_while_the_new_launch_cannot_start(desk, record):
     (gate := desk.folder / "gate").touch()
-    new = entry(unruly("--gate", gate, "--record", record), per_caller=True)
-    await desk.approve(odd=new)
-    await desk.approve(odd=entry(unruly()))
+    new = unruly("--gate", gate, "--record", record, per_caller=True)
+    await desk.approve(odd=entry(unruly(), per_caller=False))
+    gateway = Gateway.from_file(desk.config, governor=(governor := Governor(desk.store)))
+    statement = await gateway.review("odd", new)
     gate.unlink()
-    async with desk.following(auth=Bearer(verify)) as client:
+    async with front(gateway, auth=Bearer(verify)) as client:
         ada, bob = client.as_("ada"), client.as_("bob")
         assert await ada.pid() == await bob.pid()
-        desk.write(odd=new)
+        desk.write(odd=entry(new, per_caller=True))
+        await governor.approve(statement.digest, by="ada")
         await until(lambda: len(starts(record)) == 2)
         assert await ada.pid() != await bob.pid()
 

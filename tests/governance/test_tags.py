@@ -79,7 +79,7 @@ async def test_the_file_moves_to_version_2_only_while_it_holds_something_new(tmp
 
 
 async def test_the_file_keeps_a_foreign_statement_whole_and_each_text_once(tmp_path):
-    path, statements = tmp_path / "approvals.json", [upstream(), upstream(enabled_tools=["read"])]
+    path, statements = tmp_path / "approvals.json", [upstream(), upstream("Be brief.")]
     approve_in_file(path, *statements)
     assert path.read_text().count("Be kind.") == path.read_text().count("x-odd") == 1
     for each in statements:

@@ -15,6 +15,8 @@ from actum._terminal import visible
 from actum.gateway._documents import read_document, repeated_in
 from actum.gateway._launch import Launch, launch_of
 from actum.gateway._servers import GUARDS, LIMITS, Command, ConfigError, Remote, Server
+from actum.governance import Governor
+from actum.governance.foreign import WaryGovernor
 
 Client = Literal["Claude Desktop", "Claude Code", "Cursor", "VS Code", "Codex"]
 
@@ -117,6 +119,11 @@ def launches_in(config: Config) -> tuple[dict[str, Launch], dict[str, str]]:
 def default_store(path: Path) -> str:
     """The URL of the approvals beside a gateway's file."""
     return f"file:{path.expanduser().with_name('approvals.json')}"
+
+
+def governor_of(path: Path, store: str | None = None) -> Governor:
+    """A store that is named is trusted. The default one is beside the file, where a model may reach it."""
+    return Governor(store) if store else WaryGovernor(default_store(path))
 
 
 def review_command(path: Path, store: str | None) -> str:

@@ -9,13 +9,15 @@ from typing import Any
 import click
 
 from actum._terminal import say, visible
+from actum.gateway._config import Config
 from actum.gateway._launch import Launch
 from actum.gateway._listing import TAG, Listing, approvals_of, listing_of
 from actum.gateway._messages import UpstreamError
 from actum.gateway._review_text import launch_lines, review_lines
+from actum.gateway._reviewed import changes_since, last_reviewed, settings_of
 from actum.gateway._servers import prefix_of
 from actum.governance import Governor, StoreError
-from actum.governance.foreign import Docket
+from actum.governance.foreign import Docket, Reviewed, WaryGovernor
 
 #: Many clients and providers take no longer tool name.
 _LONGEST_NAME = 64
@@ -31,10 +33,34 @@ class Reviewer:
     #: Asks the person. None if everything is agreed to beforehand.
     ask: Callable[[str], bool] | None
 
+    #: The name of the gateway's file, and what this machine remembers of its servers' last reviews.
+    _config: str = field(default="", init=False)
+    _reviewed: dict[str, Reviewed] = field(default_factory=dict, init=False)
+
+    def begin(self, config: Config) -> None:
+        """Take note of the servers that are gone or turned off, so that no edit alone brings them back."""
+        if isinstance(self.governor, WaryGovernor):
+            self._config, self._reviewed = config.path.name, last_reviewed(config, self.governor)
+            gone = {*self._reviewed, *config.skipped} - {*config.servers, *config.refused}
+            self.governor.note_gone(self._config, gone)
+
     def review(self, name: str, launch: Launch) -> Listing | None:
         """The server's listing, if it ends up approved. No event loop runs while a person is asked."""
-        docket = asyncio.run(_loaded(self.governor, name))
         say("\n".join(launch_lines(launch)))
+        for change in changes_since(self._reviewed.get(name, Reviewed()), launch.server).values():
+            say(f"  {change}")
+            if not self._agrees("Accept that?"):
+                return None
+        listing = self._review_text(name, launch)
+        if listing is not None and isinstance(self.governor, WaryGovernor):
+            self.governor.note_review(self._config, name, settings_of(launch.server))
+        return listing
+
+    def _review_text(self, name: str, launch: Launch) -> Listing | None:
+        docket = asyncio.run(_loaded(self.governor, name))
+        if not approvals_of(docket, launch):
+            for line in [*_why_no_longer_approved(docket, launch), *self._why_not_accepted(docket, launch)]:
+                say(line)
         if docket.is_revoked and self.ask is None:
             say("  It was revoked, and --yes doesn't lift that. Review it without --yes.")
             return None
@@ -69,6 +95,13 @@ class Reviewer:
         asyncio.run(docket.approve(statement, by=self.by, override=found.needs_override, expected=token))
         say(f"  Approved {visible(name)} as {statement.digest[:15]}.")
         return listing
+
+    def _why_not_accepted(self, docket: Docket, launch: Launch) -> list[str]:
+        if not isinstance(self.governor, WaryGovernor):
+            return []
+        if not approvals_of(asyncio.run(_loaded(Governor(docket.store), docket.name)), launch):
+            return []
+        return ["  approvals.json approves this entry, but this machine hasn't accepted that approval."]
 
     def _agrees(self, question: str) -> bool:
         return self.ask is None or self.ask(f"  {question}")
@@ -111,7 +144,8 @@ async def _plan(name: str, launch: Launch, docket: Docket) -> Planned:
     if not approvals_of(docket, launch, any_keys=True):
         state = "revoked" if docket.is_revoked else "unapproved"
         reason = "Its launch has no approval, so it was not started."
-        return Planned(name, state, reason, launch_lines(launch), details)
+        lines = [*launch_lines(launch), *_why_no_longer_approved(docket, launch)]
+        return Planned(name, state, reason, lines, details)
     try:
         listing = await listing_of(name, launch)
     except UpstreamError as error:
@@ -135,6 +169,13 @@ async def _loaded(governor: Governor, name: str) -> Docket:
     docket = Docket(governor, name, TAG)
     async with docket.following():
         return docket
+
+
+def _why_no_longer_approved(docket: Docket, launch: Launch) -> list[str]:
+    names = launch.newly_covered(docket.approvals[-1].artifact) if docket.approvals else []
+    if not names:
+        return []
+    return [visible(f"  Its last approval left out the value of {', '.join(names)}, which is now covered.")]
 
 
 def _warnings(name: str, launch: Launch, listing: Listing) -> list[str]:

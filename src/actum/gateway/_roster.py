@@ -18,6 +18,7 @@ from actum.gateway._config import Config, launches_in, read_config
 from actum.gateway._launch import Launch
 from actum.gateway._member import Member
 from actum.gateway._messages import logger
+from actum.gateway._reviewed import as_reviewed
 from actum.gateway._running import log
 from actum.gateway._servers import ConfigError
 from actum.gateway._swapping import swap_when_approved
@@ -46,6 +47,8 @@ class Roster:
         self.governor, self._interceptors, self._call_log = governor, interceptors, call_log
         self.members: dict[str, Member] = {}
         self._keys = keys
+        #: Who calls on stdio, while the gateway serves there.
+        self.stdio_identities: list[object] = []
         self.service = Service.of(self, "gateway", interceptors=interceptors, keys=keys)
         self.server = McpServer(
             self.service, name="actum-gateway", version=version("actum"), hide_forbidden=True
@@ -57,6 +60,8 @@ class Roster:
         #: The file's entries as they were last taken up, and what was last logged of those that can't be.
         self._entries: dict[str, Launch] = {}
         self._faults: dict[str, str] = {}
+        #: What was last logged of the entries whose edited rate waits for a review.
+        self._notices: dict[str, str] = {}
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Mapping[str, ActionSpec]]:
@@ -71,7 +76,7 @@ class Roster:
             else:
                 seen = _signature(self.path)
                 config = await asyncio.to_thread(read_config, self.path)
-                self._entries, self._faults = {}, {}
+                self._entries, self._faults, self._notices = {}, {}, {}
                 self.launches.clear()
                 await self._take_up(config)
                 stack.push_async_callback(_end, detached(self._watch(config, seen)))
@@ -87,6 +92,7 @@ class Roster:
 
     async def _add(self, name: str, launch: Launch) -> None:
         member = Member(name, launch, self.governor, self._interceptors, self.path, keys=self._keys)
+        member.stdio_identities = self.stdio_identities
         hold = AsyncExitStack()
         if self._log is not None:
             member.service.on_outcome = functools.partial(self._log.write, member)
@@ -121,15 +127,16 @@ class Roster:
             try:
                 if seen != before:
                     config, said = await asyncio.to_thread(read_config, config.path), None
-                if seen != before or has_env_files or self._faults:
+                if seen != before or has_env_files or self._faults or self._notices:
                     await self._take_up(config)
             except Exception as error:
                 if str(error) != said:
-                    is_plain = isinstance(error, ConfigError | ImportError)
+                    is_plain = isinstance(error, ConfigError | ImportError | StoreError)
                     logger.error("The gateway goes on as it was. %s", error, exc_info=not is_plain)
                 said = str(error)
 
     async def _take_up(self, config: Config) -> None:
+        config, notices = await asyncio.to_thread(as_reviewed, config, self.governor)
         launches, faults = await asyncio.to_thread(launches_in, config)
         for name in self._entries.keys() - launches.keys() - faults.keys():
             del self._entries[name], self.launches[name]
@@ -148,7 +155,9 @@ class Roster:
             if self._faults.get(name) != fault:
                 result = "It goes on as it was." if name in self.members else "It is left out."
                 log(name, logging.ERROR, f"{result} {fault}")
-        self._faults = faults
+        for name, notice in notices.items() - self._notices.items():
+            log(name, logging.WARNING, notice)
+        self._faults, self._notices = faults, notices
 
 
 def _signature(path: Path) -> object:

@@ -231,8 +231,12 @@ def guards_of(server: Server) -> dict[str, Any]:
 
 def tightened(server: Server, by: Server) -> Server:
     """The server, asking of each call all that either of the two asks."""
+    enabled = [set(each.enabled_tools) for each in (server, by) if each.enabled_tools is not None]
     return replace(
         server,
+        enabled_tools=sorted(set.intersection(*enabled)) if enabled else None,
+        disabled_tools=[*server.disabled_tools, *by.disabled_tools],
+        resources=server.resources and by.resources,
         require_scopes=[*server.require_scopes, *by.require_scopes],
         tool_scopes={
             tool: [*server.tool_scopes.get(tool, ()), *by.tool_scopes.get(tool, ())]

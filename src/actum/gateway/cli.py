@@ -11,13 +11,13 @@ from typing import Any
 import click
 
 from actum._terminal import say, say_json, visible
-from actum.gateway._config import Config, default_store, launches_in, read_config, review_command
+from actum.gateway._config import Config, default_store, governor_of, launches_in, read_config, review_command
 from actum.gateway._moving import client_entry, gateway_file, inputs_of
 from actum.gateway._reviewing import Planned, Reviewer, clashes_in, plan_all
 from actum.gateway._servers import ConfigError
 from actum.governance import ApprovalError, Governor, StoreError
 
-__all__ = ["default_store", "init", "plan", "review"]
+__all__ = ["governor_of", "init", "plan", "review"]
 
 _file = click.Path(dir_okay=False, path_type=Path)
 _store_option = click.option("--store", metavar="URL", help="[default: file:approvals.json beside the file]")
@@ -128,7 +128,7 @@ def plan(config: Path, store: str | None, as_json: bool) -> None:
     read = read_config(config)
     launches, refused = launches_in(read)
     found = [Planned(name, "refused", reason) for name, reason in refused.items()]
-    found += asyncio.run(plan_all(launches, _governor(store, read.path)))
+    found += asyncio.run(plan_all(launches, _governor(store or default_store(read.path), read.path)))
     clashes = clashes_in(launches, {each.name: each.listing for each in found if each.listing})
     waiting = sum(each.state != "approved" for each in found)
     if as_json:
@@ -163,7 +163,7 @@ def _write_new(output: Path, data: bytes, again: str) -> None:
 
 def _governor(store: str | None, config: Path) -> Governor:
     try:
-        return Governor(store or default_store(config))
+        return governor_of(config, store)
     except ValueError as error:
         raise click.BadParameter(visible(str(error)), param_hint="--store") from None
 
@@ -200,6 +200,7 @@ def _reviewer(governor: Governor, again: str, by: str | None, yes: bool, full: b
 def _review_all(config: Config, names: Sequence[str], reviewer: Reviewer, again: str) -> bool:
     """Whether all of them end up approved, with no clash."""
     launches, refused = launches_in(config)
+    reviewer.begin(config)
     waiting, listings = [], {}
     for name in dict.fromkeys(names or [*refused, *launches]):
         say(f"\n{_heading(name)}")

@@ -2,15 +2,17 @@
 
 import hashlib
 import json
+import os
 import sqlite3
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from actum._files import replace_file
-from actum.governance import _file_format
+from actum.governance import _accepted, _file_copy
+from actum.governance._accepted import Accepted
+from actum.governance._entries import replaced_by
 from actum.governance._errors import StoreError, check_version
 from actum.governance._ledger import Ledger, Standing
 from actum.governance._record import DECISIONS, EVERY, Decide, Entry, Filter, Record
@@ -19,6 +21,7 @@ from actum.governance._statement import Statement, canonical
 _IN_THE_FILE = ("approval", "withdrawal", "revocation")
 #: Decisions that leave no entry in the file.
 _UNFILED = frozenset(DECISIONS) - {"approval", "revocation"}
+_NO_FILE = "no file"
 _PLANS_VERSION = 1
 _PLANS_TABLES = (
     "CREATE TABLE IF NOT EXISTS plans (name TEXT PRIMARY KEY, body, who, at)",
@@ -36,12 +39,20 @@ def _token(decisions: Iterable[Record]) -> str:
     return hashlib.sha256("".join(marks).encode()).hexdigest()[:12] if marks else "0"
 
 
+def _locked(record: Path | None) -> AbstractContextManager[Accepted | None]:
+    return nullcontext() if record is None else _accepted.locked(record)
+
+
 class FileStore:
-    """A server's side. What its own process publishes and proposes is kept in memory alone."""
+    """A server's side. What its own process publishes and proposes is kept in memory alone.
+
+    With `record`, the path of this machine's record of accepted approvals, only those approvals count.
+    """
 
     poll = 0.2
 
-    def __init__(self, path: Path, *, create: bool) -> None:
+    def __init__(self, path: Path, *, create: bool, record: Path | None = None) -> None:
+        self._record = record
         self.ledger = Ledger()
         self._path = path
         self._label = f"file:{path}"
@@ -55,7 +66,10 @@ class FileStore:
             status = self._path.stat()
             signature = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
             if signature != self._signature:
-                self._load(*_file_format.parse(self._path.read_bytes(), self._label))
+                with _locked(self._record) as accepted:
+                    standings, statements = _file_copy.read(self._path, self._label)
+                    counted = accepted.sift(standings, statements) if accepted else standings
+                self._load(counted, statements)
                 self._signature = signature
             # Once seen, a missing file is an outage, which the lease covers: git replaces by deleting.
             self._may_be_missing = False
@@ -65,8 +79,20 @@ class FileStore:
                     f"{self._label} does not exist. Check the store's URL, "
                     "or begin the file with `actum approvals plan TARGET`."
                 ) from None
+            self._load_no_file()
         except OSError as error:
             raise StoreError(f"{self._label} can't be read: {error.strerror}.") from None
+
+    def _load_no_file(self) -> None:
+        if self._record is None or self._signature == _NO_FILE:
+            return
+        with _accepted.locked(self._record) as accepted:
+            # This is a first use too, so a file that turns up later isn't taken as it is.
+            accepted.names = accepted.names or {}
+            # On a copy, since the file may be back in a moment. Its revocations hold meanwhile.
+            counted = accepted.model_copy(deep=True).sift({}, {})
+        self._load(counted, {})
+        self._signature = _NO_FILE
 
     def _load(self, standings: dict[str, Standing], statements: dict[str, Statement]) -> None:
         self._statements.update(statements)
@@ -99,7 +125,8 @@ class FileStore:
             needed.update(digest for stored in each.views.values() for digest in stored.values())
         self._statements = {digest: each for digest, each in self._statements.items() if digest in needed}
 
-    def _apply(self, entries: Sequence[Entry], at: datetime | None = None) -> None:
+    def _apply(self, entries: Sequence[Entry], at: datetime | None = None) -> list[Record]:
+        records = []
         for entry in entries:
             if entry.statement:
                 self._statements[entry.statement.digest] = entry.statement
@@ -107,6 +134,8 @@ class FileStore:
             self.ledger.apply(record)
             if record.event in _UNFILED:
                 self._unfiled.append(record)
+            records.append(record)
+        return records
 
     def digests(self, prefix: str) -> Collection[str]:
         return [each for each in self._statements if each.startswith(prefix)]
@@ -153,6 +182,18 @@ class FileStore:
         """Nothing is held open."""
 
 
+def _file(decision: Record, filed: Ledger, statements: Mapping[str, Statement]) -> None:
+    approvals = filed[decision.name].approvals
+    if decision.event == "approval":
+        digest = decision.details["digest"]
+        # These include approvals that whoever decided couldn't see, as this machine hadn't accepted them.
+        for other in replaced_by(statements[digest], list(approvals), statements.__getitem__):
+            del approvals[other]
+        if digest in approvals:  # Accepting someone's approval leaves their name on it.
+            return
+    filed.apply(decision)
+
+
 class FileEditor(FileStore):
     """The command's side.
 
@@ -161,9 +202,9 @@ class FileEditor(FileStore):
     It also remembers what the file drops: who dismissed or withdrew, and the last text that was revoked.
     """
 
-    def __init__(self, path: Path, *, create: bool) -> None:
+    def __init__(self, path: Path, *, create: bool, record: Path | None = None) -> None:
         plans = path.parent / ".actum" / f"{path.name}.plans"
-        super().__init__(path, create=create or plans.exists())
+        super().__init__(path, create=create or plans.exists(), record=record)
         self._plans = plans
 
     def refresh(self) -> None:
@@ -180,6 +221,8 @@ class FileEditor(FileStore):
         if "unfiled" in tables:
             rows = database.execute("SELECT record FROM unfiled ORDER BY rowid")
             self._unfiled = [Record._from_json(json.loads(text)) for (text,) in rows]
+        # A review leaves out what equals this text, so it isn't taken from a folder that isn't trusted.
+        if "voided" in tables and self._record is None:
             for record, body in database.execute("SELECT record, body FROM voided"):
                 statement = Statement._from_json(json.loads(body))
                 # Another branch's file may know nothing of that revocation.
@@ -211,7 +254,7 @@ class FileEditor(FileStore):
                 else:
                     database.execute("DELETE FROM plans WHERE body = ?", (body,))
             known = len(self._unfiled)
-            self._apply(entries)
+            records = self._apply(entries)
             for record in self._unfiled[known:]:
                 database.execute("INSERT INTO unfiled VALUES (?)", (canonical(record.to_json()),))
             for entry in entries:
@@ -220,8 +263,27 @@ class FileEditor(FileStore):
                     database.execute(
                         "REPLACE INTO voided VALUES (?, ?, ?)", (entry.name, *map(canonical, texts))
                     )
-            if any(entry.event in _IN_THE_FILE for entry in entries):
-                replace_file(self._path, _file_format.render(self.ledger, self._statements))
+            if decisions := [each for each in records if each.event in _IN_THE_FILE]:
+                self._save(decisions)
+
+    def _save(self, decisions: Sequence[Record]) -> None:
+        """Add them to the file as it is, with whatever this machine hasn't accepted, and to its record."""
+        record = self._record or _accepted.record_path(self._path)
+        with _locked(record if self._record or os.path.exists(record) else None) as accepted:
+            filed, statements = Ledger(), dict[str, Statement]()
+            with suppress(FileNotFoundError):
+                filed.names, statements = _file_copy.read(self._path, self._label)
+            if accepted:
+                accepted.sift(filed.names, statements)
+            statements |= self._statements
+            for each in decisions:
+                _file(each, filed, statements)
+            _file_copy.write(self._path, self._label, filed.names, statements)
+            if accepted:
+                for each in decisions:
+                    if each.event == "approval":
+                        accepted.accept(each.name, each.details["digest"])
+                accepted.sift(*_file_copy.read(self._path, self._label))
 
     @contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:

@@ -11,16 +11,16 @@ import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 
 from actum._terminal import visible
 from actum.core import Fact
 from actum.governance._errors import StoreDamaged, check_version
-from actum.governance._ledger import Ledger, Standing
+from actum.governance._ledger import Standing
 from actum.governance._record import Record
 from actum.governance._statement import TAG, Statement, canonical
 
@@ -141,17 +141,26 @@ def _statement(name: str, approval: _Approval, section: _Name) -> Statement | No
     return statement if statement.digest == approval.digest else None
 
 
-def render(ledger: Ledger, statements: Mapping[str, Statement]) -> bytes:
-    names = {
-        name: _section(standing, statements)
-        for name, standing in sorted(ledger.names.items())
-        if standing.approvals or standing.revocations
-    }
-    version = VERSION if any(map(_is_beyond_version_1, names.values())) else 1
-    text = json.dumps({"version": version, "names": names}, indent=2, ensure_ascii=False)
+class Section(NamedTuple):
+    """One name's part of the file, and the lowest version that can hold it."""
+
+    data: bytes
+    version: int
+
+
+def render(sections: Sequence[Section]) -> bytes:
+    version = max((each.version for each in sections), default=1)
+    names = b"{\n%b\n  }" % b",\n".join(each.data for each in sections) if sections else b"{}"
+    return b'{\n  "version": %d,\n  "names": %b\n}\n' % (version, names)
+
+
+def section(name: str, standing: Standing, statements: Mapping[str, Statement]) -> Section:
+    held = _section(standing, statements)
+    lines = json.dumps({name: held}, indent=2, ensure_ascii=False).split("\n")
+    text = "\n".join(f"  {line}" for line in lines[1:-1])
     # Any language stays readable; what a reviewer could not see becomes a JSON escape.
     text = re.sub(r"[^\n -~]", lambda c: c[0] if visible(c[0]) == c[0] else json.dumps(c[0])[1:-1], text)
-    return f"{text}\n".encode()
+    return Section(text.encode(), VERSION if _is_beyond_version_1(held) else 1)
 
 
 def _is_beyond_version_1(section: Mapping[str, Any]) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from actum.governance import _operations as operations
+from actum.governance._entries import fault_of
 from actum.governance._errors import ApprovalError, StateChanged
 from actum.governance._page import Page, find, objection
 from actum.governance._record import Record
@@ -62,6 +63,8 @@ def submit(store: Store, form: Form) -> Record | Page:
         form = replace(form, expected=token)
     elif form.expected != token:
         return _overtaken(store, form, store.decisions_since(form.name, form.expected))
+    if form.do == "approve" and statement is not None and (fault := fault_of(statement)):
+        return form.refused({"": fault}, again=False)
     if errors := _incomplete(store, form):
         return form.refused(errors)
     try:
@@ -112,7 +115,11 @@ def _decide(store: Store, form: Form) -> Record:
 
 def _overtaken(store: Store, form: Form, since: list[Record]) -> Record | Page:
     # A double-click can post twice, and the browser then shows only the second answer.
-    if len(since) == 1 and _asks_for(form, since[0]):
+    # The approval of a gateway's server is followed by the withdrawals of the entries that it replaces.
+    replacing = all(
+        each.event == "withdrawal" and each.details["digest"] != form.digest for each in since[1:]
+    )
+    if since and _asks_for(form, since[0]) and (len(since) == 1 or (form.do == "approve" and replacing)):
         return since[0]
     # An approval needs a new look at the text. Stopping a service can't wait for one.
     again = form.do == "revoke" or (

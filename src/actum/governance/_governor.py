@@ -1,11 +1,13 @@
 """The governor, as a host and an operator use it."""
 
 import math
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Self
 
 from actum.core import governing
 from actum.governance import _operations as operations
+from actum.governance._entries import entry_of
 from actum.governance._errors import ApprovalError
 from actum.governance._gate import Authority
 from actum.governance._link import Link
@@ -49,9 +51,22 @@ class Governor:
             raise TypeError(f"store is {store!r}. Give a URL, such as {DEFAULT_STORE!r}.")
         if not isinstance(lease, int | float) or not 0 < lease < math.inf:
             raise ValueError(f"lease is {lease!r}. Give a number of seconds above 0.")
-        self._link = Link(Location.parse(store), lease)
+        self._link = Link(self._locate(store), lease)
         self._own = Authority(self._link, str(policy_version))
         self._holds: list[AbstractAsyncContextManager[object]] = []
+
+    def _locate(self, store: str) -> Location:
+        return Location.parse(store)
+
+    async def _is_gateways_file(self, find: Callable[[Store], Statement | None]) -> bool:
+        """Programs only read a `file:` store, except to approve what `Gateway.review` has left beside it."""
+        if self._link.location.kind != "file":
+            return False
+        try:
+            statement = await self._link.run_as_command(find)
+        except ApprovalError:
+            return False
+        return statement is not None and entry_of(statement) is not None
 
     @property
     def _authority(self) -> governing.Authority:
@@ -120,7 +135,13 @@ class Governor:
         Args:
             name: The managed service's name.
         """
-        return await self._link.run(lambda store: operations.token(store, name))
+
+        def any_statement(store: Store) -> Statement | None:
+            standing = store.ledger[name]
+            return next(map(store.statement, [*standing.pending, *standing.approvals]), None)
+
+        run = self._link.run_as_command if await self._is_gateways_file(any_statement) else self._link.run
+        return await run(lambda store: operations.token(store, name))
 
     async def approve(
         self, digest: str, *, by: str, override: bool = False, expected: str | None = None
@@ -133,9 +154,15 @@ class Governor:
             override: Needed while the service is revoked, and for a digest that a revocation voided.
             expected: A `token()`. If anyone has decided since it was read, this raises `StateChanged`.
         """
-        return await self._link.run(
-            lambda store: operations.approve(store, digest, by=by, override=override, expected=expected)
-        )
+
+        def decide(store: Store) -> Statement:
+            return operations.approve(store, digest, by=by, override=override, expected=expected)
+
+        if not await self._is_gateways_file(lambda store: operations.find(store, digest)):
+            return await self._link.run(decide)
+        statement = await self._link.run_as_command(decide)
+        await self._link.run(lambda store: None)  # A gateway in this process takes it up before this returns.
+        return statement
 
     async def withdraw(
         self, digest: str, *, by: str, reason: str = "", expected: str | None = None

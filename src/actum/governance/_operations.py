@@ -11,6 +11,7 @@ from typing import Literal
 
 from actum._terminal import visible
 from actum.core import Fact
+from actum.governance import _entries
 from actum.governance._errors import ApprovalError, StateChanged
 from actum.governance._record import EVENTS, Entry, Filter, Record, summary, when
 from actum.governance._statement import PREFIX, Statement, short
@@ -50,6 +51,11 @@ def token(store: Store, name: str) -> str:
     process. Read it in the same job as what the operator is shown.
     """
     return store.token(name)
+
+
+def in_force(store: Store, name: str) -> list[str]:
+    """The digests of the name's approvals, oldest first, less those of a gateway server's earlier entries."""
+    return _entries.in_force(store.ledger[name].approvals, store.statement)
 
 
 def last_approved(store: Store, name: str) -> Record | None:
@@ -141,12 +147,17 @@ def propose(store: Store, statement: Statement) -> bool:
 
 
 def approve(store: Store, digest: str, *, by: str, override: bool, expected: str | None = None) -> Statement:
-    """Approve one statement. If it is approved already, nothing is written."""
+    """Approve one statement. If it is approved already, nothing is written.
+
+    For a gateway's server, the approvals of its other launches and guards are withdrawn.
+    """
     statement = find(store, digest)
+    if fault := _entries.fault_of(statement):
+        raise ApprovalError(fault)
 
     def decide() -> list[Entry]:
         standing = store.ledger[statement.name]
-        if statement.digest in standing.approvals:
+        if statement.digest in standing.approvals and statement.digest in in_force(store, statement.name):
             return []
         overrides = standing.needs_override(statement.digest)
         if overrides and not override:
@@ -154,7 +165,12 @@ def approve(store: Store, digest: str, *, by: str, override: bool, expected: str
                 f"{visible(statement.name)} was {revoked_by(*standing.last_revocations)}. To approve "
                 f"{short(statement.digest)} all the same, pass override=True, or --override to the command."
             )
-        return [Entry.about(statement, "approval", by, override=overrides)]
+        replaced = _entries.replaced_by(statement, list(standing.approvals), store.statement)
+        # The approval comes first, so that a running gateway never sees its server with none.
+        return [
+            Entry.about(statement, "approval", by, override=overrides),
+            *_withdrawals(store, replaced, by, f"Replaced by {short(statement.digest)}."),
+        ]
 
     _decide(store, statement.name, by, expected, decide)
     return statement
@@ -171,10 +187,20 @@ def withdraw(
             raise ApprovalError(
                 f"{short(statement.digest)} is not approved, so there is nothing to withdraw."
             )
-        return [Entry.about(statement, "withdrawal", by, reason=reason)]
+        # Entries that were replaced go too, and first, or the newest of them would come into force again.
+        kept = {statement.digest, *in_force(store, statement.name)}
+        replaced = [each for each in store.ledger[statement.name].approvals if each not in kept]
+        return [
+            *_withdrawals(store, replaced, by, "A newer entry had replaced it."),
+            Entry.about(statement, "withdrawal", by, reason=reason),
+        ]
 
     _decide(store, statement.name, by, expected, decide)
     return statement
+
+
+def _withdrawals(store: Store, digests: Sequence[str], by: str, reason: str) -> list[Entry]:
+    return [Entry.about(store.statement(each), "withdrawal", by, reason=reason) for each in digests]
 
 
 def revoke(

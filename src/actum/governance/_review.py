@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from actum._terminal import visible
 from actum.core import Fact
-from actum.governance._operations import last_approved
+from actum.governance._operations import in_force, last_approved
 from actum.governance._record import Record
 from actum.governance._statement import KIND_TAGS, TAG, Statement, canonical
 from actum.governance._store import Store
@@ -146,7 +146,7 @@ def _noun(place: tuple[str, ...]) -> str:
 def review(store: Store, statement: Statement, *, full: bool = False) -> Review:
     """Compare with the last approved text. That text itself, and any that is approved, is shown in full."""
     standing, digest = store.ledger[statement.name], statement.digest
-    approved = digest in standing.approvals
+    approved = digest in standing.approvals and digest in in_force(store, statement.name)
     baseline = None if full or approved else last_approved(store, statement.name)
     if baseline and baseline.details["digest"] == digest:
         baseline = None

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from actum.governance._operations import usage
+from actum.governance._operations import in_force, usage
 from actum.governance._record import Record
 from actum.governance._store import Store
 
@@ -46,7 +46,8 @@ class Status:
 def statuses(store: Store) -> list[Status]:
     found = []
     for name, each in sorted(store.ledger.names.items()):
-        approved = each.latest in each.approvals if each.latest else bool(each.approvals)
+        counted = in_force(store, name)
+        approved = each.latest in counted if each.latest else bool(counted)
         revocations = each.last_revocations if each.revoked else []
         listed = {**each.approvals, **each.pending, **each.voided}
         found.append(
@@ -54,7 +55,7 @@ def statuses(store: Store) -> list[Status]:
                 name,
                 "revoked" if each.revoked else "approved" if approved else "unapproved",
                 each.latest,
-                list(each.approvals.values()),
+                [each.approvals[digest] for digest in counted],
                 list(each.pending.values()),
                 [digest for digest in each.voided if digest not in each.approvals],
                 revocations[0] if revocations else None,
