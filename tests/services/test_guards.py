@@ -222,11 +222,11 @@ async def test_a_limit_holds_across_a_transition_to_a_redeclared_contract(limite
         assert 0 < int((await http.post("/api/actions/desk/greet")).headers["retry-after"]) <= 60
 
 
-async def test_a_transition_that_drops_the_interceptors_says_so(caplog):
+async def test_a_transition_that_would_drop_the_interceptors_is_refused():
     managed = Managed(Desk, Service(Desk, Desk(), interceptors=[RateLimit("1/minute")]))
     async with managed:
-        await managed.transition(Service(Desk, Desk()))
-    assert "none of the old code's interceptors" in caplog.text
+        outcome = await managed.transition(Service(Desk, Desk()))
+    assert outcome.reason == "incompatible" and "none of the old code's interceptors" in outcome.details
 
 
 async def test_closing_waits_for_a_call_that_is_still_in_a_managed_services_interceptor():

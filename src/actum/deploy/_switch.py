@@ -8,7 +8,16 @@ from typing import Any
 from actum import ContractError, Service, Unapproved, Unavailable
 from actum._log import logger
 from actum._tasks import detached, outlast
-from actum.core import ActionSpec, Contract, Failure, Invocation, LocalBackend, Success, contracts_of
+from actum.core import (
+    ActionSpec,
+    Contract,
+    Failure,
+    Interceptor,
+    Invocation,
+    LocalBackend,
+    Success,
+    contracts_of,
+)
 
 
 def fitting(contract: Contract, given: object, replaced: Service | None = None) -> Service:
@@ -18,10 +27,17 @@ def fitting(contract: Contract, given: object, replaced: Service | None = None) 
     """
     if not isinstance(given, Service):
         own: Any = next((each for each in contracts_of(given) if each.name == contract.name), contract)
-        settings = {name: getattr(replaced, name) for name in ("interceptors", "max_in_flight") if replaced}
+        settings: dict[str, Any] = {}
+        if replaced:
+            settings = {"interceptors": interceptors_of(replaced), "max_in_flight": replaced.max_in_flight}
         if replaced and isinstance(replaced.backend, LocalBackend):
             settings |= {"resources": replaced.backend.resources, "max_threads": replaced.backend.max_threads}
         given = Service(own, given, **settings)
+    if replaced and interceptors_of(replaced) and not interceptors_of(given):
+        raise ContractError(
+            f"{given!r} has none of the old code's interceptors, which may be guards. "
+            "Give them to the new service too, or to the Managed, which keeps its own."
+        )
     if given.actions:  # Otherwise it finds them as it opens.
         if left_out := [
             each for each in contract.actions if each in given.contract.actions.keys() - given.actions.keys()
@@ -33,6 +49,12 @@ def fitting(contract: Contract, given: object, replaced: Service | None = None) 
         require_ids(contract, repr(given), list(given.actions))
         require_keys(keys_of(contract.actions), repr(given), given.actions)
     return given
+
+
+def interceptors_of(service: Service) -> tuple[Interceptor, ...]:
+    """Its own, and those of the service that it passes its calls to."""
+    behind = service.limited_by
+    return service.interceptors if behind is service else (*service.interceptors, *behind.interceptors)
 
 
 def require_ids(contract: Contract, who: str, offered: list[str]) -> None:
@@ -201,11 +223,6 @@ class Switch:
             )
         service.name = service.lifetime.name = self.front.name
         attempt = Attempt(service, self.front.contract, self._lost)
-        if self.accepted.interceptors and not service.interceptors:
-            advice = "Give them to the new service too, or to the Managed, which keeps its own."
-            logger.warning(
-                "The new code of %s has none of the old code's interceptors. %s", service.name, advice
-            )
         self.attempts.add(attempt)
         attempt.exited.add_done_callback(lambda _: self.attempts.discard(attempt))
         return attempt
