@@ -83,7 +83,18 @@ class Process(asyncio.SubprocessProtocol):
 
     async def open(self) -> None:
         # Cancelled half way, asyncio would kill the server alone, and leave what it has started.
-        await outlast(detached(self._start()))
+        starting = detached(self._start())
+        self._insist(starting)
+        await outlast(starting)
+
+    def _insist(self, starting: asyncio.Task[None]) -> None:
+        """A loop that ends cancels every task, asyncio's own too. A start then waits for good on pipes that
+        will never be connected, unless it is cancelled a second time.
+        """
+        if not starting.done():
+            if starting.cancelling():
+                starting.cancel()
+            self._loop.call_later(0.05, self._insist, starting)
 
     async def _start(self) -> None:
         program = self._program
