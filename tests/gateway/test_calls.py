@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from actum import Forbidden
 from actum.app import App
-from actum.gateway import ConfigError, Gateway, _member
+from actum.gateway import ConfigError, Gateway, _work
 from actum.governance import Governor
 from actum.http import Bearer
 from actum.testing import mcp_request
@@ -163,7 +163,7 @@ async def test_a_crash_fails_its_call_which_is_not_sent_again_and_the_server_com
 
 
 async def test_scopes_decide_what_a_caller_sees_and_calls(tmp_path):
-    server = unruly(require_scopes=["use"], tool_scopes={"env": ["admin"]})
+    server = unruly(require_scopes=["use"], tool_scopes={"env": ["admin"]}, per_caller=False)
     gateway, _ = await approved(tmp_path, {"odd": server})
     with pytest.raises(ConfigError, match="needs scopes"):
         gateway.http()
@@ -280,10 +280,10 @@ async def test_the_server_gets_the_arguments_that_the_person_was_shown(tmp_path)
             ]
 
         asked = await send()
-        assert '{"a":2.0}' in asked["inputRequests"]["confirm"]["params"]["message"]
+        assert '{"a":1,"a":2e0}' in asked["inputRequests"]["confirm"]["params"]["message"]
         await send(inputResponses={"confirm": {"action": "accept"}}, requestState=asked["requestState"])
         [sent] = calls_in(await client.value("odd__seen"), "echo")
-    assert '"arguments":{"a":2.0}' in sent["line"]
+    assert '"arguments":{"a":1,"a":2e0}' in sent["line"]
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
@@ -303,7 +303,8 @@ async def test_the_official_client_asks_its_user(tmp_path, mode):
 
 
 async def test_serial_waits_for_a_bounded_time_and_holds_across_a_swap(tmp_path, record, monkeypatch):
-    monkeypatch.setattr(_member, "_SERIAL_WAIT", 0.1)
+    monkeypatch.setattr(_work, "_SERIAL_WAIT", 0.1)
+    monkeypatch.setattr(_work, "_PATIENCE", 0)
     old, new = (unruly("--record", record, "--instructions", each, serial=True) for each in "ab")
     gateway, governor = await approved(tmp_path, {"odd": old})
     await governor.approve((await gateway.review("odd", new)).digest, by="ada")

@@ -39,7 +39,7 @@ speaks = options.speaks.split(",")
 NAMES = "echo say env seen wait release progress ask change crash spawn stderr flood huge deaf forget status"
 tools = {name: {"name": name, "inputSchema": {"type": "object"}} for name in NAMES.split()}
 tools["echo"]["inputSchema"]["properties"] = {"region": {"type": "string", "x-mcp-header": "Region"}}
-seen, sessions, listeners = [], set(), []
+seen, sessions, listeners, cancelled = [], set(), [], set()
 answers, released, lock = queue.Queue(), threading.Event(), threading.Lock()
 state = {"era": None, "deaf": False}
 
@@ -81,8 +81,18 @@ def call(request, name, given, meta, send):
                     "message": "on",
                 }
                 send(encode(method="notifications/progress", params=report))
+                time.sleep(given.get("pause", 0))
             if name == "wait":
                 released.wait(given.get("seconds"))
+        case "append":  # It reads, waits for the gate and writes, so an overlapping write is lost.
+            path = Path(given["file"])
+            before = path.read_text()
+            record({"read": given["text"], "message": {}})
+            while "gate" in given and not Path(given["gate"]).exists():
+                time.sleep(0.01)
+            path.write_text(before + given["text"])
+            if request in cancelled:  # As the official SDKs do, it works on but doesn't answer.
+                return ...
         case "release":
             released.set()
         case "ask":
@@ -145,7 +155,8 @@ def handle(message, send):
     if method is None:
         answers.put(message)
     elif request is None:
-        pass
+        if method == "notifications/cancelled":
+            cancelled.add(params["requestId"])
     elif modern and MODERN not in speaks:
         if options.probe == "crash":
             os._exit(1)
@@ -185,7 +196,7 @@ def serve_stdio():
     for line in sys.stdin.buffer:
         message = json.loads(line)
         record({"message": message, "line": line[:1000].decode(errors="replace")})
-        slow = message.get("params", {}).get("name") in ("wait", "ask", "flood")
+        slow = message.get("params", {}).get("name") in ("wait", "append", "ask", "flood")
         if slow or message.get("method") == "subscriptions/listen":
             threading.Thread(target=handle, args=(message, send), daemon=True).start()
         else:

@@ -18,6 +18,8 @@ from actum.gateway.cli import default_store, init, plan, review
 from actum.governance import Governor, StoreError
 
 _HTTP_ONLY = ("host", "port", "auth", "allowed_hosts", "allowed_origins")
+#: The most that macOS lets a process ask for.
+_DESCRIPTORS = 10_240
 
 
 @click.group(commands=[init, review, plan])
@@ -41,6 +43,7 @@ def gateway() -> None:
 )
 @click.option("--call-log", type=click.Path(dir_okay=False), help="Append a line of JSON for each call.")
 @click.option("--store", metavar="URL", help="[default: file:approvals.json beside CONFIG]")
+@click.option("--keys", metavar="URL", help="The key store, in which replicas record each used yes.")
 @click.option(
     "--grace",
     type=click.FloatRange(0, 24 * 3600),
@@ -54,6 +57,7 @@ def serve(
     stdio: bool,
     call_log: str | None,
     store: str | None,
+    keys: str | None,
     grace: float,
     identity: object,
     **http: Any,
@@ -80,9 +84,10 @@ def serve(
         {"auth": load_object(auth)} if auth else {}
     )
     _log_to_standard_error()
+    _allow_more_descriptors()
     try:
         governor = Governor(store or default_store(config))
-        served = Gateway.from_file(config, governor=governor, call_log=call_log)
+        served = Gateway.from_file(config, governor=governor, call_log=call_log, keys=keys)
         if stdio:
             return asyncio.run(served.run_stdio(identity=identity, grace=grace))
         part = served.http(**settings)
@@ -92,8 +97,23 @@ def serve(
 
     from actum._command._uvicorn import serve_app
     from actum.app import App
+    from actum.http import Bearer
 
-    serve_app(App(part), grace, host, port)
+    parts = [part]
+    if isinstance(bearer := settings.get("auth"), Bearer) and bearer.resource is not None:
+        parts.append(bearer.resource)
+    serve_app(App(*parts), grace, host, port)
+
+
+def _allow_more_descriptors() -> None:
+    """A process takes about five and a remote call one, so the usual 256 or 1,024 are soon used up."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(_DESCRIPTORS, hard)
+        if soft != resource.RLIM_INFINITY and soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 async def _try_out(governor: Governor, call_log: str | None) -> None:

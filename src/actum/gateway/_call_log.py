@@ -5,7 +5,7 @@ import os
 from datetime import UTC, datetime
 
 from actum import CallError, Forbidden
-from actum.core import Failure, Invocation, Success, subject_of
+from actum.core import Failure, Invocation, Success, caller_of
 from actum.gateway._member import Member
 from actum.gateway._messages import logger
 from actum.gateway._servers import ConfigError
@@ -27,18 +27,22 @@ class CallLog:
         self, member: Member, call: Invocation, outcome: Success | Failure | None, seconds: float
     ) -> None:
         try:
-            subject = subject_of(call.identity)
+            caller = caller_of(call.identity)
         except Forbidden:
-            subject = None
+            caller = None
         line = {
             "at": datetime.now(UTC).isoformat(timespec="milliseconds"),
-            "subject": subject,
+            "subject": caller and caller.subject,
             "server": member.name,
             "tool": call.spec.uri.text if call.spec.uri else call.spec.name,
             "digest": member.baseline and member.baseline.digest,
             "outcome": _code(outcome),
             "ms": round(seconds * 1000, 1),
         }
+        if caller is not None and caller.issuer is not None:
+            line["issuer"] = caller.issuer
+        if caller is not None and caller.tenant is not None:
+            line["tenant"] = caller.tenant
         try:
             self._file.write(json.dumps(line).encode() + b"\n")
             self._is_failing = False

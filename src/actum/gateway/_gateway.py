@@ -40,6 +40,7 @@ class Gateway:
         governor: Keeps the approvals.
         interceptors: Run around each call to any server. A result is the server's whole result object.
         call_log: A file that gets a line of JSON for each call, with no arguments or results.
+        keys: The key store, as for a `Service`. It records each used yes to `confirm_tools`, so replicas share one.
     """
 
     def __init__(
@@ -49,13 +50,14 @@ class Gateway:
         governor: Governor,
         interceptors: Iterable[Interceptor] = (),
         call_log: str | os.PathLike[str] | None = None,
+        keys: str | None = None,
     ) -> None:
         if not isinstance(governor, Governor):
             raise TypeError(f"governor is {governor!r}. Give one such as Governor('sqlite:///actum.db').")
         if not isinstance(servers, Mapping):
             raise TypeError("servers is no mapping. Give them by name, or use Gateway.from_file(path).")
         launches = {name: _launch(name, each) for name, each in servers.items()}
-        self._roster = Roster(launches, governor, tuple(listed("interceptors", interceptors)), call_log)
+        self._roster = Roster(launches, governor, tuple(listed("interceptors", interceptors)), call_log, keys)
 
     @classmethod
     def from_file(
@@ -65,6 +67,7 @@ class Gateway:
         governor: Governor | None = None,
         interceptors: Iterable[Interceptor] = (),
         call_log: str | os.PathLike[str] | None = None,
+        keys: str | None = None,
     ) -> Self:
         """The servers in an actum-gateway.json, or in a client's own file. It follows edits while it runs.
 
@@ -76,7 +79,7 @@ class Gateway:
         """
         config = read_config(path)
         governor = governor or Governor(default_store(config.path))
-        gateway = cls({}, governor=governor, interceptors=interceptors, call_log=call_log)
+        gateway = cls({}, governor=governor, interceptors=interceptors, call_log=call_log, keys=keys)
         gateway._roster.path = config.path
         gateway._roster.launches.update(launches_in(config)[0])
         return gateway
@@ -103,7 +106,9 @@ class Gateway:
                     f"{name!r} needs scopes, which no caller holds without auth. Give auth=, or --auth."
                 )
             if launch.server.per_caller:
-                logger.warning("%r has per_caller, but without auth all callers share one process.", name)
+                raise ConfigError(
+                    f"{name!r} has per_caller, and callers can't be told apart without auth. Give auth=, or --auth."
+                )
         return self._roster.server.http(path, max_streams=max_streams, sticky=sticky, **settings)
 
     async def run_stdio(self, *, identity: object = None, grace: float = 30) -> None:
@@ -111,7 +116,11 @@ class Gateway:
         for name, launch in self._roster.launches.items() if identity is None else ():
             if launch.server.require_scopes or launch.server.tool_scopes:
                 logger.warning("%r has tools that need scopes, so they are hidden. Give an identity.", name)
-        await self._roster.server.run_stdio(identity=identity, grace=grace)
+        self._roster.stdio_identities.append(identity)
+        try:
+            await self._roster.server.run_stdio(identity=identity, grace=grace)
+        finally:
+            self._roster.stdio_identities.remove(identity)
 
     async def review(self, name: str, server: Command | Remote | None = None) -> Statement:
         """Start a server once, approved or not, and put its text up for approval.

@@ -15,10 +15,10 @@ from actum.core import ActionSpec, relayed_action
 from actum.gateway._launch import Launch
 from actum.gateway._messages import RpcError, UpstreamError
 from actum.gateway._servers import Server, guards_of, plain_name, prefix_of
+from actum.gateway._shapes import check_definition
 from actum.gateway._upstream import Upstream
 from actum.governance import Statement
 from actum.governance.foreign import Docket
-from actum.mcp import wire
 
 TAG = "mcp/upstream"
 #: By its key in a statement, each list's method and what it holds.
@@ -29,16 +29,6 @@ LISTS: Mapping[str, tuple[str, Literal["tool", "prompt", "resource"]]] = {
     "resourceTemplates": ("resources/templates/list", "resource"),
 }
 _KNOWN_BY = {"resources": "uri", "resourceTemplates": "uriTemplate"}
-_TEXT, _FLAG = (str, "text"), (bool, "true or false")
-_LIST, _OBJECT = (list, "a list"), (dict, "an object")
-_SHAPES: Mapping[str, tuple[type, str]] = {
-    **dict.fromkeys(["name", "title", "description", "mimeType", "src", "$schema"], _TEXT),
-    **dict.fromkeys(["readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"], _FLAG),
-    **dict.fromkeys(
-        ["inputSchema", "outputSchema", "annotations", "execution", "_meta", "properties"], _OBJECT
-    ),
-    **dict.fromkeys(["icons", "arguments", "required"], _LIST),
-}
 
 #: A list's key, and an item's name or URI.
 Key = tuple[str, str]
@@ -135,7 +125,7 @@ async def read_listing(upstream: Upstream, before: Listing | None = None) -> Lis
                     upstream.log.clean(f"The {noun} {key[1][:200]!r} is left out. {str(error)[:400]}")
                 )
     instructions = upstream.instructions and upstream.instructions.encode(errors="replace").decode()
-    if upstream.log.quotes_secret(json.dumps(instructions)):
+    if _quotes_secret(upstream, json.dumps(instructions)):
         instructions = None
         faults.append("Its instructions are left out. They quote one of the server's secrets.")
     unguarded: list[str] = []
@@ -206,34 +196,13 @@ def _checked(upstream: Upstream, key: Key, definition: Any, known: Item | None) 
         from_json("[" * 100 + item.text + "]" * 100)  # Clients and the store read it inside other JSON.
     except (ValueError, RecursionError):
         raise ValueError("It is nested too deeply, or has a broken character or an endless number.") from None
-    if upstream.log.quotes_secret(item.text):
+    if _quotes_secret(upstream, item.text):
         raise ValueError("It quotes one of the server's secrets.")
-    _check_shape(definition)
-    _check_shape(definition.get("annotations", {}))
-    for icon in definition.get("icons", ()):
-        _check_shape(icon, "src")
-    for argument in definition.get("arguments", ()):
-        _check_shape(argument, "name", required=_FLAG)
-    if key[0] == "tools":
-        if definition.get("inputSchema", {}).get("type") != "object":
-            raise ValueError("Its inputSchema is not of type object.")
-        for schema in definition["inputSchema"], definition.get("outputSchema", {}):
-            _check_shape(schema)
-            if not all(isinstance(each, dict | bool) for each in schema.get("properties", {}).values()):
-                raise ValueError("One of its properties is no schema.")
-            if not all(isinstance(each, str) for each in schema.get("required", ())):
-                raise ValueError("Its required holds more than names.")
-        try:
-            wire.mirrors_of(definition["inputSchema"])
-        except (TypeError, AttributeError):
-            raise ValueError("Its inputSchema is no JSON Schema.") from None
+    check_definition(key[0], definition)
     action_of(upstream.name, upstream.launch.server, key, definition)
     return item
 
 
-def _check_shape(value: Any, needed: str | None = None, **shapes: tuple[type, str]) -> None:
-    if not isinstance(value, dict) or (needed and needed not in value):
-        raise ValueError(f"One of its parts has no {needed}.")
-    for name, (kind, words) in {**_SHAPES, **shapes}.items():
-        if name in value and not isinstance(value[name], kind):
-            raise ValueError(f"Its {name} is not {words}.")
+def _quotes_secret(upstream: Upstream, text: str) -> bool:
+    """This text goes into the store, so a weak secret counts too, though it is not masked in a result."""
+    return upstream.log.quotes_secret(text) or upstream.mask.is_needed_for(text.encode())

@@ -10,9 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from pydantic_core import to_json
-
-from actum import ContractError, Overloaded, Service, TransportError, Unapproved, Unavailable
+from actum import ContractError, Forbidden, Service, TransportError, Unapproved, Unavailable
 from actum._tasks import detached, outlast
 from actum._terminal import visible
 from actum.core import (
@@ -20,26 +18,30 @@ from actum.core import (
     Failure,
     Interceptor,
     Invocation,
+    JsonObject,
     McpError,
     Success,
-    subject_of,
+    caller_of,
+    lasting_claims_of,
     trace_headers,
 )
 from actum.gateway._config import review_command
 from actum.gateway._launch import Launch
 from actum.gateway._listing import LISTS, TAG, Item, Key, Listing, action_of, approvals_of, is_offered
-from actum.gateway._messages import MayHaveRun, NeverSent, RpcError
+from actum.gateway._messages import MayHaveRun, NeverSent, RpcError, parse
 from actum.gateway._requests import TRACE_KEYS
-from actum.gateway._running import Runner, Runners, log
-from actum.gateway._servers import LIMITS, Server, plain_name, tightened
+from actum.gateway._running import Owner, Runner, Runners, log
+from actum.gateway._servers import LIMITS, Remote, Server, plain_name, tightened
+from actum.gateway._work import Work
 from actum.governance import Governor, Statement, StoreError
 from actum.governance.foreign import Docket
 
 if TYPE_CHECKING:
     from actum.limits import RateLimit
 
-#: How long a call to a `serial` server waits for its turn.
-_SERIAL_WAIT = 30.0
+#: The most calls at once, by default. A call to a remote server holds a connection, and all servers share
+#: the process's few descriptors.
+_MOST_CALLS, _MOST_REMOTE_CALLS = 1024, 128
 #: No client has been shown a tool that was never approved. Past this many, a call is told that there is none.
 _MOST_NEW = 200
 _METHODS = {"tool": "tools/call", "prompt": "prompts/get", "resource": "resources/read"}
@@ -86,6 +88,8 @@ class Member:
         self.swapping = asyncio.Lock()
         #: What the log tells an operator to do about a missing approval.
         self.fix = f"Run: {review_command(config, self.docket.store)}" if config else "See Gateway.review."
+        #: Who calls on stdio. That is one person, who needs no process besides the main one.
+        self.stdio_identities: list[object] = []
         self.runners = Runners(name, self._listed)
         self.service: Service = Service.of(
             self, plain_name(name), interceptors=interceptors, grace=1, keys=keys
@@ -98,13 +102,17 @@ class Member:
         self._offers: dict[Key, _Offer] = {}
         self._keys: dict[str, Key] = {}
         self._rate: RateLimit | None = None
-        self._turn, self._unreported = asyncio.Lock(), asyncio.Event()
+        self._work, self._unreported = Work(name), asyncio.Event()
         self._said: str | None = None
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Mapping[str, ActionSpec]]:
         async with self.docket.following(self._decided):
-            tasks = [detached(self._report()), detached(self.runners.stop_idle())]
+            tasks = [
+                detached(self._report()),
+                detached(self.runners.stop_idle()),
+                detached(self._work.watch()),
+            ]
             try:
                 self.is_open = True
                 self.adopt(self.launch)
@@ -141,7 +149,8 @@ class Member:
         self._guards = tightened(launch.server, self._guards)
         for each in self.runners.serving():
             each.launch = launch
-        self.service.max_in_flight = launch.server.max_in_flight or 1024
+        most = _MOST_REMOTE_CALLS if isinstance(launch.server, Remote) else _MOST_CALLS
+        self.service.max_in_flight = launch.server.max_in_flight or most
         self._judge()
 
     def withdraw(self, reason: str) -> None:
@@ -151,28 +160,24 @@ class Member:
         self.service.cancel_calls(reason)
 
     async def run(self, call: Invocation) -> Success | Failure:
-        send = self._send_in_turn if self._guards.serial else self._send
         # Counted here, a call that a person confirms counts once.
         sending: Awaitable[Success | Failure] = (
-            send(call) if self._rate is None else self._rate(call, functools.partial(send, call))
+            self._send(call) if self._rate is None else self._rate(call, functools.partial(self._send, call))
         )
         return await sending
 
-    async def _send_in_turn(self, call: Invocation) -> Success | Failure:
-        try:
-            async with asyncio.timeout(_SERIAL_WAIT):
-                await self._turn.acquire()
-        except TimeoutError:
-            raise Overloaded(f"{self.name} takes one call at a time, and is busy.", retry_after=1) from None
-        try:
-            return await self._send(call)
-        finally:
-            self._turn.release()
-
     async def _send(self, call: Invocation) -> Success | Failure:
+        # From the last check until the request counts as running, nothing waits. So no swap comes between.
+        runner = await self._started(call)
+        if not self._guards.serial:
+            return await self._request(call, runner, serial=False)
+        async with self._work.turn(functools.partial(self._started, call)) as runner:
+            return await self._request(call, runner, serial=True)
+
+    async def _started(self, call: Invocation) -> Runner:
+        """The call's runner, once that takes calls."""
         runner = self._runner_for(call)
-        # From the last of these checks until the request is written, nothing waits. So no swap comes between.
-        while (upstream := runner.upstream) is None:
+        while runner.upstream is None:
             runner.users += 1
             try:
                 await runner.settled.wait()
@@ -181,25 +186,24 @@ class Member:
             waited, runner = runner, self._runner_for(call)
             if runner is waited and runner.upstream is None and runner.settled.is_set():
                 raise Unavailable(f"{self.name} is not running. The gateway's log says why.")
-        spec, name, sent = call.spec, self._check(call, runner), call.meta or {}
+        return runner
+
+    async def _request(self, call: Invocation, runner: Runner, *, serial: bool) -> Success | Failure:
+        upstream = runner.upstream
+        assert upstream is not None
+        kind, name, sent = call.spec.kind, self._check(call, runner), call.meta or {}
         meta = trace_headers() or {key: sent[key] for key in TRACE_KEYS if key in sent}
-        if spec.kind == "resource":
-            params, arguments = {"uri": call.arguments.get("uri"), "_meta": meta}, None
+        if kind == "resource":
+            params = {"uri": call.arguments.get("uri"), "_meta": meta}
         else:
             params = {"name": name, "_meta": meta}
-            # The person was shown the arguments as they were read here. A repeated key may read otherwise there.
-            arguments = to_json(call.arguments) if spec.confirm else call.payload
         runner.users += 1
         try:
-            progress = call.report if call.peer.progress else None
-            result = await upstream.request(
-                _METHODS[spec.kind], params, arguments=arguments, progress=progress
-            )
+            result = await self._work.request(upstream, call, _METHODS[kind], params, serial=serial)
         except RpcError as error:
-            data = {} if error.data is None else {"data": error.data}
-            return Failure(
-                McpError(error.message, error={"code": error.code, "message": error.message, **data})
-            )
+            written = upstream.mask.json(error.error.json)
+            masked = JsonObject(written, parse(written))
+            return Failure(McpError(masked["message"], error=masked))
         except NeverSent as error:
             upstream.log.write(str(error).encode(), logging.WARNING, "A call was not taken. ")
             raise Unavailable(f"{self.name} did not take the call. The gateway's log says why.") from None
@@ -209,14 +213,31 @@ class Member:
             runner.users, runner.used = runner.users - 1, time.monotonic()
         if result.value.get("resultType", "complete") != "complete":
             return Failure(TransportError(f"{self.name} asked for input, which the gateway doesn't relay."))
-        return Success(result.json, result.value)
+        written = upstream.mask.json(result.json)
+        return Success(written, result.value if written is result.json else parse(written))
 
     def _runner_for(self, call: Invocation) -> Runner:
         if self.runners.main is None:
             raise Unapproved(self._refusal())
-        if self._guards.per_caller and (subject := subject_of(call.identity)) is not None:
-            return self.runners.of(subject, self.launch)
-        return self.runners.main
+        owner = self._owner_of(call)
+        return self.runners.main if owner is None else self.runners.of(owner, self.launch)
+
+    def _owner_of(self, call: Invocation) -> Owner | None:
+        """None if the call goes to the main process, which callers share."""
+        if self._guards.per_caller is False or any(call.identity is each for each in self.stdio_identities):
+            return None
+        try:
+            caller = caller_of(call.identity)
+        except Forbidden:
+            raise Forbidden(
+                f"{self.name} keeps its callers apart, and the identity has no subject. Have auth give an "
+                'actum.Identity, or write "per_caller": false if callers may share what the server keeps.'
+            ) from None
+        if caller is None and self._guards.per_caller:
+            raise Forbidden(
+                f"{self.name} has per_caller, and this call has no identity. Give auth=, or --auth."
+            )
+        return None if caller is None else (caller, lasting_claims_of(call.identity))
 
     def _check(self, call: Invocation, runner: Runner) -> str:
         """The server's own name for what is called. Much may have changed while the call waited."""

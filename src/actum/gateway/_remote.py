@@ -25,15 +25,15 @@ from actum.gateway._messages import (
     StartFailed,
     Unreachable,
     UpstreamError,
-    error_of,
-    parse,
+    error_in,
 )
 from actum.mcp.wire import INVALID_PARAMS, METHOD_NOT_FOUND
 
 _BRIEF = 5.0
 #: How long an event stream may take to end after its answer. One that is read to its end can be used again.
 _LINGER = 0.01
-_MOST_TOLD = 256
+#: How many notices, such as cancellations, may wait to be sent, and how many connections they may take.
+_MOST_TOLD, _TOLD_AT_ONCE = 256, 2
 _MOST_REDIRECTS = 3
 _STREAM = "text/event-stream"
 _BEFORE_SENDING = (
@@ -62,6 +62,7 @@ class Endpoint:
         self._session: dict[str, str] = {}
         self._offered_session: str | None = None
         self._told: set[asyncio.Future[Any]] = set()
+        self._telling = asyncio.Semaphore(_TOLD_AT_ONCE)
         self._pings = itertools.count(1)
 
     async def open(self) -> None:
@@ -123,7 +124,7 @@ class Endpoint:
 
     def tell(self, data: bytes) -> None:
         if len(self._told) < _MOST_TOLD and len(data) < 2**16:
-            keep(detached(self._deliver("POST", data)), self._told)
+            keep(detached(self._tell_in_turn(data)), self._told)
 
     async def initialized(self, version: str, data: bytes) -> None:
         session = {"mcp-protocol-version": version}
@@ -168,6 +169,10 @@ class Endpoint:
                     await self._refusal(response, True), SessionLost
                 )
         return False
+
+    async def _tell_in_turn(self, data: bytes) -> None:
+        async with self._telling:
+            await self._deliver("POST", data)
 
     async def _deliver(self, method: str, data: bytes | None, seconds: float = _BRIEF) -> None:
         with contextlib.suppress(UpstreamError, TimeoutError):
@@ -235,8 +240,7 @@ class Endpoint:
             )
         error: RpcError | None = None
         with contextlib.suppress(ValueError, MayHaveRun):
-            message = parse(await _body(response))
-            error = error_of(message.get("error")) if isinstance(message, dict) else None
+            error = error_in(await _body(response))
         refused = Refused(f"The server refused the request (HTTP {status}).")
         about_request = error is not None and error.code in (INVALID_PARAMS, METHOD_NOT_FOUND)
         if in_session and status in (400, 404) and not about_request:

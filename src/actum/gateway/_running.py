@@ -10,6 +10,7 @@ from typing import Any
 from actum import Overloaded
 from actum._tasks import detached
 from actum._terminal import visible
+from actum.core import Caller
 from actum.gateway._launch import Launch
 from actum.gateway._listing import Listing, read_listing
 from actum.gateway._messages import Log, UpstreamError, logger
@@ -23,6 +24,9 @@ _RELIST_GAP, _LONGEST_GAP = 0.2, 10.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 #: Calls wait through a pause that is no longer than this. Through a longer one they are refused.
 _SHORT_PAUSE = 1.0
+
+#: Whose a process is: a caller, and a digest of its other claims, which may name a tenant too.
+Owner = tuple[Caller, str | None]
 
 
 def log(name: str, level: int, text: str) -> None:
@@ -147,10 +151,10 @@ class Runners:
     """Every process of one server."""
 
     def __init__(self, name: str, listed: Callable[[Runner], None]) -> None:
-        #: The one whose text is offered. It takes the calls of all but `per_caller` identities.
+        #: The one whose text is offered. It takes the calls of all who have no process of their own.
         self.main: Runner | None = None
         self._name, self._listed = name, listed
-        self._callers: dict[str, Runner] = {}
+        self._callers: dict[Owner, Runner] = {}
         #: All that have not ended: those above, a swap's candidate, and retired ones.
         self._all: set[Runner] = set()
 
@@ -160,12 +164,15 @@ class Runners:
         runner.task.add_done_callback(lambda _: self._all.discard(runner))
         return runner
 
-    def of(self, subject: str, launch: Launch) -> Runner:
-        if subject not in self._callers:
+    def of(self, owner: Owner, launch: Launch) -> Runner:
+        if owner not in self._callers:
             if len(self._callers) >= (most := launch.server.max_callers):
-                raise Overloaded(f"{self._name} already runs for {most} callers.", retry_after=30)
-            self._callers[subject] = self.start(launch)
-        return self._callers[subject]
+                raise Overloaded(
+                    f"{self._name} already runs for {most} callers. Its operator can raise max_callers.",
+                    retry_after=30,
+                )
+            self._callers[owner] = self.start(launch)
+        return self._callers[owner]
 
     def serving(self) -> list[Runner]:
         return [*filter(None, [self.main]), *self._callers.values()]
@@ -187,9 +194,9 @@ class Runners:
     async def stop_idle(self) -> None:
         while True:
             await asyncio.sleep(0.5)
-            for subject, runner in list(self._callers.items()):
+            for owner, runner in list(self._callers.items()):
                 if (
                     not runner.users
                     and time.monotonic() - runner.used > runner.launch.server.idle_timeout_sec
                 ):
-                    self._callers.pop(subject).retire()
+                    self._callers.pop(owner).retire()

@@ -1,9 +1,9 @@
 """Telling secrets from settings.
 
-The hash leaves out only what `marks_secret` names, since whatever it leaves out can change unnoticed.
-Text for people hides more, by a value's name, place or shape. That is a guess, and it can miss one.
+A secret is known by its name, place or shape. That is a guess, and it can miss one.
 """
 
+import itertools
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -38,14 +38,18 @@ _SHAPED = re.compile(
 _LOGIN = re.compile(r"(?<![\w+.-])[\w+.-]++://[^\s/:@]*+:(?P<secret>[^\s/]+)@[^\s\"']*")
 # Only a name that ends so: --auth-mode and --token-limit are settings, which a tool's text may well quote.
 _ENDS_AS_SECRET = re.compile(r"(?:key|token|secret|password|passwd|pwd|authorization|bearer)\Z", re.I)
-
-
-def marks_secret(name: str) -> bool:
-    return _MARK.search(name) is not None
+# These say something about a secret, as AUTH_TYPE and TOKEN_LIMIT do, or name a key that opens nothing.
+_SETTING = re.compile(
+    r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:"
+    r"mode|type|method|scheme|provider|strategy|flow|algorithm|format|scopes?|audience|issuer|realm|region"
+    r"|name|user|username|email|prefix|field|limit|ttl|timeout|version|host|domain|file|path|dir|sock"
+    r"|(?:client|tenant|project|account)[_-]?id|(?:project|space|issue|public|primary|partition|sort)[_-]?keys?"
+    r")\Z"
+)
 
 
 def may_be_secret(name: str) -> bool:
-    return marks_secret(name) or _HINT.search(name) is not None
+    return _MARK.search(name) is not None or _HINT.search(name) is not None
 
 
 def looks_random(value: str) -> bool:
@@ -53,6 +57,30 @@ def looks_random(value: str) -> bool:
     if re.fullmatch(r"https?://[^@?]*", value) or os.path.lexists(value):
         return False
     return len(value) >= 20 or (len(value) >= 8 and any(map(str.isdigit, value)))
+
+
+def names_setting(name: str) -> bool:
+    """Whether the name's last word tells that its value is no secret, whatever its other words are."""
+    return _SETTING.search(name) is not None
+
+
+def is_unlikely(value: str) -> bool:
+    """Whether a secret is too long or too jumbled to turn up by chance, as "postgres" or "password123" may."""
+    if _is_place(value):
+        return False
+    kinds = [(each.islower(), each.isupper(), each.isdigit()) for each in value if each not in "-_. "]
+    runs = len(list(itertools.groupby(kinds)))
+    is_mixed = any(map(str.isdigit, value)) and any(map(str.isalpha, value))
+    return len(value) >= 16 or (len(value) >= 12 and is_mixed) or (len(value) >= 8 and runs > 3)
+
+
+def _is_place(value: str) -> bool:
+    """Whether it only says where a secret is kept or sent: a path, a header's name, or a URL with no key in it."""
+    if re.fullmatch(r"https?://[^@?]*", value):
+        return _without_random_parts(value) == value
+    if os.path.isabs(value):  # A random key may start with a slash too.
+        return os.path.lexists(value) or (value.count("/") > 1 and os.path.isdir(os.path.dirname(value)))
+    return value.startswith(("./", "../", "~/")) or re.fullmatch(r"[Xx]-[A-Za-z-]+", value) is not None
 
 
 def secrets_within(texts: Iterable[str]) -> set[str]:
@@ -64,7 +92,7 @@ def secrets_within(texts: Iterable[str]) -> set[str]:
     for named in _NAMED.finditer(text):
         if _is_assigned(named) and _ENDS_AS_SECRET.search(named["name"]) and named["value"][0] != "-":
             found.add(named["value"].split()[-1])
-    return set(filter(looks_random, found))
+    return {each for each in found if looks_random(each) or is_unlikely(each)}
 
 
 def hidden_value(name: str, value: str) -> str:

@@ -1,13 +1,13 @@
 """Actum's client for one server: which revision to speak, requests, lists, and word of changes."""
 
 import asyncio
-import contextlib
 import itertools
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Protocol, Self
 
 from actum._tasks import detached, outlast
 from actum.gateway._launch import Launch, Program
+from actum.gateway._masking import Mask
 from actum.gateway._messages import (
     KINDS,
     MOST_MESSAGE_BYTES,
@@ -89,13 +89,18 @@ class Upstream:
         self._watch: Callable[[], Awaitable[None]] | None = None
         #: The newest attempt at a new session, which all the calls that lost the old one share.
         self._renewal: asyncio.Task[None] | None = None
+        self._aborted: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        #: Done once the process or session has ended.
+        self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def __aenter__(self) -> Self:
         try:
             self._target = self.launch.expand()
         except ConfigError as error:
             raise StartFailed(str(error)) from None
-        self.log = Log(self.name, self._target.secrets)
+        named = self._target.env if isinstance(self._target, Program) else self._target.headers
+        self.mask = Mask(self._target.secrets, named)
+        self.log = Log(self.name, self._target.secrets, self.mask.text)
         seconds = self.launch.server.startup_timeout_sec
         try:
             async with asyncio.timeout(seconds):
@@ -124,8 +129,13 @@ class Upstream:
         try:
             if kind is None and self._running:
                 self._idle.clear()
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._idle.wait(), self._drain)
+                idle = asyncio.ensure_future(self._idle.wait())
+                try:
+                    await asyncio.wait(
+                        [idle, self._aborted], timeout=self._drain, return_when=asyncio.FIRST_COMPLETED
+                    )
+                finally:
+                    idle.cancel()
         finally:
             await outlast(detached(self._close()))
 
@@ -137,6 +147,11 @@ class Upstream:
     async def ended(self) -> str:
         """Wait until the connection can serve no more, and return why. Leave the block then, to clean up."""
         return await asyncio.shield(self._inbox.ended)
+
+    def abort(self, reason: str) -> None:
+        """Fail the running requests, and have the connection's owner close it."""
+        self._inbox.end(reason)
+        self._aborted.cancel()
 
     async def request(
         self,
@@ -152,28 +167,20 @@ class Upstream:
             params: Of its `_meta`, only the trace context is sent.
             arguments: JSON that is sent as the `arguments` of the params, as it is written.
         """
-        if not self.alive:
-            raise NeverSent("The server is not running.")
-        renewal = self._renewal
-        stale = renewal is not None and not renewal.done()
-        self._running += 1
+        self._admit()
         try:
-            try:
-                return await self._ask(method, params, self._modern, arguments, progress)
-            except SessionLost:
-                if self._renewal is None or (self._renewal is renewal and not stale):
-                    self._renewal = detached(self._renew())
-                await asyncio.wait([self._renewal])
-            if self._inbox.ended.done():
-                raise NeverSent(self._inbox.ended.result())
-            try:
-                return await self._ask(method, params, False, arguments, progress)
-            except SessionLost as lost:
-                raise lost.otherwise from None
+            return await self._ask_in_session(method, params, arguments, progress)
         finally:
-            self._running -= 1
-            if not self._running:
-                self._idle.set()
+            self._release()
+
+    def start_request(
+        self, method: str, params: Mapping[str, Any], *, arguments: bytes | None, progress: OnProgress | None
+    ) -> asyncio.Task[Result]:
+        """`request`, in a task of its own. It counts as running from now, so leaving the block waits for it."""
+        self._admit()
+        task = detached(self._ask_in_session(method, params, arguments, progress))
+        task.add_done_callback(lambda _: self._release())
+        return task
 
     async def list_all(self, method: str) -> list[Any]:
         """Every item of a list such as "tools/list", unchecked. Empty, if the server has no such list."""
@@ -206,6 +213,41 @@ class Upstream:
         if key == "tools" and self._modern and self._http:
             self._mirrors = mirrors_by_tool(items)
         return items
+
+    def _admit(self) -> None:
+        if not self.alive:
+            raise NeverSent("The server is not running.")
+        self._running += 1
+
+    def _release(self) -> None:
+        self._running -= 1
+        if not self._running:
+            self._idle.set()
+
+    async def _ask_in_session(
+        self,
+        method: str,
+        params: Mapping[str, Any] | None,
+        arguments: bytes | None,
+        progress: OnProgress | None,
+    ) -> Result:
+        """If the server has forgotten the session, this begins another and asks once more."""
+        if self._inbox.ended.done():
+            raise NeverSent(self._inbox.ended.result())
+        renewal = self._renewal
+        stale = renewal is not None and not renewal.done()
+        try:
+            return await self._ask(method, params, self._modern, arguments, progress)
+        except SessionLost:
+            if self._renewal is None or (self._renewal is renewal and not stale):
+                self._renewal = detached(self._renew())
+            await asyncio.wait([self._renewal])
+        if self._inbox.ended.done():
+            raise NeverSent(self._inbox.ended.result())
+        try:
+            return await self._ask(method, params, False, arguments, progress)
+        except SessionLost as lost:
+            raise lost.otherwise from None
 
     async def _ask(
         self,
@@ -376,10 +418,13 @@ class Upstream:
 
     async def _close(self) -> None:
         self._open = False
-        await _stop(self._renewal)
-        await _stop(self._listener)
-        self._inbox.end("The server was stopped.")
-        await self._link.close()
+        try:
+            await _stop(self._renewal)
+            await _stop(self._listener)
+            self._inbox.end("The server was stopped.")
+            await self._link.close()
+        finally:
+            self.closed.set_result(None)
 
 
 async def _stop(task: asyncio.Task[None] | None) -> None:

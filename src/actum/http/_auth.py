@@ -139,6 +139,11 @@ class Bearer(HeaderAuth):
         self._resource = resource
         self._challenge = challenge if resource is None else resource.challenge
 
+    @property
+    def resource(self) -> ProtectedResource | None:
+        """The metadata that its refusals name, which the app must serve too."""
+        return self._resource
+
     def _credential(self, headers: Headers) -> str:
         words = headers.get(b"authorization", b"").split()
         if not words or words[0].lower() != b"bearer":
