@@ -14,7 +14,7 @@ from actum._command._options import identity_options
 from actum._stdout import reserve_stdin, reserve_stdout
 from actum._target import TargetError, load_object
 from actum.gateway import Gateway
-from actum.gateway.cli import default_store, init, plan, review
+from actum.gateway.cli import governor_of, init, plan, review
 from actum.governance import Governor, StoreError
 
 _HTTP_ONLY = ("host", "port", "auth", "allowed_hosts", "allowed_origins")
@@ -86,7 +86,7 @@ def serve(
     _log_to_standard_error()
     _allow_more_descriptors()
     try:
-        governor = Governor(store or default_store(config))
+        governor = governor_of(config, store)
         served = Gateway.from_file(config, governor=governor, call_log=call_log, keys=keys)
         if stdio:
             return asyncio.run(served.run_stdio(identity=identity, grace=grace))

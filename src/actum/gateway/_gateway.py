@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self, Unpack
 from actum._settings import listed
 from actum.core import Interceptor
 from actum.gateway import _swapping
-from actum.gateway._config import default_store, launches_in, read_config
+from actum.gateway._config import governor_of, launches_in, read_config
 from actum.gateway._launch import Launch, launch_of
 from actum.gateway._listing import TAG, listing_of
 from actum.gateway._messages import UpstreamError, logger
@@ -71,14 +71,14 @@ class Gateway:
     ) -> Self:
         """The servers in an actum-gateway.json, or in a client's own file. It follows edits while it runs.
 
-        The approvals are in approvals.json beside the file, unless `governor` is given. An entry that can't
-        be used is logged and left out.
+        The approvals are in approvals.json beside the file, unless `governor` is given. Only those of them that
+        this machine has accepted count. An entry that can't be used is logged and left out.
 
         Raises:
             ConfigError: The file as a whole can't be read.
         """
         config = read_config(path)
-        governor = governor or Governor(default_store(config.path))
+        governor = governor or governor_of(config.path)
         gateway = cls({}, governor=governor, interceptors=interceptors, call_log=call_log, keys=keys)
         gateway._roster.path = config.path
         gateway._roster.launches.update(launches_in(config)[0])

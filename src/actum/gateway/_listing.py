@@ -139,6 +139,7 @@ async def read_listing(upstream: Upstream, before: Listing | None = None) -> Lis
         else:
             unguarded.append(fault)
             missed.setdefault(guard, []).append(name)
+            items.pop(("tools", near or ""), None)  # An earlier approval may have it, with no guard.
     return Listing(instructions or None, items, list(dict.fromkeys(faults)), unguarded, missed)
 
 
@@ -166,10 +167,19 @@ def _unknown_tools(prefix: str, server: Server, names: set[str]) -> Iterable[tup
     """Each guard with a name in it that the server doesn't list, and any listed name that is much like that."""
     for guard in "enabled_tools", "disabled_tools", "tool_scopes", "confirm_tools":
         given = set(getattr(server, guard) or ())
-        others = sorted(each for each in names - given if len(each) <= 128)[:500]
+        others = {_folded(each): each for each in sorted(names - given) if len(each) <= 128}
         for name in sorted(given - names):
-            near = difflib.get_close_matches(name.removeprefix(prefix), others, 1, 0.8)
-            yield guard, name, near[0] if near else None
+            # A client shows the name behind the prefix, and may put words of its own before that.
+            spellings = [_folded(each) for each in (name, name.rpartition("__")[2])]
+            spellings.append(_folded(name).removeprefix(_folded(prefix)))
+            near = [each for each in spellings if each in others]
+            near = near or difflib.get_close_matches(spellings[-1], list(others)[:500], 1, 0.8)
+            yield guard, name, others[near[0]] if near else None
+
+
+def _folded(name: str) -> str:
+    """The same for names that differ only in case and in what parts their words."""
+    return "".join(filter(str.isalnum, name.casefold()))
 
 
 def _key(kind: str, definition: Any) -> Key:

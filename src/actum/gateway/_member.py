@@ -26,12 +26,13 @@ from actum.core import (
     trace_headers,
 )
 from actum.gateway._config import review_command
+from actum.gateway._in_force import guards_in_force, replaced_approvals
 from actum.gateway._launch import Launch
 from actum.gateway._listing import LISTS, TAG, Item, Key, Listing, action_of, approvals_of, is_offered
 from actum.gateway._messages import MayHaveRun, NeverSent, RpcError, parse
 from actum.gateway._requests import TRACE_KEYS
 from actum.gateway._running import Owner, Runner, Runners, log
-from actum.gateway._servers import LIMITS, Remote, Server, plain_name, tightened
+from actum.gateway._servers import LIMITS, Remote, Server, plain_name
 from actum.gateway._work import Work
 from actum.governance import Governor, Statement, StoreError
 from actum.governance.foreign import Docket
@@ -97,7 +98,7 @@ class Member:
         self.service.name = name
         #: An edit that waits to be swapped in. What it leaves out goes at once.
         self._next: Launch | None = None
-        #: What calls must pass: the guards of `launch`, and of each edit that was approved while it waited.
+        #: What calls must pass: the guards of `launch`, and those of the newest approved entry.
         self._guards = launch.server
         self._offers: dict[Key, _Offer] = {}
         self._keys: dict[str, Key] = {}
@@ -129,7 +130,6 @@ class Member:
         """Serve `launch` from this step on. Returns the old processes, which finish their calls and then stop."""
         keeps = runner is None and same_but_for_limits(launch, self.launch)
         retired = [] if keeps else self.runners.retire(runner)
-        self._guards = launch.server
         self._settle_on(launch, None)
         return retired
 
@@ -146,7 +146,6 @@ class Member:
 
             self._rate = RateLimit(rate)
         self.launch, self._next = launch, waiting
-        self._guards = tightened(launch.server, self._guards)
         for each in self.runners.serving():
             each.launch = launch
         most = _MOST_REMOTE_CALLS if isinstance(launch.server, Remote) else _MOST_CALLS
@@ -274,10 +273,12 @@ class Member:
         """An approved statement serves whole. Of any other, what equals the newest approval serves."""
         if not self.is_open:
             return
-        # The edit's own process may never start, and until it does the old one takes the calls.
-        if self._next is not None and approvals_of(self.docket, self._next):
-            self._guards = tightened(self._guards, self._next.server)
+        # The newest entry's own process may never start, and until it does the old one takes the calls.
+        if (guards := guards_in_force(self.docket, self.launch.server)) != self._guards:
+            self._guards = guards
         approvals = approvals_of(self.docket, self.launch)
+        if not approvals and self.runners.main is not None:
+            approvals = replaced_approvals(self.docket, self.launch)
         if not approvals:
             self.runners.retire()
         elif self.runners.main is None:
@@ -300,7 +301,7 @@ class Member:
         server, refusal = self._guards, self._refusal()
         self._offers, self._keys = {}, {}
         for key, item in listing.items.items():
-            if self._next is not None and not is_offered(self._next.server, key):
+            if not is_offered(server, key) or (self._next and not is_offered(self._next.server, key)):
                 continue
             pinned, offer = approved.items.get(key), before.get(key)
             if not (is_approved := pinned is not None and pinned.text == item.text):
