@@ -79,6 +79,7 @@ async def test_the_printed_entry_finds_a_reviewed_command_for_a_client_with_a_sh
         env={"PATH": os.defpath} | printed.get("env", {}),
     )
     assert json.loads(done.stdout)["result"].get("structuredContent") == {"value": {}}, done.stderr
+    assert printed["env"]["XDG_STATE_HOME"] == os.environ["XDG_STATE_HOME"]
 
 
 async def test_vs_code_goes_on_asking_for_its_inputs(desk, monkeypatch):
@@ -177,7 +178,7 @@ async def test_a_guard_that_misses_its_tool_is_not_approved(desk, keys):
     assert not (desk.folder / "approvals.json").exists()
 
 
-async def test_whoever_approves_a_renamed_tool_is_shown_that_its_guard_now_misses_it(desk):
+async def test_an_operator_is_shown_that_a_guard_misses_its_renamed_tool(desk):
     await desk.approve(odd=entry(listing(desk, tool("drop")), confirm_tools=["drop"]))
     listing(desk, tool("erase"))
     async with desk.following() as client:

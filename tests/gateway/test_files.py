@@ -255,6 +255,9 @@ def test_the_client_gets_one_entry_in_its_own_format(name, tmp_path, monkeypatch
     }
     args = ["-P", "-m", "actum", "gateway", "serve", os.fspath(destination), "--stdio"]
     expected = {"command": sys.executable, "args": args, **more.get(config.client, {})}
-    expected["env"] = expected.get("env", {}) | {"PATH": str(tmp_path)}
+    expected["env"] = expected.get("env", {}) | {
+        "PATH": str(tmp_path),
+        "XDG_STATE_HOME": os.environ["XDG_STATE_HOME"],
+    }
     assert entries == {"actum": expected}
     assert read_config(save(tmp_path / name, text)).skipped == {"actum": "the gateway itself"}

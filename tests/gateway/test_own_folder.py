@@ -168,6 +168,11 @@ async def test_a_reviewed_rate_holds_until_the_next_review(desk, caplog):
         desk.write(odd=ODD)
         await until(lambda: "Its rate has changed from 1/hour to none. The old one holds" in caplog.text)
         assert not await is_answered()
+        desk.write()
+        await until(lambda: client.hides("odd__echo"))
+        desk.write(odd=ODD)
+        await until(lambda: client.shows("odd__echo"))
+        assert not await is_answered()
         assert "from 1/hour to none" in await desk.gateway("review", input="n\n", status=1)
         async with desk.following() as restarted:
             await restarted.call("odd__echo")

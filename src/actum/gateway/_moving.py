@@ -67,6 +67,9 @@ def client_entry(config: Config, destination: str | os.PathLike[str], *, store: 
     servers = config.servers.values()
     needed = sorted({variable for server in servers for variable in _variables(server)})
     env = _search_path() if any(isinstance(server, Command) for server in servers) else {}
+    # The gateway must find the approvals that a review in this terminal has accepted.
+    if not store and (state := os.environ.get("XDG_STATE_HOME")):
+        env["XDG_STATE_HOME"] = state
     if config.client == "Codex":  # It passes on only the variables that an entry names.
         entry |= {"env_vars": needed} if needed else {}
         if timeouts := [server.tool_timeout_sec for server in servers if server.tool_timeout_sec]:

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from actum import Service
 from actum._tasks import detached, keep, outlast
@@ -24,6 +24,9 @@ from actum.gateway._servers import ConfigError
 from actum.gateway._swapping import swap_when_approved
 from actum.governance import Governor, StoreError
 from actum.mcp import McpServer
+
+if TYPE_CHECKING:
+    from actum.limits import RateLimit
 
 _POLL = 0.25
 
@@ -47,6 +50,8 @@ class Roster:
         self.governor, self._interceptors, self._call_log = governor, interceptors, call_log
         self.members: dict[str, Member] = {}
         self._keys = keys
+        #: By server and rate. They outlast an entry, or removing it and putting it back would reset its counts.
+        self._rate_limits: dict[str, dict[str, RateLimit]] = {}
         #: Who calls on stdio, while the gateway serves there.
         self.stdio_identities: list[object] = []
         self.service = Service.of(self, "gateway", interceptors=interceptors, keys=keys)
@@ -93,6 +98,7 @@ class Roster:
     async def _add(self, name: str, launch: Launch) -> None:
         member = Member(name, launch, self.governor, self._interceptors, self.path, keys=self._keys)
         member.stdio_identities = self.stdio_identities
+        member.rate_limits = self._rate_limits.setdefault(name, {})
         hold = AsyncExitStack()
         if self._log is not None:
             member.service.on_outcome = functools.partial(self._log.write, member)
