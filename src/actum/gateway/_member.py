@@ -102,6 +102,8 @@ class Member:
         self._guards = launch.server
         self._offers: dict[Key, _Offer] = {}
         self._keys: dict[str, Key] = {}
+        #: By rate. The roster keeps them, so that counts outlast an edit.
+        self.rate_limits: dict[str, RateLimit] = {}
         self._rate: RateLimit | None = None
         self._work, self._unreported = Work(name), asyncio.Event()
         self._said: str | None = None
@@ -139,12 +141,11 @@ class Member:
 
     def _settle_on(self, launch: Launch, waiting: Launch | None) -> None:
         rate = launch.server.rate
-        if rate is None:
-            self._rate = None
-        elif self._rate is None or rate != self.launch.server.rate:
+        if rate is not None and rate not in self.rate_limits:
             from actum.limits import RateLimit
 
-            self._rate = RateLimit(rate)
+            self.rate_limits[rate] = RateLimit(rate)
+        self._rate = None if rate is None else self.rate_limits[rate]
         self.launch, self._next = launch, waiting
         for each in self.runners.serving():
             each.launch = launch
