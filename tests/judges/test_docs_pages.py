@@ -25,15 +25,20 @@ CDN = re.compile(r"https://cdn\.jsdelivr\.net/npm/(.+)@([\d.]+)/(.+)")
 PATIENCE = 90_000
 
 
+def viewers():
+    """npm's copies of the viewers, as an app."""
+    if not all((MODULES / name).is_dir() for name in ("swagger-ui-dist", "@scalar/api-reference")):
+        missing("run `npm install --no-package-lock --prefix tests/judges`")
+    return StaticFiles(directory=MODULES)
+
+
 @contextlib.asynccontextmanager
 async def opened(path, assets_url):
     """The page, behind a prefix. No request leaves loopback: the CDN's files come from npm's copies."""
-    if not (MODULES / "swagger-ui-dist").is_dir():
-        missing("run `npm install --no-package-lock --prefix tests/judges`")
     chromium, outside = program("chromium"), []
     api = HttpApi(Desk(), auth=Bearer(verify))
     shop = App(api, Docs(api, assets_url=assets_url))
-    site = Starlette(routes=[Mount("/shop", shop), Mount("/assets", StaticFiles(directory=MODULES))])
+    site = Starlette(routes=[Mount("/shop", shop), Mount("/assets", viewers())])
 
     async def instead(route):
         asked = assets_url is None and CDN.fullmatch(route.request.url)
@@ -121,7 +126,7 @@ async def test_a_network_that_never_answers_still_leaves_the_link():
 @pytest.mark.parametrize("prefix", ["", "/shop"])
 async def test_offline_scalars_curl_example_runs(prefix):
     host, app = FastAPI(), create_app(Desk(), assets_url="/assets")
-    host.mount("/assets", StaticFiles(directory=MODULES))
+    host.mount("/assets", viewers())
     if prefix:
         host.mount(prefix, app)
     else:

@@ -16,8 +16,13 @@ ROOT = Path(__file__).parents[2]
 def repository(tmp_path_factory):
     """A git repository of the checkout's files as they are now, with what a test run leaves beside them."""
     git, copy = program("git"), tmp_path_factory.mktemp("repository")
-    command = [git, "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    names = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.split("\0")
+
+    def listed(*options):
+        command = [git, "ls-files", "-z", *options]
+        return subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.split("\0")
+
+    # A new module is needed before it is committed. Any other untracked file is no part of the project.
+    names = listed("--cached") + listed("--others", "--exclude-standard", "--", "src/*.py")
     if "pyproject.toml" not in names:
         missing("this is no git checkout")
     for name in filter(lambda name: (ROOT / name).is_file(), names):
