@@ -1,9 +1,13 @@
 """Which of a module's objects a TARGET with no `:name` means."""
 
+import functools
+import inspect
+import sys
 from types import ModuleType
 from typing import Any
 
 from actum import Service
+from actum._served import Served
 from actum.core import Contract, LocalBackend, contracts_of
 
 
@@ -12,8 +16,7 @@ def discover(module: ModuleType) -> tuple[Any, ...]:
     if is_target(app := getattr(module, "app", None)):
         return (app,)
     values = list({id(value): value for value in vars(module).values() if is_target(value)}.values())
-    surfaces = [each for each in values if is_surface(each)]
-    if len(surfaces) == 1:
+    if len(surfaces := outermost([each for each in values if is_surface(each)])) == 1:
         return (surfaces[0],)
     return tuple(
         each
@@ -26,13 +29,80 @@ def discover(module: ModuleType) -> tuple[Any, ...]:
     )
 
 
+def discover_host(module: ModuleType) -> Any:
+    """The other framework's ASGI app that the module is served by, or None if it has none or that isn't clear."""
+    hosts = hosts_in(module)
+    app = getattr(module, "app", None)
+    if is_host(app, is_named=True):
+        # In `secured = Middleware(app)`, it is `secured` that has all the guards.
+        while wrappers := [each for each in hosts.values() if _wraps(each, app)]:
+            app = wrappers[0]
+            hosts = {name: each for name, each in hosts.items() if each is not app}
+        return app
+    if is_target(app) or callable(app):
+        return None
+    apps = {id(each): each for each in hosts.values() if not _is_router(each)}.values()
+    outer = [app for app in apps if not any(_wraps(each, app) for each in apps)]
+    return outer[0] if len(outer) == 1 else None
+
+
+def hosts_in(module: ModuleType) -> dict[str, Any]:
+    """The module's ASGI apps that aren't Actum's, by name."""
+    return {name: value for name, value in vars(module).items() if is_host(value, is_named=name == "app")}
+
+
+def is_host(value: Any, *, is_named: bool) -> bool:
+    """Whether it is an ASGI app that isn't Actum's.
+
+    ASGI has no base class: an app is whatever takes `(scope, receive, send)`. Unless the user has said
+    that this is the app, its parameters must have those names, as a handler may take three too.
+    """
+    if not callable(value) or issubclass(type(value), type | Served):
+        return False
+    try:
+        if type(value) is functools.partial or inspect.isroutine(value):
+            parameters = [*inspect.signature(value).parameters.values()]
+        else:
+            parameters = [*inspect.signature(type(value).__call__).parameters.values()][1:]
+    except (TypeError, ValueError):
+        return False
+    needed = [
+        each.name
+        for each in parameters
+        if each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD
+    ]
+    if is_named:
+        return len(needed) == 3 and not is_target(value)
+    is_response = _is_starlettes(value, "responses", "Response")
+    return needed[1:] == ["receive", "send"] and not is_response
+
+
+def outermost(surfaces: list[Any]) -> list[Any]:
+    """Those that are not inside another, as an `McpServer` or an `HttpApi` is inside an `App`."""
+    return [one for one in surfaces if not any(one in other.contents() for other in surfaces)]
+
+
 def is_target(value: Any) -> bool:
     return is_surface(value) or bool(contracts_in(value))
 
 
 def is_surface(value: Any) -> bool:
-    """An `App` or a server is known by its `services()`, so that a command imports no surface to look at one."""
-    return any(cls.__module__.startswith("actum.") and "services" in vars(cls) for cls in type(value).__mro__)
+    return issubclass(type(value), Served)  # `isinstance` would wake a lazy proxy, such as Django's settings.
+
+
+def _is_router(value: Any) -> bool:
+    """A router is an ASGI app too, but is meant to go inside one."""
+    return _is_starlettes(value, "routing", "Router")
+
+
+def _is_starlettes(value: Any, module: str, name: str) -> bool:
+    """If Starlette hasn't been imported, nothing is an instance of its classes."""
+    loaded = sys.modules.get(f"starlette.{module}")
+    return loaded is not None and isinstance(value, getattr(loaded, name))
+
+
+def _wraps(outer: Any, inner: Any) -> bool:
+    return outer is not inner and any(each is inner for each in getattr(outer, "__dict__", {}).values())
 
 
 def is_protocol(cls: type) -> bool:

@@ -16,7 +16,17 @@ from typing import Any
 import click
 
 from actum import ContractError
-from actum._discovery import contracts_in, discover, is_protocol, is_surface, is_target
+from actum._discovery import (
+    contracts_in,
+    discover,
+    discover_host,
+    is_host,
+    is_protocol,
+    is_surface,
+    is_target,
+    outermost,
+)
+from actum._served import Served, recording
 from actum._terminal import visible
 from actum.core import Contract, Service, services_of
 from actum.core.governing import Facts, Gate
@@ -34,21 +44,41 @@ class Target:
     """What a TARGET names."""
 
     label: str
-    #: The module's own name, without its package.
-    name: str
-    #: One `App` or server; or else services, implementations, and classes of implementations and contracts.
+    module: ModuleType
+    #: Apps, parts or one `McpServer`; or else services, implementations, and classes of implementations and
+    #: contracts. With a `host`, they are the apps and parts behind it, if the module has built any.
     objects: tuple[Any, ...]
+    #: Every HTTP part that was built while the target was loaded.
+    built: tuple[Served, ...] = ()
+    #: Another framework's ASGI app, such as FastAPI's, if that is what the target serves over HTTP.
+    host: Any = None
+
+    @property
+    def name(self) -> str:
+        """The module's own name, without its package."""
+        return self.module.__name__.rpartition(".")[2]
+
+    @property
+    def surfaces(self) -> list[Served]:
+        """The apps, parts or MCP server that it names. It is empty if the target is services."""
+        return [each for each in self.objects if is_surface(each)]
 
     @property
     def surface(self) -> Any:
-        """The `App` or the server, if it is one."""
-        return self.objects[0] if is_surface(self.objects[0]) else None
+        """The app or server that its author built, if there is one."""
+        return self.host if self.host is not None else next(iter(self.surfaces), None)
+
+    def contents(self) -> list[Served]:
+        """Its surfaces, and the parts and MCP servers inside them."""
+        return list(dict.fromkeys(each for top in self.surfaces for each in (top, *top.contents())))
 
     def implementations(self) -> list[Any]:
         """The services and implementations, each class made into an instance. Call it once."""
         classes = [each for each in self.objects if isinstance(each, type)]
         found = [each for each in self.objects if not isinstance(each, type)]
         found += [_instance(cls) for cls in classes if not is_protocol(cls)]
+        if not self.objects:
+            raise self._no_actions()
         if not found:
             raise TargetError(
                 f"{self.label} has a contract but no implementation. Name a class that implements it."
@@ -58,25 +88,20 @@ class Target:
     def services(self) -> list[Service]:
         """Every service behind the target, none of them opened."""
         try:
-            return list(
-                dict.fromkeys(
-                    self.surface.services() if self.surface else services_of(*self.implementations())
-                )
-            )
+            behind = [service for each in self.surfaces for service in each.services()]
+            return list(dict.fromkeys(behind if self.surfaces else services_of(*self.implementations())))
         except ContractError as error:
             raise TargetError(str(error)) from error
 
     def declared_views(self) -> list[tuple[str, Mapping[Gate, Facts]]]:
         """The facts of each view that a server offers from its start."""
-        parts = getattr(self.surface, "_parts", [self.surface])
-        servers = [getattr(part, "_server", part) for part in parts]
-        return [
-            view for each in servers if hasattr(each, "_declared_views") for view in each._declared_views()
-        ]
+        return [view for each in self.contents() for view in each.declared_views()]
 
     def contracts(self) -> list[Contract]:
         """The contracts, for which no implementation is needed or made."""
-        found = [service.contract for service in self.services()] if self.surface else []
+        if not self.objects:
+            raise self._no_actions()
+        found = [service.contract for service in self.services()] if self.surfaces else []
         for each in self.objects:
             found += contracts_in(each)
         try:
@@ -84,32 +109,59 @@ class Target:
         except ContractError as error:
             raise TargetError(str(error)) from error
 
+    def _no_actions(self) -> TargetError:
+        return TargetError(
+            f"{self.label} is an app with no actions in it. Name a service, as in file.py:service."
+        )
+
 
 def load(label: str) -> Target:
-    """Import `file.py[:name]` or `module[:name]`. Raises `TargetError`."""
-    where, _, attribute = label.rpartition(":")
+    """Import `file.py[:name]` or `module[:name]`, and call `name()` if it is written so. Raises `TargetError`."""
+    where, _, written = label.rpartition(":")
+    attribute = written.removesuffix("()")
     if not where or not all(part.isidentifier() for part in attribute.split(".")) or label.endswith(".py"):
         where, attribute = label, ""
-    module = _import(where)
-    name = module.__name__.rpartition(".")[2]
+    with recording() as built:
+        module = _import(where)
+        found = _named(module, where, attribute) if attribute else discover_host(module)
+        if attribute and written != attribute:
+            found = _made_by(found, label)
+    if is_host(found, is_named=True):
+        # Nothing can look inside another framework's app, so every part that was built counts as being in it.
+        behind = outermost(built) or discover(module)
+        return Target(label, module, tuple(behind), tuple(built), host=found)
     if not attribute:
         if not (objects := discover(module)):
             raise TargetError(
                 f"{label} has nothing to serve. Define a @contract class, a Service or an `app` there."
             )
-        return Target(label, name, objects)
-    found: Any = module
-    for part in attribute.split("."):
-        if not hasattr(found, part):
-            usable = [key for key, value in vars(module).items() if is_target(value)]
-            raise TargetError(
-                f"{where} has no {attribute}. It has: {', '.join(usable) or 'nothing to serve'}."
-            )
-        found = getattr(found, part)
+        return Target(label, module, objects, tuple(built))
     if not is_target(found):
         what = "a class with no contract" if isinstance(found, type) else f"a {type(found).__name__}"
-        raise TargetError(f"{label} is {what}. Name an App, an McpServer, a Service or an implementation.")
-    return Target(label, name, (found,))
+        calling = f" If it makes one, write '{label}()'." if inspect.isfunction(found) else ""
+        raise TargetError(
+            f"{label} is {what}. Name an ASGI app, an McpServer, a Service or an implementation.{calling}"
+        )
+    return Target(label, module, (found,), tuple(built))
+
+
+def _named(module: ModuleType, where: str, attribute: str) -> Any:
+    try:
+        return operator.attrgetter(attribute)(module)
+    except AttributeError:
+        usable = [
+            key for key, each in vars(module).items() if is_target(each) or is_host(each, is_named=False)
+        ]
+        raise TargetError(
+            f"{where} has no {attribute}. It has: {', '.join(usable) or 'nothing to serve'}."
+        ) from None
+
+
+def _made_by(factory: Any, label: str) -> Any:
+    try:
+        return factory()
+    except Exception as error:
+        raise TargetError(f"{label} failed: {_cause(error)}") from error
 
 
 def load_object(label: str) -> Any:
@@ -137,7 +189,16 @@ def _import(where: str) -> ModuleType:
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{where}.".startswith(f"{error.name}."):
             raise TargetError(f"There is no module {where}. For a file, give its path, with .py.") from error
-        raise TargetError(f"{where} could not be imported: {_cause(error)}") from error
+        raise TargetError(f"{where} could not be imported: {_cause(error)}{_remedy(error)}") from error
+
+
+def _remedy(error: BaseException) -> str:
+    if not isinstance(error, ImportError) or "attempted relative import" not in str(error):
+        return ""
+    return (
+        "\nA relative import needs a package. Put an empty __init__.py in the file's folder, and in each folder "
+        "above it that the import reaches. Or import a neighbour by its name: `import helpers`."
+    )
 
 
 def _import_file(path: Path) -> ModuleType:

@@ -191,7 +191,7 @@ async def test_auth_may_read_the_body_up_to_the_limit(surface):
         assert (await client.send(request(surface, "greet", {"name": "a" * 1000}))).status_code == 413
 
 
-async def test_a_context_manager_lasts_for_the_request_and_never_sees_a_handlers_error(surface):
+async def test_a_context_manager_sees_a_handlers_error_which_is_not_taken_for_its_refusal(surface):
     events = []
 
     @contract("desk")
@@ -207,15 +207,18 @@ async def test_a_context_manager_lasts_for_the_request_and_never_sees_a_handlers
         if "x-user" not in request.headers:
             raise Unauthenticated
         events.append("enter")
-        yield request.headers["x-user"]
-        events.append("leave")
+        try:
+            yield request.headers["x-user"]
+        except Exception:
+            events.append("failed")
+            raise
 
     async with browsing(create_app(Leaky(), auth=auth)) as client:
         assert (await client.send(request(surface, "who"))).status_code == 401
         got = await client.send(request(surface, "who", headers={"x-user": "ada"}))
     assert "Internal" in got.text
     assert "www-authenticate" not in got.headers
-    assert events == ["enter", "handler", "leave"]
+    assert events == ["enter", "handler", "failed"]
 
 
 async def test_middleware_runs_in_order_before_auth_on_its_own_routes_alone():

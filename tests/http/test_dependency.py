@@ -77,7 +77,7 @@ async def test_each_hosts_overrides_apply_at_any_depth_and_to_that_host_alone(su
         assert value(await second.send(request(surface, "who"))) == "top"
 
 
-async def test_dependencies_that_yield_enclose_the_action_and_never_see_its_failure(surface):
+async def test_dependencies_that_yield_enclose_the_action_and_see_its_failure(surface):
     events, tenant = [], ContextVar("tenant")
 
     @contract("desk")
@@ -94,20 +94,25 @@ async def test_dependencies_that_yield_enclose_the_action_and_never_see_its_fail
 
     def db():
         events.append("db opened")
-        yield
-        events.append("db closed")
+        try:
+            yield
+        finally:
+            events.append("db closed")
 
     async def user(a=Depends(db), b=Depends(db)):
         tenant.set("north")
-        yield "ada"
-        events.append("user closed")
+        try:
+            yield "ada"
+        except HTTPException as error:
+            events.append(f"user saw {error.status_code}")
+            raise
 
     def found(name=Depends(user), c=Depends(brief, scope="function")):
         return name
 
     async with browsing(hosting(found, Failing())) as client:
         assert "Internal" in (await client.send(request(surface, "who"))).text
-    assert events == ["db opened", "brief closed", "ada of north", "user closed", "db closed"]
+    assert events == ["db opened", "brief closed", "ada of north", "user saw 418", "db closed"]
 
 
 async def test_a_caller_that_leaves_cancels_the_action_and_then_the_dependency_closes(surface):

@@ -1,4 +1,5 @@
 import asyncio
+import copy
 import re
 from contextlib import asynccontextmanager
 
@@ -12,9 +13,10 @@ from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.responses import PlainTextResponse
 
-from actum import ActionError, Identity, Service
+from actum import ActionError, Actions, CallError, Forbidden, Identity, Service
 from actum.app import App, create_app
-from actum.http import Bearer, Docs, Health, HttpApi, ProtectedResource
+from actum.http import Bearer, Dependency, Docs, Health, HttpApi, ProtectedResource
+from actum.limits import RateLimit
 from actum.mcp import McpServer
 from tests.support.servers import serving
 from tests.support.web import API, Closed, Desk, browsing, client_of, request, send_and_leave, value, verify
@@ -61,7 +63,8 @@ async def test_services_open_inside_the_hosts_lifespan_whose_state_is_kept():
 def test_the_hosts_openapi_gains_the_actions_and_keeps_its_own_names():
     host, own = FastAPI(), create_model("Closed", mine=int)
     create_app(Desk(), auth=Bearer(verify)).install(host)
-    assert host.openapi() == host.openapi()
+    first = copy.deepcopy(host.openapi())
+    assert f"{API}/greet" in first["paths"] and host.openapi() == first
 
     @host.get("/later")
     def later() -> own: ...
@@ -166,18 +169,97 @@ async def test_cleanup_finishes_under_the_hosts_middleware(surface, cause):
         await asyncio.wait_for(auth_left.wait(), 20)
 
 
-def test_actions_with_no_auth_in_a_host_with_dependencies_are_named_as_public(caplog):
-    def guarded():
-        return FastAPI(dependencies=[Depends(lambda: None)])
+GUARDS = [Depends(lambda: None)]
 
-    create_app(Desk()).install(FastAPI())
-    create_app(Desk(), auth=Bearer(verify)).install(guarded())
-    assert caplog.messages == []
-    create_app(Desk()).install(guarded())
-    App(HttpApi(Desk(), auth=Bearer(verify)), McpServer(Desk()).http("/tools")).install(guarded())
-    both, one = caplog.messages
-    assert f"public: {API}/<action>, /mcp. " in both
-    assert "public: /tools. " in one and "auth=Dependency(" in one
+
+def test_actions_with_no_auth_are_not_installed_in_a_host_with_dependencies():
+    host = FastAPI(dependencies=GUARDS)
+    before = list(host.routes)
+    with pytest.raises(ValueError, match=f"{API}/<action>, /mcp would be public.*auth=Dependency.*auth=None"):
+        create_app(Desk()).install(host)
+    with pytest.raises(ValueError, match="so /tools would be public"):
+        App(HttpApi(Desk(), auth=Bearer(verify)), McpServer(Desk()).http("/tools")).install(host)
+    assert host.routes == before
+
+
+def mounted(app, guards):
+    host = FastAPI(dependencies=guards)
+    host.mount("/", app)
+    return host
+
+
+def as_routes(app, guards):
+    host = FastAPI(dependencies=guards)
+    host.router.routes.extend(app.routes)
+    return host
+
+
+def in_a_mounted_host(app, guards):
+    app.install(inner := FastAPI())
+    return mounted(inner, guards)
+
+
+def guarded_later(app, guards):
+    app.install(host := FastAPI())
+    host.router.dependencies.extend(guards)
+    return host
+
+
+def in_a_router(app, guards):
+    host, router = FastAPI(), APIRouter()
+    router.routes.extend(app.routes)
+    host.include_router(router, dependencies=guards)
+    return host
+
+
+@pytest.mark.parametrize("put", [mounted, as_routes, in_a_mounted_host, guarded_later, in_a_router])
+async def test_no_other_way_into_a_host_skips_its_dependencies_by_oversight(put, surface, caplog):
+    async def status(guards, **settings):
+        app = create_app(desk, **settings)
+        async with app.lifespan(), client_of(put(app, guards)) as client:
+            return (await client.send(request(surface, "who"))).status_code
+
+    desk = Desk()
+    assert (await status(GUARDS), desk.calls) == (500, 0)
+    assert "write auth=None" in caplog.text
+    assert await status(GUARDS, auth=None) == 200
+    assert await status(GUARDS, auth=Bearer(verify)) == 401
+    assert await status([]) == (500 if put is in_a_router else 200)
+
+
+async def test_a_route_that_calls_as_its_user_passes_refusals_on_but_not_its_own_mistakes():
+    vault, host = Actions("vault"), FastAPI()
+
+    @vault.action(scopes=["open"])
+    async def unlock(times: int) -> None:
+        """Open it."""
+
+    service = Service(vault, interceptors=[RateLimit("1/hour")])
+
+    @host.get("/own")
+    async def own(scope: str, times: str = "1"):
+        async with service.using(identity=Identity("ada", [scope])) as client:
+            await client.unlock(times=int(times) if times.isdigit() else times)
+
+    create_app(service, auth=Dependency(lambda: None)).install(host, errors=True)
+    async with browsing(host, raise_app_exceptions=False) as client:
+        queries = "scope=other", "scope=open&times=x", "scope=open", "scope=open"
+        answers = [await client.get(f"/own?{query}") for query in queries]
+        assert [each.status_code for each in answers] == [403, 500, 200, 429]
+        assert answers[0].json()["code"] == "Forbidden" and "retry-after" in answers[3].headers
+        assert (await client.post("/api/actions/vault/unlock")).status_code == 401
+
+
+async def test_the_hosts_own_handler_for_refusals_wins():
+    host = FastAPI(exception_handlers={CallError: lambda *_: PlainTextResponse("the host")})
+
+    @host.get("/own")
+    def own():
+        raise Forbidden()
+
+    create_app(Desk()).install(host, errors=True)
+    async with browsing(host) as client:
+        assert (await client.get("/own")).text == "the host"
 
 
 @pytest.mark.parametrize("kind", [FastAPI, Starlette])

@@ -73,13 +73,14 @@ def openapi(target: str, path: str | None, title: str | None, version: str | Non
     output = reserve_stdout()  # Before the import, which may print.
     found = load(target)
     try:
-        if not isinstance(found.surface, Part):
+        parts = [each for each in found.surfaces if isinstance(each, Part)]
+        if not parts:
             contracts = cast(Any, found.contracts())
             document = http.openapi(
                 *contracts, path="/api/actions" if path is None else path, title=found.name
             )
         elif path is None:
-            document = App(found.surface).openapi()
+            document = App(*parts).openapi()
         else:
             raise click.UsageError(f"{target} sets its own paths. Leave out --path.")
     except (ContractError, ValueError) as error:

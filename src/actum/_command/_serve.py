@@ -7,6 +7,7 @@ import click
 from click.core import ParameterSource
 
 from actum import ContractError
+from actum._command._exposure import has_auth
 from actum._command._options import identity_options, selected
 from actum._stdout import reserve_stdin, reserve_stdout
 from actum._target import TargetError, load
@@ -77,15 +78,17 @@ def _serve_stdio(label: str, identity: object, grace: float, tags: tuple[str, ..
     reserve_stdout()  # Before the import, which may print.
     reserve_stdin()
     target = selected(load(label), tags, read_only)
-    if target.surface is None:
+    if identity is None and (reason := has_auth(target)):
+        raise TargetError(
+            f"{label} {reason}, and stdio has no authentication. Say who its caller is: --identity SUBJECT."
+        )
+    if not target.surfaces:
         try:
             servers = [McpServer(*target.implementations(), name=target.name)]
         except ContractError as error:
             raise TargetError(str(error)) from error
     else:
-        parts = getattr(target.surface, "_parts", [target.surface])
-        found = (getattr(part, "_server", part) for part in parts)
-        servers = list(dict.fromkeys(each for each in found if isinstance(each, McpServer)))
+        servers = [each for each in target.contents() if isinstance(each, McpServer)]
     if len(servers) != 1:
         raise TargetError(
             f"{label} has {len(servers)} MCP servers, and stdio serves one. Name it, as in file.py:server."

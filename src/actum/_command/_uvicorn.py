@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Awaitable
+from dataclasses import dataclass
 from typing import Any
 
 import click
@@ -19,15 +20,39 @@ from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
 from actum import ContractError, Service
+from actum._command._exposure import guarded_elsewhere, inside_a_host
 from actum._command._options import selected
+from actum._connections import LIMITS
 from actum._log import logger
 from actum._signals import end_calls, on_shutdown_signal
 from actum._target import TargetError, load
 from actum.app import App, create_app
+from actum.http.parts import Part, guards_of
 from actum.mcp import McpServer
 
 #: How long after the grace time a process waits for calls that ignore their cancellation.
 _LAST_WAIT = 5.0
+
+
+@dataclass(frozen=True)
+class _Site:
+    """An ASGI app, and Actum's parts in it."""
+
+    app: ASGIApp
+    parts: list[Part]
+
+    @classmethod
+    def of(cls, app: Part) -> "_Site":
+        return cls(app, app.parts())
+
+    def urls(self) -> list[tuple[str, str]]:
+        if isinstance(self.app, Part):
+            return self.app.urls
+        # Where a mounted part is served is known only to its host.
+        installed = [
+            part for part in self.parts if any(self.app is host for host in part.hosts) and guards_of(part)
+        ]
+        return [("App", "/"), *(url for part in installed for url in part.urls)]
 
 
 def serve_http(
@@ -42,10 +67,10 @@ def serve_http(
     **guarding: Any,
 ) -> None:
     guarding = {name: value for name, value in guarding.items() if value}
-    app = _build(label, guarding)  # Here first, so that a bad target is one short message.
+    site = _build(label, guarding)  # Here first, so that a bad target is one short message.
     if workers == 1 and not reload:
-        return serve_app(app, grace, host, port, access_log=access_log)
-    settings = _prepare(app, grace, host, port, access_log, workers)
+        return _serve_alone(site, grace, host, port, access_log)
+    settings = _prepare(site, grace, host, port, access_log, workers)
     if not os.environ.get("ACTUM_SECRET", "").strip():
         # A question's answer may reach any of the children.
         os.environ["ACTUM_SECRET"] = os.urandom(32).hex()
@@ -64,20 +89,27 @@ def serve_http(
 
 def serve_app(app: App, grace: float, host: str, port: int, *, access_log: bool = False) -> None:
     """Serve in this process alone."""
-    settings = _prepare(app, grace, host, port, access_log, 1)
-    uvicorn.run(functools.partial(_Draining, _alone(app), grace), **settings)
+    _serve_alone(_Site.of(app), grace, host, port, access_log)
 
 
-def _prepare(app: App, grace: float, host: str, port: int, access_log: bool, workers: int) -> dict[str, Any]:
+def _serve_alone(site: _Site, grace: float, host: str, port: int, access_log: bool) -> None:
+    settings = _prepare(site, grace, host, port, access_log, 1)
+    uvicorn.run(functools.partial(_Draining, _alone(site), grace), **settings)
+
+
+def _prepare(
+    site: _Site, grace: float, host: str, port: int, access_log: bool, workers: int
+) -> dict[str, Any]:
     """Get ready to announce the URLs and to be stopped, and return uvicorn's settings."""
     port = _free_port(host, port)
-    threading.Thread(target=_announce, args=(app, host, port), daemon=True).start()
+    threading.Thread(target=_announce, args=(site, host, port), daemon=True).start()
     # uvicorn raises the signal again once it has shut down.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     return {
+        **LIMITS,
         "factory": True,
         "interface": "asgi3",
-        "lifespan": "on",
+        "lifespan": "on" if isinstance(site.app, Part) else "auto",  # Django, for one, has none.
         "host": host,
         "port": port,
         "workers": workers,
@@ -95,8 +127,8 @@ def child_app() -> ASGIApp:
     label, grace, guarding, workers = literal_eval(os.environ["ACTUM_SERVE"])
     threading.Thread(target=_end_with_parent, args=(grace,), daemon=True).start()
     try:
-        app = _build(label, guarding)
-        return _Draining(_alone(app) if workers == 1 else app, grace)
+        site = _build(label, guarding)
+        return _Draining(_alone(site) if workers == 1 else site, grace)
     except TargetError as error:
         error.show()
         sys.exit(STARTUP_FAILURE)  # With any other status, uvicorn would start it again for ever.
@@ -110,29 +142,43 @@ def _end_with_parent(grace: float) -> None:
         os._exit(1)  # Nobody is left to kill a worker that hangs.
 
 
-def _alone(app: App) -> App:
-    """With one worker, every request of an MCP session reaches it."""
-    for part in app._parts:
-        if getattr(part, "sticky", False) is None:
-            vars(part)["sticky"] = True
-    return app
+def _alone(site: _Site) -> _Site:
+    for part in site.parts:
+        part.expect_one_process()
+    return site
 
 
-def _build(label: str, guarding: dict[str, Any]) -> App:
+def _build(label: str, guarding: dict[str, Any]) -> _Site:
     guarding = dict(guarding)
-    target = selected(load(label), guarding.pop("tags", ()), guarding.pop("read_only", False))
-    try:
-        if target.surface is None:
-            return create_app(*target.implementations(), name=target.name, **guarding)
-        if isinstance(target.surface, McpServer):
-            return create_app(target.surface, name=target.surface._name, **guarding)
-    except (ContractError, ValueError) as error:
-        raise TargetError(str(error)) from error
+    whole = load(label)
+    target = selected(whole, guarding.pop("tags", ()), guarding.pop("read_only", False))
+    surface = target.surface
+    if surface is None or isinstance(surface, McpServer):
+        if reason := guarded_elsewhere(whole):
+            raise _unguarded(label, f"{reason}, so Actum won't build one with no auth")
+        try:
+            if surface is None:
+                return _Site.of(create_app(*target.implementations(), name=target.name, **guarding))
+            return _Site.of(create_app(surface, name=surface._name, **guarding))
+        except (ContractError, ValueError) as error:
+            raise TargetError(str(error)) from error
     if guarding:
         raise TargetError(
             f"{label} is an app with its own settings. Give it {next(iter(guarding))}= in the code."
         )
-    return target.surface if isinstance(target.surface, App) else App(target.surface)
+    if target.host is not None:
+        return _Site(target.host, [each for each in target.contents() if isinstance(each, Part)])
+    if reason := inside_a_host(target, surface):
+        raise _unguarded(label, reason)
+    return _Site.of(surface if isinstance(surface, App) else App(surface))
+
+
+def _unguarded(label: str, reason: str) -> TargetError:
+    return TargetError(
+        f"{label} was not served: its module {reason}.\n"
+        "Name the app to serve, as in file.py:app, or a function that makes it, as in 'file.py:make_app()'. "
+        "To serve actions to anyone, give them an app of their own: create_app(..., auth=None)."
+    )
 
 
 def _free_port(host: str, port: int) -> int:
@@ -148,7 +194,7 @@ def _free_port(host: str, port: int) -> int:
         ) from error
 
 
-def _announce(app: App, host: str, port: int) -> None:
+def _announce(site: _Site, host: str, port: int) -> None:
     """Print the URLs once they answer."""
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     while True:
@@ -158,14 +204,14 @@ def _announce(app: App, host: str, port: int) -> None:
         except OSError:
             time.sleep(0.02)
     base = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-    click.echo("\n".join(f"{label:<10}{base}{path}" for part in app._parts for label, path in part._urls))
+    click.echo("\n".join(f"{label:<10}{base}{path}" for label, path in site.urls()))
 
 
 class _Draining:
     """Once the grace time is over, calls are ended with `Cancelled`, and not by cutting their connections."""
 
-    def __init__(self, app: App, grace: float) -> None:
-        self._app = app
+    def __init__(self, site: _Site, grace: float) -> None:
+        self._app, self._parts = site.app, site.parts
         self._grace = grace
 
     def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
@@ -186,7 +232,7 @@ class _Draining:
         last = time.monotonic() + _LAST_WAIT
         services: set[Service] = set()
         while True:  # A request whose body was still arriving becomes a call later.
-            services |= {*self._app.services()}
+            services |= {service for part in self._parts for service in part.services()}
             calls = [call for service in services for call in service.calls]
             if calls and time.monotonic() > last:
                 actions = ", ".join(sorted({call.action for call in calls}))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from starlette.types import ASGIApp
 
+from actum._served import Served
 from actum.app._host import install
 from actum.core import Service
 from actum.http import Docs, HttpApi
@@ -48,7 +49,7 @@ class App(Part):
                     f"App was given {part!r}. Give HttpApi(service) for a service and server.http() "
                     "for an McpServer, or use create_app(...)."
                 )
-        flat = (each for part in parts for each in (part._parts if isinstance(part, App) else [part]))
+        flat = (each for part in parts for each in part.parts())
         self._parts: list[Part] = list(dict.fromkeys(flat))
         self._sections = [
             each for part in self._parts if isinstance(part, HttpApi) for each in part._sections
@@ -67,7 +68,7 @@ class App(Part):
         super().__init__(
             endpoints,
             routes=[route for part in self._parts for route in part._other_routes],
-            urls=[url for part in self._parts for url in part._urls],
+            urls=[url for part in self._parts for url in part.urls],
         )
         for part in self._parts:
             part._joined(self)
@@ -90,10 +91,11 @@ class App(Part):
         Args:
             host: The application, before it starts. Its lifespan starts before this app's, and ends after it.
             errors: If true, a declared error that escapes from one of the host's own routes is answered
-                with its status and failure object, as an action's would be.
+                with its status and failure object, as an action's would be. So is a refusal, such as `Forbidden`.
 
         Raises:
-            ValueError: The host already has one of the paths. Nothing was changed.
+            ValueError: The host already has one of the paths. Or it has app-wide dependencies, and the
+                actions were given no `auth`, not even `auth=None`. Nothing was changed.
         """
         install(self, host, self._parts, self._sections, self._default_docs, errors)
 
@@ -104,6 +106,12 @@ class App(Part):
 
     def services(self) -> list[Service]:
         return list(dict.fromkeys(service for part in self._parts for service in part.services()))
+
+    def contents(self) -> list[Served]:
+        return [each for part in self._parts for each in (part, *part.contents())]
+
+    def parts(self) -> list[Part]:
+        return list(self._parts)
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:

@@ -10,10 +10,44 @@ from starlette.requests import HTTPConnection
 from starlette.routing import Router
 from starlette.types import ASGIApp
 
-from actum import ActionError
-from actum._log import logger
+from actum import (
+    ActionError,
+    CallError,
+    Cancelled,
+    Declined,
+    Forbidden,
+    InProgress,
+    KeyReused,
+    Overloaded,
+    Timeout,
+    Unapproved,
+    Unauthenticated,
+    Unavailable,
+)
 from actum.http import Docs
-from actum.http.parts import Guard, Part, Section, add_sections, send_failure
+from actum.http.parts import (
+    ENCLOSURE,
+    Part,
+    Section,
+    add_sections,
+    guards_of,
+    send_failure,
+    skipped_dependencies,
+)
+
+#: The failures that a route's own caller can act on. The others mean that the route has a bug.
+_PASSED_ON = (
+    Unauthenticated,
+    Forbidden,
+    Overloaded,
+    Unapproved,
+    Unavailable,
+    Declined,
+    KeyReused,
+    InProgress,
+    Cancelled,
+    Timeout,
+)
 
 
 def install(
@@ -26,6 +60,8 @@ def install(
         raise ValueError(
             "The host has started, and takes no more exception handlers. Install before it starts."
         )
+    if getattr(router, "dependencies", None) and (public := _public(parts)):
+        raise skipped_dependencies(", ".join(public))
     taken = set(_paths(router.routes))
     left_out = _yielded(default_docs, host, taken)
     if clashes := sorted(taken.intersection(app._paths()) - left_out):
@@ -47,29 +83,28 @@ def install(
     if callable(getattr(host, "openapi", None)) and sections:
         _merge_openapi(host, sections)
     if errors:
-        host.exception_handlers.setdefault(ActionError, _answer)
-    if getattr(router, "dependencies", None) and (public := _public(parts)):
-        logger.warning(
-            "The host's dependencies don't run for actions, so these are public: %s. "
-            "To guard them, give auth=Dependency(your_dependency), from actum.http.",
-            ", ".join(public),
-        )
+        for kind in (ActionError, *_PASSED_ON):
+            if not any(base in host.exception_handlers for base in kind.__mro__ if base is not Exception):
+                host.exception_handlers[kind] = _answer
+    for part in parts:
+        part.hosts.append(host)
 
 
 def _public(parts: list[Part]) -> list[str]:
-    """Where actions are served with no `auth`."""
+    """Where actions are public only because `auth` was left out."""
     return [
         path
         for part in parts
-        if not isinstance(part, Docs)
-        and any(isinstance(each, Guard) and each.auth is None for each in part._endpoints.values())
-        for _, path in part._urls
+        if any(guard.is_public_by_default for guard in guards_of(part))
+        for path in [path for _, path in part.urls] or part._paths()
     ]
 
 
-async def _answer(connection: HTTPConnection, error: ActionError) -> ASGIApp:
+async def _answer(connection: HTTPConnection, error: ActionError | CallError) -> ASGIApp:
     """Starlette takes any ASGI app for a response."""
-    if connection.scope["type"] != "http":
+    # The guard answers a `Dependency`'s refusal itself, with the challenge that goes with it.
+    is_from_auth = isinstance(error, CallError) and ENCLOSURE in connection.scope
+    if connection.scope["type"] != "http" or is_from_auth:
         raise error
     return lambda scope, receive, send: send_failure(send, error)
 

@@ -25,6 +25,7 @@ from actum.core import (
     services_of,
 )
 from actum.http._auth import Auth, EnclosingAuth, HeaderAuth
+from actum.http._enclosure import ENCLOSURE, Enclosure
 from actum.http._guard import Guard, Settings
 from actum.http._openapi import DEFAULT_PATH, Section, by_path, check_names
 from actum.http._part import Endpoint, Part, clean_path, not_found
@@ -66,7 +67,7 @@ class HttpApi(Part):
         path: The routes' prefix.
         security_scheme: How OpenAPI describes a custom `auth` that doesn't take a bearer token.
         auth: Gives the caller's identity: `Bearer`, `ApiKey`, `Dependency` or an `async def (request)`.
-            Without it, anyone may call.
+            Without it, anyone may call. In a FastAPI app that has dependencies, say so with `auth=None`.
         middleware: Starlette middleware for these routes alone. It runs before `auth`.
         allowed_origins: Other sites whose pages may call, such as "https://app.example.com".
         allowed_hosts: The names that this server is reached by, besides loopback.
@@ -138,16 +139,19 @@ class HttpApi(Part):
         except CallError as error:
             await send_failure(send, error)
             return
-        key = _key(headers) if action.idempotency_key else None
+        key = _key(headers) if b"idempotency-key" in headers else None
         peer = Peer(None, MethodType(disconnected, receive))  # As `partial`, in half the time.
         call = Invocation(action, body, _HTTP, identity, headers, peer, None, answers, key)
         outcome: Success | Failure | None
         if action.item is None or not wants_events(headers):
-            outcome = await service.call(call)
+            outcome = await (
+                _enclosed_call(scope, service, call) if ENCLOSURE in scope else service.call(call)
+            )
         else:
             timed = with_deadline(send, self._guard.send_timeout)
+            start = partial(_enclosed_call, scope, service) if ENCLOSURE in scope else service.call
             if (
-                outcome := await send_stream(timed, service, call, partial(_by_policy, service, action))
+                outcome := await send_stream(timed, start, call, partial(_by_policy, service, action))
             ) is None:
                 return
         if isinstance(outcome, Failure):
@@ -164,6 +168,11 @@ class HttpApi(Part):
         if size > PIECE:
             return await send_body(send, result, self._guard.send_timeout)
         await send({"type": "http.response.body", "body": result})
+
+
+async def _enclosed_call(scope: Scope, service: Service, call: Invocation) -> Success | Failure:
+    enclosure: Enclosure = scope[ENCLOSURE]
+    return await enclosure.run(call, partial(service.call, call))
 
 
 def _key(headers: Headers) -> str | None:

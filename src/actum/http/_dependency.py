@@ -1,10 +1,13 @@
 """`Dependency`: a FastAPI dependency as `auth`.
 
 FastAPI has no public way to solve a dependency by itself. So each request goes through a FastAPI
-route that no router holds, whose one parameter is the dependency, and whose response runs the action.
+route that no router holds, whose one parameter is the dependency, and whose response takes over the
+dependencies that are still open. `_enclosure.py` says when they are closed.
 """
 
 import functools
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
 
 from starlette.requests import Request
@@ -13,13 +16,16 @@ from starlette.types import Message, Receive, Scope, Send
 
 from actum import Unauthenticated
 from actum._extras import extra
+from actum._functions import is_generator
 from actum.http._auth import Admit, EnclosingAuth, Reject
+from actum.http._enclosure import enclosed
 
 # Functions import FastAPI themselves, so that `from actum.http import *` doesn't need it.
 if TYPE_CHECKING:
+    from fastapi.dependencies.models import Dependant
     from fastapi.routing import APIRoute
 
-_ADMIT = "actum.admit"
+_ADMITTED = "actum.admitted"
 
 
 class Dependency(EnclosingAuth):
@@ -27,7 +33,7 @@ class Dependency(EnclosingAuth):
 
     Its sub-dependencies, the host's `dependency_overrides` and the host's exception handlers work as
     on the host's own routes. If it returns None or False, the request is refused.
-    It needs the `fastapi` extra.
+    If it yields, a failed call's error is raised at its `yield`. It needs the `fastapi` extra.
 
     ```python
     from fastapi import Cookie, FastAPI
@@ -49,7 +55,8 @@ class Dependency(EnclosingAuth):
         self._annotation = _annotation(dependency)
         # A route knows one host's overrides, and tests install one app into many hosts.
         self._route = functools.lru_cache(8)(self._route_for)
-        self._route(None)  # What FastAPI can't use is refused now, and not at the first request.
+        route = self._route(None)  # What FastAPI can't use is refused now, and not at the first request.
+        self._stays_open = _stays_open(route.dependant)
 
     def _route_for(self, host: object) -> "APIRoute":
         from fastapi.routing import APIRoute
@@ -63,20 +70,29 @@ class Dependency(EnclosingAuth):
         return APIRoute("/", endpoint, methods=["POST"], dependency_overrides_provider=host)
 
     async def _run(self, scope: Scope, receive: Receive, send: Send, admit: Admit) -> None:
+        async def answer(admitted: _Admitted | None) -> None:
+            if admitted is not None:
+                await admitted.answer(admit, send)
+
+        await enclosed(scope, self._solved(scope, receive, send), answer, may_hold_work=self._stays_open)
+
+    @asynccontextmanager
+    async def _solved(self, scope: Scope, receive: Receive, send: Send) -> AsyncIterator["_Admitted | None"]:
+        """Yields None if the dependency refused, and one of the host's exception handlers has answered."""
         from fastapi.exception_handlers import request_validation_exception_handler
         from fastapi.exceptions import RequestValidationError
         from fastapi.middleware.asyncexitstack import AsyncExitStackMiddleware
 
         host = scope.get("app")
         route = self._route(host if hasattr(host, "dependency_overrides") else None)
-        scope[_ADMIT] = admit
         try:
             # A route expects what this sets up, which a host that isn't FastAPI doesn't.
             await AsyncExitStackMiddleware(route.app)(scope, receive, send)
         except RequestValidationError as error:
             raise Reject(await request_validation_exception_handler(Request(scope), error)) from None
-        finally:
-            del scope[_ADMIT]
+        admitted: _Admitted | None = scope.pop(_ADMITTED, None)
+        async with admitted.still_open if admitted else AsyncExitStack():
+            yield admitted
 
     def _security_scheme(self) -> tuple[str, dict[str, Any]]:
         from fastapi.openapi.utils import get_openapi
@@ -84,6 +100,13 @@ class Dependency(EnclosingAuth):
         document = get_openapi(title="actum", version="0", routes=[self._route(None)])
         schemes: dict[str, dict[str, Any]] = document.get("components", {}).get("securitySchemes", {})
         return next(iter(schemes.items()), ("bearer", {"type": "http", "scheme": "bearer"}))
+
+
+def _stays_open(dependant: "Dependant") -> bool:
+    """Whether it, or a dependency of its own, yields and is still open when the action runs."""
+    call: Any = dependant.call
+    yields = is_generator(call) or is_generator(type(call).__call__)
+    return (yields and dependant.scope != "function") or any(map(_stays_open, dependant.dependencies))
 
 
 def _annotation(dependency: Any) -> Any:
@@ -106,7 +129,9 @@ def _annotation(dependency: Any) -> Any:
 
 
 class _Admitted(Response):
-    """Runs the action where FastAPI sends a response, so dependencies that yield are still open."""
+    """Stands where FastAPI sends a response, which is while the dependencies that yield are still open."""
+
+    still_open: AsyncExitStack
 
     def __init__(self, identity: object, prepared: Response) -> None:
         super().__init__()
@@ -115,14 +140,19 @@ class _Admitted(Response):
         self._added = prepared.headers.raw
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # FastAPI would close them as this returns, and give their errors to the host's exception handlers.
+        self.still_open = scope["fastapi_inner_astack"].pop_all()
+        scope[_ADMITTED] = self
+
+    async def answer(self, admit: Admit, send: Send) -> None:
         async def with_added(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message.get("headers", ()), *self._added]
             await send(message)
 
         try:
-            await scope[_ADMIT](self._identity, with_added)
-        except Exception as error:  # The host's handlers must not take it for the dependency's refusal.
+            await admit(self._identity, with_added)
+        except Exception as error:  # It must not be taken for the dependency's refusal.
             raise RuntimeError("The request failed after it was authenticated.") from error
         if self.background is not None:
             await self.background()

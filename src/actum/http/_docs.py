@@ -179,7 +179,7 @@ class Docs(Part):
             url = root + quote(self._openapi_path or "/")
             await self._send_page(send, _VIEWER.format(url=escape(url), scripts=self._pages[path]))
         elif not path:
-            links = (f'<li><a href="{root}{quote(at)}">{label}</a></li>\n' for label, at in self._urls)
+            links = (f'<li><a href="{root}{quote(at)}">{label}</a></li>\n' for label, at in self.urls)
             await self._send_page(send, f"<h1>{escape(self._title)}</h1>\n<ul>\n{''.join(links)}</ul>")
         else:
             await not_found(scope, receive, send)

@@ -2,9 +2,9 @@
 
 import asyncio
 import inspect
-from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
+from types import EllipsisType
 from typing import Any, Literal, TypedDict
 
 from starlette.exceptions import HTTPException
@@ -13,14 +13,16 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from actum import CallError, ContractError, Forbidden, Internal, TransportError, Unauthenticated
+from actum import CallError, Cancelled, ContractError, Forbidden, Internal, TransportError, Unauthenticated
 from actum._functions import is_async_manager, may_be_async
 from actum._log import report
 from actum._settings import check_counts, check_timeouts, listed
-from actum._tasks import outlast
 from actum.core import ActionSpec, escaped
 from actum.http._auth import Auth, EnclosingAuth, HeaderAuth, Reject, challenge_for, is_for_fastapi
+from actum.http._enclosure import enclosed
+from actum.http._hosts import check_host
 from actum.http._origins import Origins, preflight
+from actum.http._part import Part
 from actum.http._wire import (
     BODY_TIMEOUT,
     MAX_BODY,
@@ -29,9 +31,9 @@ from actum.http._wire import (
     Header,
     Headers,
     headers_of,
+    read_whole,
     send_bytes,
     send_failure,
-    too_large,
 )
 
 Handler = Callable[[Scope, Receive, Send, Headers, Any], Awaitable[None]]
@@ -77,7 +79,7 @@ class Guard:
         auth: As for `HttpApi`, like `middleware`, `allowed_origins` and `allowed_hosts`.
         max_body: How many bytes of the body a custom `auth` may read. The handler applies it to its
             own reading, by passing `guard.max_body` to `read_body`.
-        body_timeout: Kept as an attribute, for the handler to pass to `read_body`.
+        body_timeout: How long that `auth` may wait for the body. The handler passes it to `read_body` too.
         send_timeout: Kept as an attribute, for the handler to pass to `send_json` and the like.
         needs: Given a request's ASGI scope, it returns the scopes that the caller needs, for a 401 to name.
     """
@@ -86,7 +88,7 @@ class Guard:
         self,
         handler: Handler,
         *,
-        auth: Auth | None = None,
+        auth: Auth | EllipsisType | None = ...,
         middleware: Iterable[Layer] = (),
         allowed_origins: Iterable[str] | None = None,
         allowed_hosts: Iterable[str] | None = None,
@@ -97,6 +99,10 @@ class Guard:
     ) -> None:
         check_counts(max_body=max_body)
         check_timeouts(body_timeout=body_timeout, send_timeout=send_timeout)
+        #: True if `auth` was left out. Writing `auth=None` says that the routes are meant to be public.
+        self.is_public_by_default = auth is ...
+        if auth is ...:
+            auth = None
         if auth is not None:
             _check_auth(auth)
         self.auth = auth
@@ -114,7 +120,8 @@ class Guard:
                 self._stack = layer.cls(inner, *layer.args, **layer.kwargs)
             else:
                 self._stack = layer(inner)
-        self._is_open = auth is None and self._stack is None
+        #: Whether it has neither `auth` nor middleware.
+        self.is_open = auth is None and self._stack is None
 
     def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         """Not `async`: an open route's handler is awaited by the caller itself."""
@@ -131,7 +138,12 @@ class Guard:
             if cors and scope["method"] == "OPTIONS" and b"access-control-request-method" in headers:
                 granted = preflight(headers.get(b"access-control-request-headers"))
                 return send_bytes(send, 200, b"", [*cors, *granted, NO_STORE])
-        if self._is_open and not cors:
+        if self.is_public_by_default and "router" in scope:
+            try:
+                check_host(scope)
+            except ValueError as error:
+                return send_failure(send, _internal(error, scope))
+        if self.is_open and not cors:
             return self._handler(scope, receive, send, headers, None)
         return self._guarded(scope, receive, send, headers, cors, self._stack)
 
@@ -198,17 +210,17 @@ class Guard:
                 if identity is None or identity is False:
                     raise ready._refusal()
             elif self.auth is not None:
-                body = _Replay(receive, self.max_body)
+                body = _Replay(receive, self.max_body, self.body_timeout)
                 if isinstance(self.auth, EnclosingAuth):
 
                     def admit(identity: object, send: Send) -> Awaitable[None]:
                         return self._handler(scope, body.replay, send, headers, identity)
 
-                    await _cancelled_once(self.auth._run(scope, body.record, marked, admit))
+                    await self.auth._run(scope, body.record, marked, admit)
                     return
                 pending, receive = self.auth(Request(scope, body.record)), body.replay
                 if isinstance(pending, AbstractAsyncContextManager):
-                    await _cancelled_once(self._within(pending, scope, receive, marked, headers))
+                    await self._within(pending, scope, receive, marked, headers)
                     return
                 identity = _required(await pending)
             admitted = True
@@ -229,16 +241,14 @@ class Guard:
         send: Send,
         headers: Headers,
     ) -> None:
-        admitted = False
-        try:
-            async with auth as identity:
-                _required(identity)
-                admitted = True
+        async def answer(identity: object) -> None:
+            _required(identity)
+            try:
                 await self._handler(scope, receive, send, headers, identity)
-        except Exception as error:
-            if admitted:
+            except Exception as error:  # It must not be taken for a refusal by `auth`.
                 raise RuntimeError("The request failed after it was authenticated.") from error
-            await self._refuse(error, scope, receive, send)
+
+        await enclosed(scope, auth, answer)
 
     async def _refuse(self, error: BaseException, scope: Scope, receive: Receive, send: Send) -> None:
         """Answer what `auth` or middleware raised."""
@@ -260,6 +270,16 @@ class Guard:
             await send_bytes(send, 400, b"")
         else:
             await send_failure(send, _internal(error, scope))
+
+
+def guards_of(part: Part) -> list[Guard]:
+    """The guards that stand before services. That of the documentation, for one, is left out.
+
+    Args:
+        part: An `App`, or one part.
+    """
+    found = (app for each in part.parts() if each.services() for app in each._endpoints.values())
+    return list(dict.fromkeys(app for app in found if isinstance(app, Guard)))
 
 
 def layers_of(middleware: Iterable[Layer]) -> list[Layer]:
@@ -308,33 +328,32 @@ def _required(identity: object) -> object:
     return identity
 
 
-async def _cancelled_once(work: Any) -> None:
-    """A host's anyio repeats its cancellation, which would cut each `await` of the cleanup short."""
-    task = asyncio.create_task(work)
-    try:
-        await asyncio.shield(task)
-    except asyncio.CancelledError:
-        task.cancel()
-        await outlast(task)
-        raise
-
-
 class _Replay:
     """Lets `auth` read the body, to check a signature, and the handler read it again."""
 
-    def __init__(self, receive: Receive, limit: int) -> None:
-        self._receive = receive
-        self._limit = limit
-        self._size = 0
-        self._seen: deque[Message] = deque()
+    def __init__(self, receive: Receive, limit: int, timeout: float | None) -> None:
+        self._receive, self._limit, self._timeout = receive, limit, timeout
+        self._is_read = False
+        self._kept: Message | None = None
+        self._refusal: CallError | None = None
 
     async def record(self) -> Message:
-        message = await self._receive()
-        self._size += len(message.get("body", b""))
-        if self._size > self._limit:
-            raise too_large(self._limit)
-        self._seen.append(message)
-        return message
+        """The first message has the whole body, which is read within the same limits as any other."""
+        if self._is_read:
+            return await self._receive()
+        self._is_read = True
+        try:
+            body = await read_whole(self._receive(), self._receive, self._limit, self._timeout)
+            self._kept = {"type": "http.request", "body": body}
+        except Cancelled:
+            self._kept = {"type": "http.disconnect"}
+        except CallError as error:
+            self._refusal = error
+            raise
+        return self._kept
 
     async def replay(self) -> Message:
-        return self._seen.popleft() if self._seen else await self._receive()
+        if self._refusal is not None:  # `auth` went on without the body, and part of it is gone.
+            raise self._refusal
+        kept, self._kept = self._kept, None
+        return kept or await self._receive()

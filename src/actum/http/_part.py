@@ -9,11 +9,12 @@ from starlette.routing import BaseRoute, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from actum import NotFound
-from actum.core import Service, holding
+from actum._served import Served, note_built
+from actum.core import holding
 from actum.http._wire import route_path, send_failure
 
 
-class Part:
+class Part(Served):
     """Some routes, and the services behind them. An `App` is made of parts, and each is an ASGI app too.
 
     To write your own, give its routes to `__init__`. Override `services` or `lifespan` if the routes
@@ -47,8 +48,11 @@ class Part:
     ) -> None:
         self._endpoints = {clean_path(path): app for path, app in (endpoints or {}).items()}
         self._other_routes = list(routes)
-        self._urls = list(urls)
+        self.urls = list(urls)
+        #: The applications that `App.install` has added it to.
+        self.hosts: list[object] = []
         self._by_path = {path + end: app for path, app in self._endpoints.items() for end in ("", "/")}
+        note_built(self)
 
     @property
     def routes(self) -> list[BaseRoute]:
@@ -61,9 +65,12 @@ class Part:
         others = [getattr(route, "path", "").removesuffix("/") for route in self._other_routes]
         return [*self._endpoints, *filter(None, others)]
 
-    def services(self) -> list[Service]:
-        """Every service behind these routes."""
-        return []
+    def parts(self) -> "list[Part]":
+        """The parts that it is made of. Only an `App` has others than itself."""
+        return [self]
+
+    def expect_one_process(self) -> None:
+        """`actum serve` calls this when it has one worker, so that every request reaches this process."""
 
     def lifespan(self) -> AbstractAsyncContextManager[None]:
         """A context manager that holds open what the routes need: by default, `services()`.

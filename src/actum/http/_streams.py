@@ -8,7 +8,7 @@ from pydantic_core import to_json
 from starlette.types import Send
 
 from actum import ActionError, CallError
-from actum.core import Failure, Invocation, Reading, Service, Success
+from actum.core import Failure, Invocation, Reading, Success
 from actum.http._wire import NO_STORE, Headers
 
 _HEADERS = ((b"content-type", b"text/event-stream"), NO_STORE, (b"x-accel-buffering", b"no"))
@@ -23,7 +23,10 @@ def wants_events(headers: Headers) -> bool:
 
 
 async def send_stream(
-    send: Send, service: Service, call: Invocation, told: Callable[[Failure], ActionError | CallError]
+    send: Send,
+    start: Callable[[Invocation], Awaitable[Success | Failure]],
+    call: Invocation,
+    told: Callable[[Failure], ActionError | CallError],
 ) -> Failure | None:
     """A failure before the first item is given back unsent, so that it can keep its status.
 
@@ -32,7 +35,7 @@ async def send_stream(
 
     async def run(sink: Callable[[bytes], Awaitable[None]]) -> Success | Failure:
         call.peer.item = sink
-        return await service.call(call)
+        return await start(call)
 
     async def write(body: bytes, more: bool = True) -> None:
         await send({"type": "http.response.body", "body": body, "more_body": more})

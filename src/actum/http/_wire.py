@@ -3,7 +3,7 @@
 import asyncio
 import math
 import types
-from collections.abc import Coroutine, Generator, Iterable
+from collections.abc import Awaitable, Coroutine, Generator, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -20,6 +20,7 @@ from actum import (
     TooLarge,
     UnsupportedMediaType,
 )
+from actum.http._budget import Arriving
 
 Headers = dict[bytes, bytes]
 """A request's headers by lower-case name, as a `Guard` gives them. Repeated ones are joined with commas."""
@@ -37,6 +38,10 @@ NO_STORE = (b"cache-control", b"no-store")
 
 class SlowBody(InvalidInput):
     """The body stalled. Its connection is closed with the answer."""
+
+
+class CrowdedOut(Overloaded):
+    """The body was dropped to make room for others. Its connection is closed with the answer."""
 
 
 def headers_of(scope: Scope) -> Headers:
@@ -90,6 +95,7 @@ async def read_body(
     Raises:
         TooLarge: The body is over the limit.
         InvalidInput: It took too long.
+        Overloaded: Too many large bodies were arriving at once, and this one was dropped.
         Cancelled: The client left.
     """
     declared = headers.get(b"content-length", b"")
@@ -132,21 +138,33 @@ def _resumed(steps: Coroutine[Any, Any, Message], waiting: Any) -> Generator[Any
 
 
 async def _read_slowly(first: Any, receive: Receive, limit: int, timeout: float | None) -> bytes:
-    body = bytearray()
+    return (await read_whole(first, receive, limit, timeout)).removeprefix(b"\xef\xbb\xbf")
+
+
+async def read_whole(first: Awaitable[Message], receive: Receive, limit: int, timeout: float | None) -> bytes:
+    """The body exactly as it was sent, within the limits of size, time and shared memory."""
+    deadline = asyncio.timeout(timeout)
+    body = Arriving(deadline)
     try:
-        async with asyncio.timeout(timeout):
+        async with deadline:
             message = await first
-            while message["type"] == "http.request":
+            while message["type"] == "http.request" and not body.is_dropped:
                 chunk = message.get("body", b"")
-                if len(body) + len(chunk) > limit:
+                if len(body.data) + len(chunk) > limit:
                     raise too_large(limit)
-                body += chunk
                 if not message.get("more_body"):
-                    return bytes(body).removeprefix(b"\xef\xbb\xbf")
+                    return b"".join((body.data, chunk))
+                body.add(chunk)
+                del chunk, message  # They would be held, uncounted, for as long as the sender stalls.
                 message = await receive()
     except TimeoutError:
-        late = f"The body took over {timeout} s to arrive. Send it sooner, or raise the server's body_timeout"
-        raise SlowBody([{"path": [], "message": late}]) from None
+        if not body.is_dropped:
+            late = f"The body took over {timeout} s to arrive. Send it sooner, or raise the server's body_timeout"
+            raise SlowBody([{"path": [], "message": late}]) from None
+    finally:
+        body.release()
+    if body.is_dropped:
+        raise CrowdedOut("Too many large bodies are arriving at once. Send this one again.", retry_after=1)
     raise Cancelled("The caller went away.")
 
 
@@ -244,9 +262,12 @@ def failure_headers(error: ActionError | CallError) -> list[Header]:
     Args:
         error: Why the request failed.
     """
+    headers = []
     if isinstance(error, Overloaded | InProgress) and error.retry_after is not None:
-        return [(b"retry-after", b"%d" % max(1, math.ceil(error.retry_after)))]
-    return [(b"connection", b"close")] if isinstance(error, SlowBody) else []
+        headers.append((b"retry-after", b"%d" % max(1, math.ceil(error.retry_after))))
+    if isinstance(error, SlowBody | CrowdedOut):
+        headers.append((b"connection", b"close"))
+    return headers
 
 
 async def send_failure(

@@ -1,7 +1,9 @@
 """What a new part of an `App` builds on: routes, their guard, and JSON on bare ASGI."""
 
 from actum.http._auth import Auth
-from actum.http._guard import Guard, Layer, Settings, layers_of
+from actum.http._enclosure import ENCLOSURE, Enclosure
+from actum.http._guard import Guard, Layer, Settings, guards_of, layers_of
+from actum.http._hosts import skipped_dependencies
 from actum.http._openapi import Section, add_sections, check_names, document
 from actum.http._part import Part, clean_path
 from actum.http._wire import (
@@ -20,9 +22,11 @@ from actum.http._wire import (
 )
 
 __all__ = [
+    "ENCLOSURE",
     "JSON",
     "PIECE",
     "Auth",
+    "Enclosure",
     "Guard",
     "Headers",
     "Layer",
@@ -36,11 +40,13 @@ __all__ = [
     "disconnected",
     "document",
     "failure_headers",
+    "guards_of",
     "layers_of",
     "read_body",
     "send_body",
     "send_bytes",
     "send_failure",
     "send_json",
+    "skipped_dependencies",
     "with_deadline",
 ]

@@ -7,6 +7,7 @@ from types import MappingProxyType
 
 from actum import ContractError
 from actum._log import logger
+from actum._served import Served
 from actum._settings import listed
 from actum._tasks import outlast
 from actum.core import Lifetime, Service, holding, tools_now, tools_of
@@ -16,7 +17,7 @@ from actum.mcp._table import Entry, Owner, ToolTable
 from actum.mcp._views import Changed, View
 
 
-class Offering:
+class Offering(Served):
     def __init__(
         self,
         name: str,
@@ -101,7 +102,8 @@ class Offering:
         declared = (entry for entries in self._declared_entries.values() for entry in entries)
         return [*self._table.entries.values(), *declared]
 
-    def _declared_views(self) -> list[tuple[str, Mapping[Gate, Facts]]]:
+    def declared_views(self) -> list[tuple[str, Mapping[Gate, Facts]]]:
+        """The name of each view in `views=`, and what approval covers of it."""
         return [(view, facts_by_gate(entries)) for view, entries in self._declared_entries.items()]
 
     def _own_entries(self, services: list[Service]) -> list[Entry]:

@@ -26,6 +26,7 @@ def console(location: Location, port: int, by: str | None) -> None:
     from starlette.requests import Request
     from starlette.responses import PlainTextResponse
 
+    from actum._connections import LIMITS
     from actum.governance._console import Console
     from actum.http import Reject
 
@@ -47,4 +48,5 @@ def console(location: Location, port: int, by: str | None) -> None:
         raise Failure(f"Port {port} can't be used: {error.strerror}. Choose another with --port.") from error
     with listener, suppress(KeyboardInterrupt):
         say(f"Approval console: http://127.0.0.1:{listener.getsockname()[1]}/?token={token}")
-        uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False, ws="none")).run([listener])
+        config = uvicorn.Config(app, log_level="warning", access_log=False, ws="none", **LIMITS)
+        uvicorn.Server(config).run([listener])

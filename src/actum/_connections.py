@@ -1,0 +1,157 @@
+"""The limits on HTTP connections, wherever an `actum` command runs uvicorn.
+
+uvicorn takes headers of any size, and waits for ever on a client that sends nothing. An ASGI app can't mend that,
+since it hears of a request only once the headers are complete. So the commands give uvicorn this protocol class.
+"""
+
+import asyncio
+import sys
+from typing import Any
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+#: The most bytes in a request's URL and headers together. It leaves room for the largest token that `Jwt` takes.
+MAX_HEAD = 64 * 1024
+MAX_HEADERS = 256
+#: Seconds for the headers to arrive, from when the connection opened or its last answer was sent.
+HEAD_TIMEOUT = 10.0
+#: Seconds that a client may leave the end of an answer unread, once the app has sent or given up all of it.
+UNREAD_TIMEOUT = 60.0
+#: Requests that may wait on one connection behind the one that is being answered.
+MAX_PIPELINED = 64
+#: Connections that may be idle, or partway through sending a request. Each can hold a buffer.
+MAX_WAITING = 4096
+#: How often a connection looks at its time limits. Time is counted in these ticks, so that clients aren't
+#: blamed for the time in which a handler blocked the event loop.
+TICK = 2.0
+
+_REASON = b"The URL and headers are over %d bytes, or there are over %d headers." % (MAX_HEAD, MAX_HEADERS)
+_TOO_LARGE = (
+    b"HTTP/1.1 431 Request Header Fields Too Large\r\n"
+    b"content-type: text/plain\r\ncontent-length: %d\r\nconnection: close\r\n\r\n%b" % (len(_REASON), _REASON)
+)
+
+#: The connections that have yet to send a whole request, with the one that has waited longest first.
+_waiting: dict["LimitedConnection", None] = {}
+
+
+def _most_connections() -> int:
+    """A quarter of the process's descriptors is kept for files, databases and other servers."""
+    if sys.platform == "win32":
+        return sys.maxsize
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return sys.maxsize if limit == resource.RLIM_INFINITY else limit * 3 // 4
+
+
+class LimitedConnection(HttpToolsProtocol):
+    """One client's connection. Give the class to uvicorn as `http=`."""
+
+    #: Bytes received since the parser last finished some headers or found some of a body.
+    _pending = 0
+    #: Once this is set, no more requests are taken, and whatever arrives is thrown away.
+    _is_deaf = False
+    _idle_for = 0.0
+    _unread_for = 0.0
+    _unsent = 0
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        if _waiting and (len(_waiting) >= MAX_WAITING or len(self.connections) > _most_connections()):
+            longest = next(iter(_waiting))
+            del _waiting[longest]
+            longest.transport.close()
+        _waiting[self] = None
+        self._timer = self.loop.call_later(TICK, self._tick)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._forget()
+        super().connection_lost(exc)
+
+    def handle_websocket_upgrade(self) -> None:
+        if not self._is_deaf:
+            self._forget()  # Another protocol takes the connection over.
+            super().handle_websocket_upgrade()
+
+    def data_received(self, data: bytes) -> None:
+        if self._is_deaf:
+            return
+        self._pending += len(data)
+        super().data_received(data)
+        # This also bounds the trailers of a chunked body, which the parser gathers as it does headers.
+        if self._pending > MAX_HEAD or len(self.headers or ()) > MAX_HEADERS:
+            self._refuse_head()
+
+    def on_headers_complete(self) -> None:
+        if self._is_deaf:
+            return
+        if len(self.headers) > MAX_HEADERS or (self._may_be_large() and self._head_size() > MAX_HEAD):
+            return self._refuse_head()
+        if len(self.pipeline) >= MAX_PIPELINED:
+            # The last answer says that the connection closes, so the client knows that the rest never ran.
+            self._is_deaf, self.cycle.keep_alive = True, False
+            return
+        self._pending, self._idle_for = 0, 0.0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        if not self._is_deaf:
+            self._pending = 0
+            super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if not self._is_deaf:
+            super().on_message_complete()
+            if not self._is_idle():
+                _waiting.pop(self, None)
+
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        if (self.cycle.response_complete or self.cycle.more_body) and not self.transport.is_closing():
+            _waiting[self] = None
+
+    def _may_be_large(self) -> bool:
+        """Adding up the headers takes time. `_pending` is 0 if they came in one read with an earlier request."""
+        return not 0 < self._pending <= MAX_HEAD
+
+    def _head_size(self) -> int:
+        return len(self.url) + sum(len(name) + len(value) for name, value in self.headers)
+
+    def _is_idle(self) -> bool:
+        return self.cycle is None or self.cycle.response_complete
+
+    def _refuse_head(self) -> None:
+        if self._is_deaf or self.transport.is_closing():
+            return
+        self._is_deaf = True
+        if self._is_idle():
+            # Closing now, with input unread, would reset the connection and could lose this answer.
+            self.transport.write(_TOO_LARGE)
+            self.transport.write_eof()
+        elif self.cycle.more_body:
+            self.transport.close()
+        else:
+            self.cycle.keep_alive = False
+        self.headers, self.url = [], b""
+
+    def _tick(self) -> None:
+        self._timer = self.loop.call_later(TICK, self._tick)
+        if self.transport.is_closing():  # It stays open for as long as it has something to send.
+            unsent = self.transport.get_write_buffer_size()
+            self._unread_for = self._unread_for + TICK if unsent == self._unsent else 0.0
+            self._unsent = unsent
+            if self._unread_for >= UNREAD_TIMEOUT:
+                self.transport.abort()
+        elif self._is_idle():
+            self._idle_for += TICK
+            if self._idle_for >= HEAD_TIMEOUT:
+                self.transport.close()
+
+    def _forget(self) -> None:
+        _waiting.pop(self, None)
+        self._timer.cancel()
+
+
+#: The part of uvicorn's settings that applies these limits.
+LIMITS: dict[str, Any] = {"http": f"{__name__}:{LimitedConnection.__name__}"}

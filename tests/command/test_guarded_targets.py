@@ -1,0 +1,155 @@
+"""`actum serve` never serves a module's actions with fewer guards than the module gives them."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import sys
+
+import httpx2
+import pytest
+
+from tests.governance.world import actum
+from tests.support.mcp import over_stdio, value
+
+START = '''
+from actum import Actions, Identity, current_call, select
+from actum.app import create_app
+from actum.http import Bearer
+from actum.mcp import McpServer
+from starlette.applications import Starlette
+from starlette.responses import Response
+
+docs = Actions("docs")
+
+@docs.action(read_only=True)
+async def read() -> str:
+    """Read."""
+    return "secret"
+
+@docs.action
+async def erase() -> None:
+    """Erase."""
+
+async def verify(token):
+    return Identity("ada") if token == "ok" else None
+
+auth = Bearer(verify)
+
+class Door:
+    def __init__(self, app):
+        self.app = app
+
+    async def __call__(self, scope, receive, send):
+        is_out = scope["type"] == "http" and (b"authorization", b"Bearer ok") not in scope["headers"]
+        await (Response(status_code=401) if is_out else self.app)(scope, receive, send)
+'''
+FASTAPI = "from fastapi import FastAPI\napp = FastAPI()\ncreate_app(docs, auth=auth).install(app)"
+INSTALLED = "app = Starlette()\ncreate_app(select(docs, read_only=True), auth=auth).install(app)"
+MOUNTED = "app = create_app(docs)\nsite = Starlette()\nsite.add_middleware(Door)\nsite.mount('/', app)"
+FACTORY = "def make():\n    from actum.app import create_app as build\n    return Door(build(docs))"
+READ = "/api/actions/docs/read"
+
+
+@pytest.fixture
+def main(tmp_path):
+    def write(source):
+        (tmp_path / "main.py").write_text(f"{START}\n{source}\n")
+        return str(tmp_path / "main.py")
+
+    return write
+
+
+@contextlib.asynccontextmanager
+async def served(*arguments):
+    command = [sys.executable, "-u", "-m", "actum", "serve", *arguments, "--port", "0"]
+    pipe = asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(*command, stdout=pipe, stderr=pipe, start_new_session=True)
+    try:
+        while not (line := await process.stdout.readline()).startswith((b"App ", b"HTTP ")):
+            assert line, (await process.stderr.read()).decode()
+        url = httpx2.URL(line.split()[1].decode()).join("/")
+        async with httpx2.AsyncClient(base_url=url, timeout=60) as http:
+            yield http
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        await process.communicate()
+
+
+@pytest.mark.parametrize(
+    ("source", "name", "options"),
+    [
+        (FASTAPI, "", []),
+        (INSTALLED, "", ["--workers", "2"]),
+        (INSTALLED, "", ["--reload"]),
+        ("inner = Starlette()\ncreate_app(docs).install(inner)\nouter = Door(inner)", "", []),
+        ("app = Starlette()\ncreate_app(docs).install(app)\nsecured = Door(app)", "", []),
+        ("server = McpServer(docs)\napi = create_app(server, auth=auth)", "", []),
+        (MOUNTED, ":site", []),
+        (FACTORY, ":make()", []),
+    ],
+    ids=["fastapi", "workers", "reload", "any name", "wrapped", "beside its server", "named", "factory"],
+)
+async def test_the_app_is_served_with_its_guards(main, source, name, options):
+    async with served(main(source) + name, *options) as http:
+        for path in READ, "/mcp":
+            assert (await http.post(path, json={})).status_code == 401
+        assert (await http.post(READ, headers={"Authorization": "Bearer ok"})).json() == "secret"
+
+
+@pytest.mark.parametrize(
+    ("source", "name", "reason"),
+    [
+        (INSTALLED, ":docs", "guards these actions"),
+        ("apps = [create_app(docs, auth=auth)]\nserver = McpServer(docs)", "", "guards these actions"),
+        ("one, two = create_app(docs, auth=auth), create_app(docs, middleware=[Door])", "", "guards these"),
+        ("one, two = Door(create_app(docs)), Door(create_app(docs))", "", "in one and two"),
+        ("app = create_app(docs, auth=auth)\napp.install(Starlette())", "", "installs it in another app"),
+        (MOUNTED, "", "may rely on the guards of site"),
+        (FACTORY, "", "builds an app of its own at line"),
+        (
+            "if __name__ == '__main__':\n    run(McpServer(docs).http(auth=auth))",
+            "",
+            "builds an app of its own",
+        ),
+    ],
+    ids=[
+        "its service",
+        "its server",
+        "two apps",
+        "two hosts",
+        "installed",
+        "mounted",
+        "factory",
+        "main block",
+    ],
+)
+async def test_no_open_app_is_built_in_its_place(main, source, name, reason):
+    assert reason in (await actum("serve", main(source) + name, "--port", "0", status=2)).err
+
+
+async def test_an_app_that_is_public_on_purpose_is_served_beside_a_guarded_one(main):
+    async with served(main(f"{INSTALLED}\npublic = create_app(docs, auth=None)") + ":public") as http:
+        assert (await http.post(READ)).json() == "secret"
+
+
+async def test_stdio_serves_the_apps_own_server_and_only_to_a_named_caller(main):
+    file = main(INSTALLED)
+    assert "--identity SUBJECT" in (await actum("serve", file, "--stdio", status=2)).err
+    async with over_stdio(file, "--identity", "ada") as client:
+        assert list(await client.tools()) == ["read"]
+        assert value(await client.call("read")) == "secret"
+
+
+async def test_the_other_commands_see_what_the_host_serves(main):
+    file = main(INSTALLED)
+    assert (await actum("call", file, "docs", "read")).json() == "secret"
+    assert "has no action erase" in (await actum("call", file, "docs", "erase", status=2)).err
+    assert "docs.read" in (await actum("catalog", file)).out
+    paths = (await actum("openapi", file)).json()["paths"]
+    assert list(paths) == [READ] and paths[READ]["post"]["security"] == [{"bearer": []}]
+
+
+async def test_a_relative_import_outside_a_package_names_the_way(main):
+    assert "empty __init__.py" in (await actum("catalog", main("from . import helpers"), status=2)).err
