@@ -6,12 +6,12 @@ import resource
 
 import click
 
-from stress import bodies, crowd, invalid
+from stress import bodies, crowd, hogs, invalid
 from stress.wire import Failure
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})
-@click.option("--only", type=click.Choice(["crowd", "bodies", "invalid"]), help="Run one part.")
+@click.option("--only", type=click.Choice(["crowd", "bodies", "hogs", "invalid"]), help="Run one part.")
 @click.option("--connections", type=click.IntRange(2, 1000), default=1000)
 @click.option("--seconds", type=click.FloatRange(1), default=300, help="How long the crowd stays.")
 @click.option("--pause", type=click.FloatRange(0.01, 1), default=1, help="A client's mean rest, in seconds.")
@@ -25,6 +25,8 @@ def main(only, connections, seconds, pause, oversized, body_timeout, seed):
     try:
         if only in (None, "bodies"):
             report["bodies"] = asyncio.run(bodies.run(connections, oversized, body_timeout))
+        if only in (None, "hogs"):
+            report["hogs"] = asyncio.run(hogs.run())
         if only in (None, "invalid"):
             report["invalid"] = asyncio.run(invalid.run())
         if only in (None, "crowd"):
