@@ -2,13 +2,16 @@
 
 import asyncio
 import dataclasses
+import enum
 import resource
 import sys
 from collections import deque
 from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
 
 import httpx2
-from pydantic import BaseModel, create_model
+from pydantic import BaseModel, BeforeValidator, Field, create_model
+from typing_extensions import TypeAliasType
 
 from actum import InvalidInput, TransportError
 from actum.client import connect
@@ -30,6 +33,56 @@ class Tree(BaseModel):
     below: list["Tree"] = []
 
 
+class Loose(Row, extra="ignore"):
+    pass
+
+
+class OwnInit(BaseModel):
+    rows: list[Row]
+
+    def __init__(self, **fields):
+        super().__init__(**fields)
+
+
+class Colour(enum.Enum):
+    RED = 1
+
+
+class Cond(BaseModel):
+    op: Literal["eq"]
+    values: list[int] = []
+
+
+class And(BaseModel):
+    op: Literal["and"] = "and"
+    args: list["And | Or | Cond"]
+
+
+class Or(BaseModel):
+    op: Literal["or"] = "or"
+    args: list["And | Or | Cond"]
+
+
+And.model_rebuild()
+Data = TypeAliasType("Data", str | int | float | None | dict[str, "Data"] | list["Data"])
+Named = NamedTuple("Named", [("bulk", list[int]), *((name, int) for name in NAMES)])
+
+
+def lacking(kind, value="1"):
+    """Bulk in an object whose other fields, all of this type, are there or not."""
+    model = create_model("Lacking", bulk=list[int], **dict.fromkeys(NAMES, (kind, Field())))
+    rest = "".join(f',"{name}":{value}' for name in NAMES)
+    return alike(list[model], lambda more, size: f'[{{"bulk":{array("1", size)}{more}}}]', rest, "")
+
+
+def short(annotation):
+    return alike(annotation, lambda more, size: f"[{array('1', size)}{more}]", ",1" * len(NAMES), "")
+
+
+def nested(leaf, size):
+    return '{"op":"or","args":[' * 6 + array(leaf, size)[1:-1] + "]}" * 6
+
+
 def array(item, size):
     return "[" + ",".join([item] * (size // (len(item) + 1))) + "]"
 
@@ -47,7 +100,7 @@ def rows(size):
 
 
 def tree(owner, size):
-    return f'{{{owner}"below":[' * 30 + array(f'{{"owner":{ROW}}}', size)[1:-1] + "]}" * 30
+    return f'{{{owner}"below":[' * 10 + array(f'{{"owner":{ROW}}}', size)[1:-1] + "]}" * 10
 
 
 #: A type, and what makes its valid and its invalid JSON of about a given size.
@@ -63,7 +116,27 @@ FLOODS = {
     "last row": (list[Row], rows, lambda size: rows(size)[:-1] + ",{}]"),
     "unknown keys": (list[Closed], rows, lambda size: f"[{keyed('1', size)}]"),
     "long key": (dict[str, Closed], lambda size: keyed(ROW, size), lambda size: f'{{"{"k" * size}":{{}}}}'),
-    "ignored bulk": alike(Row, lambda row, size: f'{row[:-1]},"x":{array("1", size)}}}'),
+    "unknown key in each row": (
+        list[Row],
+        lambda size: array(ROW, size),
+        lambda size: array(f'{ROW[:-1]},"x":1}}', size),
+    ),
+    "missing enums": lacking(Colour),
+    "missing unions": lacking(int | str),
+    "missing anything": lacking(Any),
+    "missing validated": lacking(Annotated[int, BeforeValidator(lambda value: value)]),
+    "missing models": lacking(Row, ROW),
+    "short tuple": short(tuple[list[int], *[int] * len(NAMES)]),
+    "short named tuple": short(Named),
+    "own init": alike(OwnInit, lambda item, size: f'{{"rows":{array(item, size)}}}'),
+    "filter": alike(And | Or | Cond, nested, '{"op":"eq"}', '{"op":"no"}'),
+    "alias": alike(Data, lambda last, size: f"[[{array('1', size)},{last}]]", "1", "1e999"),
+    "tree under a long key": (
+        dict[str, Tree],
+        lambda size: keyed(f'{{"owner":{ROW}}}', size),
+        lambda size: f'{{"{"k" * size}":' + '{"owner":{},"below":[' * 60 + "]}" * 60 + "}",
+    ),
+    "ignored bulk": alike(Loose, lambda row, size: f'{row[:-1]},"x":{array("1", size)}}}'),
     "tree": alike(Tree, tree, f'"owner":{ROW},', ""),
 }
 
@@ -99,5 +172,5 @@ async def main(name, kind, size):
 
 
 if __name__ == "__main__":
-    resource.setrlimit(resource.RLIMIT_AS, (3_000_000 * 1024,) * 2)
+    resource.setrlimit(resource.RLIMIT_AS, (1024**3,) * 2)
     asyncio.run(main(*sys.argv[1:]))

@@ -297,27 +297,13 @@ async def test_a_flood_of_issues_is_cut_short():
     assert len(await issues(list[int], ["x"] * 100_000)) == 1
 
 
-async def test_the_input_is_closed_and_a_nested_model_is_not():
+async def test_a_python_caller_is_told_of_an_unknown_and_of_a_missing_argument():
     async def run(self, pet: Cat) -> None: ...
 
-    assert await call(declare(run), pet={"kind": "cat", "extra": 1}) is None
     with pytest.raises(InvalidInput, match="extra: Unknown field"):
         await call(declare(run), pet=Cat(), extra=1)
     with pytest.raises(InvalidInput, match="pet: Field required"):
         await call(declare(run))
-
-
-async def test_a_model_that_is_the_whole_input_keeps_its_own_rule_for_unknown_keys():
-    class Closed(Cat, extra="forbid"):
-        pass
-
-    async def open_(self, pet: Cat, /) -> None: ...
-
-    async def closed(self, pet: Closed, /) -> None: ...
-
-    assert await call(declare(open_), {"knid": "cat"}) is None
-    with pytest.raises(InvalidInput, match="knid: Unknown field"):
-        await call(declare(closed), {"knid": "cat"})
 
 
 async def test_a_validator_that_crashes_is_internal():

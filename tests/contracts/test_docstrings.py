@@ -127,3 +127,22 @@ def test_google_style_reads_as_it_did_so_that_approvals_hold(draw):
         st.lists(st.sampled_from(["", "Returns:\n    limit: x", "End.", ":returns: y"]), max_size=3)
     )
     assert read("\n".join(lines)) == as_version_0_1_read("\n".join(lines))
+
+
+def test_text_in_annotated_describes_a_parameter_that_nothing_else_describes():
+    async def run(
+        self,
+        title: Annotated[str, "Words of its title."],
+        year: Annotated[int, "When it came out."] | None,
+        author: Annotated[str, "Not this."],
+        shelf: Annotated[str, Field(description="Where it is."), "Nor this."],
+    ) -> None:
+        """Find a book.
+
+        Args:
+            author: Who wrote it.
+        """
+
+    fields = catalog(declare(run))["actions"][0]["input"]["properties"]
+    described = [each["description"] for each in fields.values()]
+    assert described == ["Words of its title.", "When it came out.", "Who wrote it.", "Where it is."]

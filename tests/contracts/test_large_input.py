@@ -6,13 +6,14 @@ import json
 import subprocess
 import sys
 import weakref
+from collections import deque
 from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any
 
 import pytest
 from hypothesis import strategies as st
-from pydantic import AfterValidator, BaseModel, OnErrorOmit, ValidationError
+from pydantic import AfterValidator, BaseModel, OnErrorOmit, RootModel, ValidationError, create_model
 
 from actum import Internal, InvalidInput
 from actum.core._input import InputCodec
@@ -66,9 +67,20 @@ def test_size_changes_no_verdict_and_invents_no_issue(draw):
             assert repr(large) == repr(small)
         else:
             assert isinstance(large, list)
-            # A tuple that is too long and has a wrong item may be blamed for either.
-            path = large[0]["path"]
-            assert not path or any(each["path"] in (path, path[:-1]) for each in small)
+            assert_is_among(large[0], small)
+
+
+def assert_is_among(issue, found):
+    """A tuple that is too long may be blamed for that, or for a fault at any depth inside an item."""
+    path = issue["path"]
+    too_long = [each["path"] for each in found if "should have at most" in each["message"]]
+    is_inside = any(path[: len(each)] == each for each in too_long)
+    assert not path or is_inside or path in [each["path"] for each in found]
+
+
+def test_a_tuple_that_is_too_long_and_wrong_deep_inside_is_refused_for_one_of_the_two():
+    annotation, sent = tuple[list[list[int]]], [[["x"]], 1]
+    assert_is_among(outcome(annotation, sent)[0], outcome(annotation, sent, b""))
 
 
 @pytest.mark.parametrize(("annotation", "sent"), BOTH_WAYS, ids=str)
@@ -112,13 +124,32 @@ def test_a_large_input_lists_only_the_first_bad_item_and_a_few_unknown_keys():
     assert {each["message"] for each in found} == {"Unknown field"} and len(found) < 30
 
 
+Sparse = create_model("Sparse", **{f"field_{number}": (list[int], []) for number in range(50)})
+
+
+@pytest.mark.parametrize(
+    ("annotation", "item"), [(Sparse, b"{}"), (RootModel[int], b"1"), (deque[int], b"[]")], ids=str
+)
+def test_valid_input_that_would_fill_the_memory_is_refused_before_it_is_decoded(annotation, item):
+    items = b",".join([item] * 1_000_000)
+    with pytest.raises(InvalidInput, match="too many items"):
+        codec(list[annotation]).decode(b'{"it": [%b]}' % items)
+    assert len(codec(list[annotation] | str).decode(b'{"it": "%b"}' % items)["it"]) == len(items)
+
+
+def test_a_small_input_of_a_wide_type_lists_only_its_first_bad_item():
+    wide = create_model("Wide", **{f"field_{number}": int for number in range(200)})
+    found = outcome(list[wide], [{}] * 3000, b"")
+    assert {each["path"][1] for each in found} == {0}
+
+
 def test_a_long_key_is_cut_in_a_path():
     assert outcome(dict[str, int], {"k" * 20_000: None})[0]["path"] == ["it", "k" * 1024]
 
 
 def test_what_only_a_strict_model_refuses_is_refused_at_any_size():
     [issue] = outcome(Exact, EXACT | {"at": 5})
-    assert "less than 16 KiB" in issue["message"]
+    assert "Send less of it" in issue["message"]
 
 
 async def test_a_validator_that_crashes_in_a_union_is_internal_at_any_size():

@@ -15,7 +15,7 @@ from pydantic_ai import RunContext
 from typing_extensions import TypeAliasType, TypedDict
 
 from actum import ContractError, InvalidInput
-from tests.support.actions import call, declare
+from tests.support.actions import call, declare, returning
 
 
 def signed_in() -> str:
@@ -110,6 +110,11 @@ class Holder(BaseModel):
     hero: Hero
 
 
+class HolderWithInit(Holder):
+    def __init__(self, **fields):
+        super().__init__(**fields)
+
+
 @pytest.mark.parametrize("bulk", ["", "x" * 20_000], ids=["small", "large"])
 @pytest.mark.parametrize(
     ("annotation", "wrap", "unwrap"),
@@ -117,6 +122,7 @@ class Holder(BaseModel):
         (Hero, lambda hero: hero, lambda it: it),
         (Team, lambda hero: {"heroes": [hero]}, lambda it: it.heroes[0]),
         (Holder, lambda hero: {"hero": hero}, lambda it: it.hero),
+        (HolderWithInit, lambda hero: {"hero": hero}, lambda it: it.hero),
     ],
 )
 async def test_a_sqlmodel_table_is_checked_and_can_be_stored(annotation, wrap, unwrap, bulk):
@@ -150,12 +156,14 @@ async def test_a_python_caller_may_send_a_row_whose_field_has_an_alias():
     assert await call(declare(run), Pet(petName="Tom")) == "Tom"
 
 
-def test_a_sqlmodel_table_that_cannot_be_checked_is_refused():
-    class Own(Holder):
-        def __init__(self, **fields):
-            super().__init__(**fields)
+def test_a_result_of_the_mcp_sdks_content_is_refused_with_the_fix():
+    from mcp.types import CallToolResult, ContentBlock, ImageContent, TextContent
 
-    async def run(self, it: Own) -> None: ...
-
-    with pytest.raises(ContractError, match="Hero.*Own's own __init__.*without table=True"):
-        declare(run)
+    for annotation in (
+        list[TextContent | ImageContent],
+        list[ContentBlock],
+        ImageContent | None,
+        CallToolResult,
+    ):
+        with pytest.raises(ContractError, match=r"Use actum\.(Text|Image|Content) .*list\[Content\]"):
+            returning(annotation, None)

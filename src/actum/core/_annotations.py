@@ -20,6 +20,7 @@ from collections.abc import (
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
+from typing_extensions import Doc
 
 _UNIONS = (typing.Union, types.UnionType)
 
@@ -56,6 +57,17 @@ def members(annotation: Any) -> list[Any]:
     if origin is typing.Literal and all(type(each) is str for each in arguments):
         return [str]
     return [each for one in arguments for each in members(one)] if origin in _UNIONS else [annotation]
+
+
+def note(annotation: Any) -> str | None:
+    """The text of `Annotated[str, "Its title."]`, also with `| None` after it."""
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Annotated:
+        texts = [each.documentation if isinstance(each, Doc) else each for each in arguments[1:]]
+        texts = [inspect.cleandoc(each) for each in texts if isinstance(each, str)]
+        return texts[-1] if texts else note(arguments[0])
+    others = [each for each in arguments if each is not type(None)]
+    return note(others[0]) if origin in _UNIONS and len(others) == 1 else None
 
 
 def items(annotation: Any) -> list[Any]:

@@ -22,11 +22,13 @@ from actum.core._errors import (
     error_classes,
     error_spec,
 )
+from actum.core._foreign import refuse_foreign_content
 from actum.core._input import InputCodec
 from actum.core._options import check_arguments, read_options, read_published, read_tool
 from actum.core._output import OutputCodecs
 from actum.core._spec import ActionSpec, BytesCodec, Kind, Returns, Tool
 from actum.core._types import compile_type
+from actum.core._unions import AmbiguousUnion
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -77,7 +79,8 @@ class Builder:
             description, described = self._describe(
                 getattr(self._function, "func", self._function).__doc__, parameters
             )
-            codecs = self._codecs(parameters, result, item, described)
+            noted = {each.name: text for each in parameters if (text := _annotations.note(each.annotation))}
+            codecs = self._codecs(parameters, result, item, {**noted, **described})
             self._spec = ActionSpec(**self.common(description, codecs["returns"]), **codecs)
             self._checked(check_arguments, self._spec)
         return self._spec
@@ -208,6 +211,9 @@ class Builder:
 
     def _returns(self, types: list[Any]) -> Returns:
         items = [item for each in types for item in _annotations.items(each)]
+        for each in (*types, *items):
+            with self._compiling("the result"):
+                refuse_foreign_content(each)
         is_listed = all(each is str or _annotations.items(each) for each in types)
         if self.kind == "prompt" and not (is_listed and all(each is Message for each in items)):
             raise self._error("a prompt returns str or list[Message]. Change the result's type")
@@ -259,6 +265,12 @@ class Builder:
             yield
         except ContractError as error:
             raise self._error(str(error)) from error
+        except AmbiguousUnion as error:
+            raise self._error(
+                f"the type of {what} has a recursive union in which {error} can't be told apart without "
+                "reading all that they hold, which takes exponential time. Make each a model with its own "
+                "Literal tag, such as kind: Literal['folder'], or give the union a Discriminator"
+            ) from error
         except NameError as error:
             raise self._error(
                 f"the type of {what} uses {error.name!r}, which is not defined. "

@@ -14,6 +14,8 @@ _CHILDREN = frozenset(
     | {"lax_schema", "strict_schema", "json_schema", "python_schema", "arguments_schema"}
 )
 OBJECTS = frozenset({"model-fields", "typed-dict", "dataclass-args"})
+MAPS = frozenset({"dict", "frozendict", "ordered-dict", "counter"})
+ARRAYS = frozenset({"list", "tuple", "set", "frozenset", "deque"})
 VALIDATORS = frozenset({"function-before", "function-after", "function-wrap"})
 #: Nodes that may turn JSON into another type, which only their own serializer can turn back.
 CONVERTERS = VALIDATORS | {"function-plain", "json-or-python", "lax-or-strict", "chain"}
@@ -65,3 +67,51 @@ def fields_node(model: Node) -> Node:
     while inner["type"] in VALIDATORS:
         inner = inner["schema"]
     return inner
+
+
+def all_nodes(schema: Any) -> list[Node]:
+    nodes: list[Node] = []
+
+    def note(node: Node) -> Node:
+        nodes.append(node)
+        return node
+
+    rewrite(schema, note)
+    return nodes
+
+
+def definitions_of(schema: Node) -> dict[str, Node]:
+    """The types that are used more than once, or inside themselves, by the name that refers to each."""
+    return {each["ref"]: each for each in schema.get("definitions", ())}
+
+
+def members(union: Node) -> list[Node]:
+    choices = union["choices"]
+    if isinstance(choices, dict):  # Several tags may lead to one member.
+        return list({id(each): each for each in choices.values()}.values())
+    return [each[0] if isinstance(each, tuple) else each for each in choices]
+
+
+def references(node: Any, definitions: dict[str, Node]) -> set[str]:
+    """The names of the definitions that a value of this type may hold, at any depth."""
+    found: set[str] = set()
+    pending = [node]
+    while pending:
+        named = {each["schema_ref"] for each in all_nodes(pending.pop()) if "schema_ref" in each} - found
+        found |= named
+        pending += [definitions[name] for name in named]
+    return found
+
+
+def is_recursive(schema: Node) -> bool:
+    definitions = definitions_of(schema)
+    return any(name in references(each, definitions) for name, each in definitions.items())
+
+
+def input_keys(name: str, field: Node) -> set[str]:
+    """The keys of an object that a field may be read from. An `AliasPath` starts at such a key."""
+    alias = field.get("validation_alias") or name
+    if isinstance(alias, str):
+        return {name, alias}
+    paths = alias if isinstance(alias[0], list) else [alias]
+    return {name, *(path[0] for path in paths)}

@@ -1,4 +1,8 @@
-"""Parameters that another framework would fill in. Actum would let the caller choose their values."""
+"""Other frameworks' types that would mean something else here.
+
+Actum would let the caller choose the value of a parameter that its framework fills in, and would show a model
+another library's image as base64 inside JSON.
+"""
 
 import dataclasses
 import inspect
@@ -27,6 +31,31 @@ _FOREIGN = {
     "typer": {"Context"},
     "uncalled_for": {"Dependency"},  # FastMCP's `Depends`, `CurrentContext` and the like.
 }
+#: The content types of MCP's SDK and of FastMCP, and what to return in place of each.
+_CONTENT_PACKAGES = ("mcp", "mcp_types", "fastmcp")
+_CONTENT = {
+    "TextContent": "Text",
+    "ImageContent": "Image",
+    "Image": "Image",
+    "AudioContent": "Audio",
+    "Audio": "Audio",
+    "EmbeddedResource": "EmbeddedResource",
+    "File": "BinaryResource",
+    "ResourceLink": "ResourceLink",
+    "CallToolResult": "Content",
+    "ToolResult": "Content",
+}
+
+
+def refuse_foreign_content(result: object) -> None:
+    """Raises `ContractError` if a result's type is another library's content block."""
+    for base in result.__mro__ if isinstance(result, type) else ():
+        package = base.__module__.partition(".")[0]
+        if package in _CONTENT_PACKAGES and base.__name__ in _CONTENT:
+            raise ContractError(
+                f"the result uses {base.__name__} from {package}, which a model would get as JSON text. "
+                f"Use actum.{_CONTENT[base.__name__]} in its place, and declare the result as list[Content]"
+            )
 
 
 def refuse_foreign(parameter: inspect.Parameter) -> None:

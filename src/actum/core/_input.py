@@ -11,8 +11,10 @@ from pydantic_core import PydanticSerializationError, SchemaSerializer, Validati
 from typing_extensions import TypedDict
 
 from actum.core import _input_variants
+from actum.core._bulk import BulkLimit
 from actum.core._foreign import refuse_foreign
 from actum.core._issues import issues
+from actum.core._numbers import refuse_overflow
 from actum.core._outcomes import InvalidInput
 from actum.core._types import compile_type
 from actum.core.schemas import Schema
@@ -49,6 +51,13 @@ class InputCodec:
 
     def decode(self, payload: bytes) -> dict[str, Any]:
         """The arguments by name. Raises `InvalidInput`."""
+        if len(payload) > self._bulk.harmless:
+            self._bulk.check(payload)
+        if self._has_untyped_parts:
+            try:
+                refuse_overflow(payload)
+            except ValueError as error:
+                raise InvalidInput([{"path": [], "message": f"Invalid JSON: {error}"}]) from error
         try:
             value = self._validator.validate_json(payload)
         except ValidationError as error:
@@ -77,6 +86,14 @@ class InputCodec:
     def mend_first(self) -> bool:
         """Whether a model's input is mended before decoding. Otherwise waiting for a failure comes to the same."""
         return _input_variants.depends_on_mending(self._core)
+
+    @cached_property
+    def _bulk(self) -> BulkLimit:
+        return BulkLimit(self._core)
+
+    @cached_property
+    def _has_untyped_parts(self) -> bool:
+        return _input_variants.has_untyped_parts(self._core)
 
     @cached_property
     def _writer(self) -> SchemaSerializer:

@@ -1,23 +1,26 @@
 """The validator and the serializer of an action's input."""
 
+import functools
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
-from pydantic_core import SchemaSerializer, core_schema, to_json
+from pydantic_core import PydanticKnownError, SchemaSerializer, SchemaValidator, core_schema, to_json
 
 from actum.core._core_schema import (
     CONVERTERS,
     OBJECTS,
     Node,
+    all_nodes,
+    definitions_of,
     fields_node,
     map_fields,
     replaced,
     rewrite,
     without,
 )
-from actum.core._decoder import Decoder
-from actum.core._errors import ContractError
+from actum.core._decoder import Decoder, stopping_early
+from actum.core._unions import discriminated
 
 _DATES = {
     "date": "Input should be a date with dashes, such as 2030-01-31",
@@ -43,16 +46,8 @@ def decoder(schema: Any, config: Any, parameters: type | None) -> Decoder:
             parameters,
         )
 
-    nodes = _nodes(schema)
-    tables = [node["cls"] for node in nodes if _is_table(node)]
-    opaque = [node["cls"] for node in nodes if node.get("custom_init") and not _has_sqlmodels_init(node)]
-    if tables and (others := [cls for cls in opaque if cls not in tables]):
-        raise ContractError(
-            f"the input has the SQLModel table {tables[0].__name__}, which would go unchecked inside "
-            f"{others[0].__name__}'s own __init__. Take a model without table=True"
-        )
-    guarded = rewrite(rewrite(schema, strict, has_own_rules), _guarded)
-    return Decoder(guarded, config, prebuilt=not tables and not any(node["type"] in _DATES for node in nodes))
+    # The unions come first, while every member still shows its fields.
+    return Decoder(rewrite(discriminated(rewrite(schema, strict, has_own_rules)), _guarded), config)
 
 
 def _guarded(node: Node) -> Node:
@@ -63,9 +58,76 @@ def _guarded(node: Node) -> Node:
         guard = {"type": "tagged-union", "discriminator": _unless_digits, "custom_error_type": "date_digits"}
         choices = {"[date]": without(node, "ref")}
         return replaced(node, {**guard, "choices": choices, "custom_error_message": _DATES[node["type"]]})
+    if node["type"] == "default" and type(default := node.get("default")) in (list, dict) and not default:
+        return {**without(node, "default"), "default_factory": type(default)}  # Far quicker than a deep copy.
+    node = _closed(node)
+    if "config" in node:  # pydantic would read "inf" and 1e999 as infinity.
+        node["config"] = {"allow_inf_nan": False, **node["config"]}
     if _is_table(node):
         return replaced(node, _checked_table(node))
-    return {**node, "custom_init": False} if _has_sqlmodels_init(node) else node
+    if _has_sqlmodels_init(node):
+        return {**node, "custom_init": False}
+    return replaced(node, _through_own_init(node["cls"])) if node.get("custom_init") else node
+
+
+def _closed(node: Node) -> Node:
+    """Refuses unknown keys, unless the class itself says what becomes of them."""
+    if node["type"] not in ("model", "dataclass", "typed-dict") or node.get("root_model"):
+        return node
+    fields = node if node["type"] == "typed-dict" else fields_node(node)
+    rule = fields.get("extra_behavior") or node.get("config", {}).get("extra_fields_behavior")
+    if fields["type"] in OBJECTS and rule != "allow" and _own_rule(node.get("cls")) != "ignore":
+        fields["extra_behavior"] = "forbid"
+    return node
+
+
+def _own_rule(cls: Any) -> str | None:
+    """A class's `extra` setting. A `TypedDict` doesn't inherit attributes, so its bases are asked too."""
+    config = getattr(cls, "model_config", None) or getattr(cls, "__pydantic_config__", None)
+    if config is not None:
+        return cast(str | None, config.get("extra"))
+    return next(filter(None, map(_own_rule, getattr(cls, "__orig_bases__", ()))), None)
+
+
+def _through_own_init(cls: Any) -> Node:
+    """A model with its own `__init__` validates itself, with its class's validator, which has no guards.
+
+    pydantic looks that validator up on the new instance, so the instance is lent a guarded one. Validating
+    replaces the instance's attributes, which takes the loan back.
+    """
+
+    @functools.cache
+    def validator() -> SchemaValidator:
+        def guard(node: Node) -> Node:
+            return stopping_early(_guarded(node))
+
+        def guard_own(node: Node) -> Node:
+            is_own = node["type"] == "model" and node["cls"] is cls  # Its `__init__` is running already.
+            return guard({**node, "custom_init": False} if is_own else node)
+
+        schema = discriminated(cls.__pydantic_core_schema__)
+        own = schema["schema"] if schema["type"] == "definitions" else schema
+        root = rewrite(definitions_of(schema).get(own.get("schema_ref", ""), own), guard_own)
+        definitions = rewrite(schema.get("definitions", []), guard)
+        whole = {"type": "definitions", "schema": without(root, "ref"), "definitions": definitions}
+        return SchemaValidator(whole, _use_prebuilt=False)
+
+    def build(value: Any) -> Any:
+        if isinstance(value, cls):
+            return value
+        is_root = cls.__pydantic_root_model__
+        if not is_root and not isinstance(value, dict):
+            raise PydanticKnownError("model_type", {"class_name": cls.__name__})
+        instance = cls.__new__(cls)
+        vars(instance)["__pydantic_validator__"] = validator()
+        if is_root and not isinstance(value, dict):
+            instance.__init__(value)
+        else:
+            instance.__init__(**value)
+        vars(instance).pop("__pydantic_validator__", None)
+        return instance
+
+    return dict(core_schema.no_info_plain_validator_function(build))
 
 
 def _unless_digits(value: object) -> str | None:
@@ -98,24 +160,23 @@ def _checked_table(node: Node) -> Node:
     return dict(core_schema.no_info_after_validator_function(build, fields))
 
 
-def _nodes(schema: Any) -> list[Node]:
-    nodes: list[Node] = []
-
-    def note(node: Node) -> Node:
-        nodes.append(node)
-        return node
-
-    rewrite(schema, note)
-    return nodes
-
-
 def depends_on_mending(schema: Any) -> bool:
     """Whether unmended input could do more than fail: reach an author's code, or fit a union's other member."""
     return any(
         node["type"] in ("function-before", "function-wrap", "function-plain", "union")
         or any(node.get(key) for key in ("custom_init", "missing", "on_error"))
         or callable(node.get("discriminator"))
-        for node in _nodes(schema)
+        for node in all_nodes(schema)
+    )
+
+
+def has_untyped_parts(schema: Any) -> bool:
+    """Whether a number may reach the handler, or an author's code, with no `float` to check it."""
+    return any(
+        node["type"] in ("any", "function-before", "function-wrap", "function-plain")
+        or node.get("custom_init")
+        or "allow" in (node.get("extra_behavior"), node.get("config", {}).get("extra_fields_behavior"))
+        for node in all_nodes(schema)
     )
 
 

@@ -3,12 +3,12 @@
 from contextlib import suppress
 from typing import Any
 
-from pydantic_core import ErrorDetails, ValidationError, from_json
+from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError, ValidationError, from_json
 
 from actum.core._outcomes import Issue
 
-_MOST_LISTED = 50
-_LONGEST_KEY = 1024
+MOST_LISTED = 50
+LONGEST_KEY = 1024
 #: Past this many, merely listing the errors would hold the event loop.
 _MOST_READ = 20_000
 
@@ -23,6 +23,7 @@ _QUIET = {
     "import_error": "Input should be an importable name",
     "timezone_offset": "Input should have a time zone offset of {tz_expected} seconds",
     "extra_forbidden": "Unknown field",
+    "unexpected_keyword_argument": "Unknown field",
 }
 
 
@@ -36,11 +37,21 @@ def issues(error: ValidationError, payload: bytes | None = None) -> list[Issue]:
         data = from_json(payload or b"")
     found: list[Issue] = [
         {"path": list(each["loc"]) if data is None else _path(each, data), "message": _message(each)}
-        for each in error.errors(include_url=False, include_input=False)[:_MOST_LISTED]
+        for each in error.errors(include_url=False, include_input=False)[:MOST_LISTED]
     ]
-    if count > _MOST_LISTED:
-        found.append({"path": [], "message": f"{count - _MOST_LISTED} more issues are not listed"})
+    if count > MOST_LISTED:
+        found.append({"path": [], "message": f"{count - MOST_LISTED} more issues are not listed"})
     return found
+
+
+def first_errors(error: ValidationError) -> ValidationError:
+    """An error that holds only as much of this one as `issues` would list."""
+    kept: list[InitErrorDetails] = []
+    for each in error.errors(include_url=False, include_input=False)[:MOST_LISTED]:
+        kind = "missing" if each["type"] == "missing" else "worded"
+        worded = PydanticCustomError(kind, "{text}", {"text": _message(each)})
+        kept.append({"type": worded, "loc": each["loc"], "input": None})
+    return ValidationError.from_exception_data(error.title, kept)
 
 
 def _message(error: ErrorDetails) -> str:
@@ -57,10 +68,12 @@ def _path(error: ErrorDetails, data: Any) -> list[str | int]:
     """pydantic's location also names union members and tags, which are no place in the input."""
     path: list[str | int] = []
     for index, step in enumerate(error["loc"], 1):
+        if isinstance(data, dict) and isinstance(step, str) and len(step) == LONGEST_KEY:  # It may be cut.
+            step = next((key for key in data if key.startswith(step)), step)
         in_list = isinstance(data, list) and isinstance(step, int) and step < len(data)
         if error["type"] == "missing" and index == len(error["loc"]):
             path.append(step)
         elif in_list or (isinstance(data, dict) and step in data):
-            path.append(step[:_LONGEST_KEY] if isinstance(step, str) else step)
+            path.append(step[:LONGEST_KEY] if isinstance(step, str) else step)
             data = data[step]
     return path

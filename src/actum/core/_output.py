@@ -17,8 +17,10 @@ from pydantic_core import (
 from actum.core import _output_variants
 from actum.core._decoder import Decoder
 from actum.core._issues import issues
+from actum.core._numbers import from_numpy
 from actum.core._outcomes import describe
 from actum.core._types import compile_type
+from actum.core._unions import discriminated
 
 if TYPE_CHECKING:  # Neither is needed until a result is, so start-up leaves them out.
     from actum.core._columns import QuickCheck
@@ -41,8 +43,8 @@ class _Writer:
     """Checks and writes the values of a pydantic-core schema."""
 
     def __init__(self, core: Any, sure: type | None = None) -> None:
-        self._core = core
-        self._serializer = SchemaSerializer(core)
+        self._declared, self._core = core, discriminated(core)
+        self._serializer = SchemaSerializer(self._core, _use_prebuilt=self._core == core)
         self._has_rules, self._has_untyped = _output_variants.survey(core)
         #: A value of exactly this class can't break the type. Asking for the check costs more than encoding it.
         self._sure = sure
@@ -85,7 +87,7 @@ class _Writer:
 
     def _checked(self, value: Any, serializer: SchemaSerializer) -> bytes:
         """Writes with no shortcut. Raises `ValueError`."""
-        encoded = serializer.to_json(value, by_alias=True, warnings="error")
+        encoded = serializer.to_json(value, by_alias=True, warnings="error", fallback=_numpy_only)
         self._checker.validate_python(value, strict=False)
         if self._has_untyped:
             _refuse_nan(value, encoded, serializer)
@@ -110,11 +112,23 @@ class _Writer:
         return QuickCheck(self._core)
 
 
+def _numpy_only(value: Any) -> Any:
+    """What to write for a value that pydantic has no JSON for."""
+    if (plain := from_numpy(value)) is value:
+        raise PydanticSerializationError(f"Unable to serialize unknown type: {type(value)}")
+    return plain
+
+
 def _refuse_nan(value: Any, encoded: bytes, serializer: SchemaSerializer) -> None:
     """Finds NaN and infinity in the parts that have no type."""
     if encoded.find(b"null") >= 0 or encoded.find(b"NaN") >= 0 or encoded.find(b"Infinity") >= 0:
         plain = serializer.to_python(value, warnings=False)
-        from_json(to_json(plain, bytes_mode="base64", serialize_unknown=True), allow_inf_nan=False)
+        written = to_json(plain, bytes_mode="base64", fallback=_numpy_or_nothing)
+        from_json(written, allow_inf_nan=False)
+
+
+def _numpy_or_nothing(value: Any) -> Any:
+    return None if (plain := from_numpy(value)) is value else plain
 
 
 class OutputCodec(_Writer):
@@ -141,12 +155,12 @@ class OutputCodec(_Writer):
 
     @cached_property
     def _as_sent(self) -> tuple[Decoder, SchemaSerializer]:
-        schema = _output_variants.as_sent(self._core)
-        return Decoder(schema), SchemaSerializer(schema)
+        schema = _output_variants.as_sent(self._declared)
+        return Decoder(schema), SchemaSerializer(discriminated(schema))
 
     @cached_property
     def _reader(self) -> Decoder:
-        return _output_variants.reader(self._core)
+        return _output_variants.reader(self._declared)
 
 
 class OutputCodecs:

@@ -18,6 +18,8 @@ from uuid import UUID
 from pydantic_core import SchemaSerializer, SchemaValidator, ValidationError, to_jsonable_python
 
 from actum.core._core_schema import OBJECTS, VALIDATORS, Node, fields_node, replaced, rewrite, without
+from actum.core._core_schema import members as members_of
+from actum.core._numbers import from_numpy
 
 _COLLECTIONS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _FROM_TEXT = {"date", "datetime", "time", "timedelta", "uuid", "decimal"}
@@ -44,7 +46,7 @@ class Converter:
         return self._convert(self._schema, value)
 
     def _convert(self, node: Node, value: Any) -> Any:
-        kind = node["type"]
+        kind, value = node["type"], from_numpy(value)
         if value is None:
             return None
         if kind in _SCALARS:
@@ -100,8 +102,9 @@ class Converter:
 
     def _member(self, union: Node, value: Any) -> Any:
         """The value if a member takes it as it is; else what the first member that can makes of it."""
-        choices = union["choices"].values() if union["type"] == "tagged-union" else union["choices"]
-        members = [each[0] if isinstance(each, tuple) else each for each in choices]
+        members = members_of(union)
+        if callable(choose := union.get("discriminator")) and isinstance(value, dict):
+            members = [union["choices"][tag]] if (tag := choose(value)) in union["choices"] else members
         tests = [self._once("fits", each, self._judge) for each in members]
         if any(fits(value) for fits in tests):
             _refuse_iterators(value)
@@ -204,7 +207,7 @@ def _is_collection(value: Any) -> bool:
 
 
 def _scalar(node: Node, value: Any) -> Any:
-    kind = node["type"]
+    kind, value = node["type"], from_numpy(value)
     is_number = isinstance(value, int | float | Decimal) and not isinstance(value, bool)
     with suppress(ValueError, ArithmeticError):
         if kind == "decimal" and is_number and not isinstance(value, Decimal):

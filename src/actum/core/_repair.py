@@ -29,7 +29,9 @@ def mended(
     def mend(value: Any, schemas: list[Any]) -> Any:
         if not isinstance(value, str | float | dict | list):
             return value
-        options = [option for each in schemas for option in alternatives(each, schema)]
+        # Members of a union may lead to the same schema. Kept twice, it would double again at each level.
+        found = {id(option): option for each in schemas for option in alternatives(each, schema)}
+        options = [option for option in found.values() if option] + [{}] * ({} in found.values())
         if not options:
             return value
         if from_model and isinstance(value, str) and not any(allows(each, "string") for each in options):
@@ -67,7 +69,7 @@ def mended(
 
 def remade(payload: bytes, schema: Schema, *, from_model: bool) -> bytes | None:
     """`mended`, for input that was refused. Where a model repeats a key, only the last one counts."""
-    if from_model:
+    if from_model and len(payload) <= MOST_MENDED:
         with suppress(ValueError):
             once = to_json(from_json(payload, allow_inf_nan=False))
             if once.count(b":") < sum(map(payload.count, (b":", rb"\u003a", rb"\u003A"))):

@@ -9,6 +9,7 @@ from typing import Any, Literal, NotRequired, Protocol, TypedDict, cast
 from pydantic_core import from_json, to_json
 
 from actum.core._errors import ContractError, ErrorSpec, SchemaErrorPolicy
+from actum.core._numbers import refuse_overflow
 from actum.core._outcomes import InvalidInput
 from actum.core._output import BadResult, OutputCodec
 from actum.core._uris import UriTemplate
@@ -99,6 +100,7 @@ class JsonCodec:
     def decode(self, data: bytes) -> Any:
         """The JSON as plain Python data. Of the schema, only a root that must be an object is checked."""
         try:
+            refuse_overflow(data)
             value = from_json(data, allow_inf_nan=False)
         except ValueError as error:
             raise InvalidInput([{"path": [], "message": f"Invalid JSON: {error}"}]) from error

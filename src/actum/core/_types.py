@@ -2,13 +2,15 @@
 
 import json
 import re
-from typing import Any
+from typing import Any, cast
 
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaValue
 from pydantic_core import core_schema
 
+from actum.core._core_schema import Node
 from actum.core._patterns import Flagged
+from actum.core._unions import discriminated
 from actum.core.schemas import KEY_PATTERNS, Schema, transform
 
 
@@ -63,10 +65,14 @@ class _Generator(GenerateJsonSchema):
 
 
 def compile_type(annotation: Any, mode: JsonSchemaMode) -> tuple[Any, Schema]:
-    """The core schema and the JSON Schema. Raises `NameError` while the type names something undefined."""
+    """The core schema and the JSON Schema.
+
+    Raises `NameError` while the type names something undefined, and `AmbiguousUnion`.
+    """
     adapter: TypeAdapter[Any] = TypeAdapter(annotation)
     adapter.rebuild(raise_errors=True)
     schema = adapter.json_schema(mode=mode, schema_generator=_Generator)
+    discriminated(cast(Node, adapter.core_schema), must=True)
     return adapter.core_schema, transform(schema, _without_infinite_default)
 
 
