@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, create_model
 
 from actum import ActionError, InvalidInput, SchemaErrorPolicy, Service, action, contract
 from actum.catalog import catalog, diff
+from actum.core.schemas import transform
 
 
 def declare(takes=int, gives=None, policy=None, **options):
@@ -233,11 +234,15 @@ UNIONS = [Cat, Cat | Dog, tagged(Cat, Dog), tagged(Cat, Dog, Eel), tagged(Dog, E
 UNIONS += [tree(int), tree(int | str), tree(int) | None]
 
 
+def with_declared_keys_only(node):
+    return {"additionalProperties": False, **node} if "properties" in node else node
+
+
 def inputs_of(schema):
     found = []
 
     @settings(max_examples=10, phases=[Phase.generate])
-    @given(from_schema(schema))
+    @given(from_schema(transform(schema, with_declared_keys_only)))
     def collect(value):
         found.append(value["x"])
 

@@ -64,7 +64,7 @@ class Or(BaseModel):
 
 
 And.model_rebuild()
-Data = TypeAliasType("Data", str | int | float | None | dict[str, "Data"] | list["Data"])
+Data = TypeAliasType("Data", str | int | float | dict[str, "Data"] | list["Data"] | None)
 Named = NamedTuple("Named", [("bulk", list[int]), *((name, int) for name in NAMES)])
 
 

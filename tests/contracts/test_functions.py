@@ -195,7 +195,7 @@ async def test_one_method_of_two_objects_is_two_actions():
 
 
 async def test_an_identity_that_can_hold_no_scope_is_told_so():
-    async with Service(of(log, scopes=["read"])).as_({"scopes": ["read"]}) as client:
+    async with Service(of(log, scopes=["read"])).as_("ann") as client:
         with pytest.raises(Forbidden, match="no `scopes` attribute"):
             await client.log("a")
 

@@ -100,9 +100,7 @@ class Maybe(BaseModel):
 
 
 Data = TypeAliasType("Data", Leaf | str | list["Data"] | dict[str, "Data"])
-Counts = TypeAliasType(
-    "Counts", Leaf | defaultdict[str, Annotated["Counts", Field(default_factory=int)]]
-)
+Counts = TypeAliasType("Counts", Leaf | defaultdict[str, Annotated["Counts", Field(default_factory=int)]])
 for model in (And, Or, All, Some, Folder, Group, Not, Maybe):
     model.model_rebuild()
 
