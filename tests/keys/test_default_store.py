@@ -31,7 +31,7 @@ def pay(id: int) -> str:
 
 if __name__ == "__main__":
     with Service(shop).blocking() as client:
-        print(client.pay(1))
+        print(client.call(pay, id=1))
 """
 
 

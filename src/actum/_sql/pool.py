@@ -1,7 +1,7 @@
 """A few connections, each with a thread, that run small transactions for many callers.
 
-A job is a few statements. A free thread takes all the jobs that are waiting, and commits them together, so
-fifty callers share one round trip and one write to disk, and need no fifty connections. If that fails, each
+A job is a few statements. A free thread takes many of the jobs that are waiting, and commits them together, so
+fifty callers share a few round trips and writes to disk, and need no fifty connections. If that fails, each
 job is tried again by itself, so a job that the database won't take fails alone.
 
 A commit may succeed though its answer is lost. So every job must be safe to run twice.
@@ -22,6 +22,8 @@ _REST = 0.5
 _PATIENCE = 5.0
 #: The most jobs, and the most characters in their values, that are committed together.
 _MOST_JOBS, _MOST_TEXT = 128, 256 * 1024
+#: This many waiting jobs are not worth dividing among connections.
+_SMALL_SHARE = 16
 
 
 class DatabaseError(Exception):
@@ -154,7 +156,9 @@ class Pool:
         late: list[_Job] = []
         room, too_early = _MOST_TEXT, time.monotonic() - _PATIENCE
         with self._changed:
-            while self._jobs and len(taken) < _MOST_JOBS and room > 0:
+            # A share, so that one connection's work overlaps with another's wait for the network.
+            share = min(max(len(self._jobs) // self._size, _SMALL_SHARE), _MOST_JOBS)
+            while self._jobs and len(taken) < share and room > 0:
                 job = self._jobs[0]
                 size = _MOST_TEXT if job.is_second_try else job.size
                 if job.queued < too_early:
