@@ -145,9 +145,7 @@ async def test_replicas_share_an_id_and_only_one_of_them_uses_a_token(url, tmp_p
     other = KeyStore(f"sqlite:///{tmp_path}/other.db")
     try:
         assert len({*await asyncio.gather(*(each.id() for each in stores)), await other.id()}) == 2
-        for _ in range(2):
-            assert sum(await asyncio.gather(*(each.use("yes", 600) for each in stores * 4))) == 1
-            await stores[0].give_back("yes")
+        assert sum(await asyncio.gather(*(each.use("yes", 600) for each in stores * 4))) == 1
     finally:
         for each in (*stores, other):
             await asyncio.wrap_future(each.close())

@@ -43,7 +43,7 @@ def program(path, answer):
 
 def test_a_program_keeps_its_keys_however_and_wherever_it_is_started(tmp_path):
     path = program(tmp_path / "code/shop.py", "paid")
-    starts = {tmp_path: [path], path.parent: ["-m", "actum", "call", "shop.py", "pay", "--id", "1"]}
+    starts = {tmp_path: [path], path.parent: ["-m", "actum", "call", "shop.py", "shop", "pay", "--id", "1"]}
     runs = [
         subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True, check=True)
         for folder, arguments in starts.items()
@@ -56,6 +56,18 @@ async def test_programs_that_use_the_same_names_share_nothing(tmp_path):
     for name in "a/shop.py", "b/shop.py", "b/other.py":
         async with Service(runpy.run_path(program(tmp_path / name, name))["shop"]) as client:
             assert await client.pay(1) == name
+
+
+async def test_programs_whose_actions_are_partial_functions_share_nothing(tmp_path):
+    source = (
+        "import functools, actum\nshop = actum.Actions('shop')\n"
+        "def pay(answer: str, id: int) -> str:\n    'Pay.'\n    return answer\n"
+        "shop.action(functools.partial(pay, __file__), name='pay', idempotency_key='id')"
+    )
+    for path in tmp_path / "a.py", tmp_path / "b.py":
+        path.write_text(source)
+        async with Service(runpy.run_path(str(path))["shop"]) as client:
+            assert await client.pay(1) == str(path)
 
 
 async def test_programs_that_implement_one_contract_share_nothing(tmp_path, monkeypatch):

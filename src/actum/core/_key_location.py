@@ -4,10 +4,12 @@ With no `keys=`, each program has a SQLite file of its own in the user's state f
 where its code is, so it finds its keys however it is started, and from whichever working directory.
 """
 
+import functools
 import hashlib
 import inspect
 import os
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import overload
@@ -17,6 +19,7 @@ from actum._state import state_folder
 from actum.core._contract import Contract
 
 _ACTUM = Path(os.path.realpath(__file__)).parents[1]
+_PYTHON = os.path.dirname(inspect.__file__) + os.sep
 
 
 @dataclass(frozen=True)
@@ -59,11 +62,9 @@ def located(keys: object, contract: Contract, implementation: object = None) -> 
 
 def _default(contract: Contract, implementation: object) -> DefaultKeys:
     here = Path.cwd()
-    implemented = _source_of(implementation)
+    implemented = _source_of([implementation])
     if contract.members:
-        declared = next(
-            filter(None, map(_source_of, (contract.cls, *contract.members.values()))), implemented
-        )
+        declared = _source_of([contract.cls, *contract.members.values()]) or implemented
     else:  # Its backend finds the actions.
         declared = implemented or _main_file()
     declared = declared or here / "interactive"  # Code that is typed into a prompt or a notebook has no file.
@@ -79,18 +80,34 @@ def _main_file() -> Path | None:
     return Path(os.path.realpath(file)) if file else None
 
 
-def _source_of(value: object) -> Path | None:
-    """The file that defines a function, a class or an object's class, or else the outermost package around it."""
-    if inspect.isroutine(value) and (code := getattr(inspect.unwrap(value), "__code__", None)):
-        file = code.co_filename
+def _source_of(values: Iterable[object]) -> Path | None:
+    """Where the first of these is defined. One from an installed package, which others may use too, comes last."""
+    files = dict.fromkeys(filter(None, map(_file_of, values)))
+    for file in sorted(files, key=lambda file: "site-packages" in file or "dist-packages" in file):
+        if os.path.isfile(file) and (source := _outermost_package(file)) != _ACTUM:
+            return source
+    return None
+
+
+def _file_of(value: object) -> str | None:
+    """The file that defines a function, a class or an object's class. None for Python's own."""
+    while isinstance(value, functools.partial):
+        value = value.func
+    if inspect.isroutine(value):
+        file: str | None = getattr(getattr(inspect.unwrap(value), "__code__", None), "co_filename", None)
     else:
-        module = (value if isinstance(value, type) else type(value)).__module__
-        file = getattr(sys.modules.get(module), "__file__", None)
-    if file is None or not os.path.isfile(file):
+        module = sys.modules.get((value if isinstance(value, type) else type(value)).__module__)
+        file = getattr(module, "__file__", None)
+    if file is None or (file.startswith(_PYTHON) and "-packages" not in file):
         return None
+    return file
+
+
+def _outermost_package(file: str) -> Path:
+    """The folder of the package that holds the file, or the file itself if it is in none."""
     source = Path(os.path.realpath(file))
     for folder in source.parents:
         if not os.path.isfile(folder / "__init__.py"):
             break
         source = folder
-    return None if source == _ACTUM else source
+    return source

@@ -26,15 +26,8 @@ from actum._sql.pool import DatabaseError, Pool
 from actum._sql.url import is_postgres
 from actum._tasks import outlast
 from actum.core._key_location import DefaultKeys
-from actum.core._key_location import located as _located
 
 StoreError = DatabaseError
-DEFAULT_KEYS = "sqlite:///actum-keys.db"
-
-
-def located(keys: object) -> str:
-    return str(_located(keys, None))  # type: ignore[arg-type]
-
 
 #: In seconds: how long a key is kept, and how long after its process's death a claim still counts as running.
 KEPT, LEASE = 24 * 3600, 15.0
@@ -148,15 +141,6 @@ class KeyStore:
             keeper.free_later((id, owner))
             raise
 
-    async def give_back(self, token: str) -> None:
-        """Undo a `use` that gave True. If the store can't be reached, the token stays used."""
-        id = f"used {token}"
-        with suppress(StoreError):
-            # By its owner, so that a statement which is sent twice can't undo somebody else's later use.
-            keeper = self._opened()
-            for (owner,) in await _result(keeper.run(id, (_OWNER, (id,)))):
-                await _result(keeper.run(id, (_FREE, (id, owner))))
-
     def close(self) -> "Future[None] | None":
         keeper, self._keeper = self._keeper, None
         return None if keeper is None else keeper.close()
@@ -186,7 +170,7 @@ async def _claim(keeper: "_Keeper", entry: Entry) -> Taken | None:
     while True:
         try:
             rows = await _result(keeper.run(entry.id, claim, read))
-        except StoreError:
+        except (StoreError, asyncio.CancelledError):  # A loop that is closing cancels every task.
             keeper.free_later((entry.id, owner))  # It may have been written all the same.
             raise
         if not rows:
