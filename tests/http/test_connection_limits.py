@@ -6,13 +6,14 @@ import json
 import sys
 from urllib.parse import urlsplit
 
+import httpx2
 import pytest
 
 from actum import Identity, _connections
 from actum.app import create_app
 from actum.http import _budget
 from tests.support.servers import serving
-from tests.support.web import API, Desk, client_of
+from tests.support.web import API, Desk, browsing, client_of, request, value
 
 GREET = f"{API}/greet"
 KIB = 1024
@@ -168,15 +169,18 @@ async def test_stalled_connections_leave_descriptors_for_others(command, tmp_pat
         await process.communicate()
 
 
+@pytest.fixture
+def small_budget(monkeypatch):
+    monkeypatch.setattr(_budget, "_room", lambda max_body: 500 * KIB)
+
+
 async def reads_the_body(request):
     return Identity(str(len(await request.body())))
 
 
 @pytest.mark.parametrize("auth", [None, reads_the_body])
 @pytest.mark.parametrize("path", [GREET, "/mcp"])
-async def test_stalled_bodies_lose_their_room_to_those_that_arrive(monkeypatch, path, auth):
-    monkeypatch.setattr(_budget, "BUDGET", 500 * KIB)
-
+async def test_stalled_bodies_lose_their_room_to_those_that_arrive(small_budget, path, auth):
     async def post(path, sent, last):
         """Returns once the server has read `sent`. The rest of the body comes when `last` is given it."""
         is_read = asyncio.Event()
@@ -204,6 +208,25 @@ async def test_stalled_bodies_lose_their_room_to_those_that_arrive(monkeypatch, 
             ends[number].set_result(end)
         assert [(await each).json() for each in (small, large)] == ["Hello, Ada!"] * 2
         assert (await newer).status_code == 400
+
+
+@pytest.mark.parametrize("auth", [None, reads_the_body])
+async def test_large_bodies_count_until_their_calls_end(small_budget, surface, auth):
+    def padded(name, arguments=None):
+        plain = request(surface, name, arguments)
+        del plain.headers["content-length"]
+        return httpx2.Request("POST", plain.url, headers=plain.headers, content=plain.read().ljust(300 * KIB))
+
+    desk, ada = Desk(), {"name": "Ada"}
+    async with browsing(create_app(desk, auth=auth)) as client:
+        running = asyncio.create_task(client.send(padded("hang")))
+        await asyncio.wait_for(desk.entered.wait(), 20)
+        assert ((await client.send(padded("greet", ada))).status_code, desk.calls) == (429, 0)
+        assert value(await client.send(request(surface, "greet", ada))) == "Hello, Ada!"
+        running.cancel()
+        await asyncio.wait([running])
+        for _ in range(3):
+            assert value(await client.send(padded("greet", ada))) == "Hello, Ada!"
 
 
 async def test_a_body_that_auth_reads_has_its_time_limit():

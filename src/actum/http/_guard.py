@@ -19,6 +19,7 @@ from actum._log import report
 from actum._settings import check_counts, check_timeouts, listed
 from actum.core import ActionSpec, escaped
 from actum.http._auth import Auth, EnclosingAuth, HeaderAuth, Reject, challenge_for, is_for_fastapi
+from actum.http._budget import with_share
 from actum.http._enclosure import enclosed
 from actum.http._hosts import check_host
 from actum.http._origins import Origins, preflight
@@ -144,8 +145,11 @@ class Guard:
             except ValueError as error:
                 return send_failure(send, _internal(error, scope))
         if self.is_open and not cors:
-            return self._handler(scope, receive, send, headers, None)
-        return self._guarded(scope, receive, send, headers, cors, self._stack)
+            answer = self._handler(scope, receive, send, headers, None)
+        else:
+            answer = self._guarded(scope, receive, send, headers, cors, self._stack)
+        # A length of up to four digits is surely small, and most requests are spared the accounting.
+        return answer if len(headers.get(b"content-length", b"unknown")) <= 4 else with_share(answer)
 
     def check_reachable(self, actions: Iterable[ActionSpec], surface: Literal["http", "mcp"]) -> None:
         """Refuse actions that nobody could call, because they need scopes and this guard has no `auth`.

@@ -20,7 +20,7 @@ from actum import (
     TooLarge,
     UnsupportedMediaType,
 )
-from actum.http._budget import Arriving
+from actum.http._budget import SMALL, Arriving, keep
 
 Headers = dict[bytes, bytes]
 """A request's headers by lower-case name, as a `Guard` gives them. Repeated ones are joined with commas."""
@@ -95,7 +95,7 @@ async def read_body(
     Raises:
         TooLarge: The body is over the limit.
         InvalidInput: It took too long.
-        Overloaded: Too many large bodies were arriving at once, and this one was dropped.
+        Overloaded: The server has too many large bodies at once.
         Cancelled: The client left.
     """
     declared = headers.get(b"content-length", b"")
@@ -112,7 +112,7 @@ async def read_body(
     else:
         return await _read_slowly(_resumed(steps, waiting), receive, limit, timeout)
     body: bytes | None = message.get("body")
-    if body is None or len(body) > limit or message.get("more_body"):
+    if body is None or (size := len(body)) > limit or size > SMALL or message.get("more_body"):
         return await _read_slowly(_given(message), receive, limit, timeout)
     return body.removeprefix(b"\xef\xbb\xbf")
 
@@ -144,7 +144,7 @@ async def _read_slowly(first: Any, receive: Receive, limit: int, timeout: float 
 async def read_whole(first: Awaitable[Message], receive: Receive, limit: int, timeout: float | None) -> bytes:
     """The body exactly as it was sent, within the limits of size, time and shared memory."""
     deadline = asyncio.timeout(timeout)
-    body = Arriving(deadline)
+    body = Arriving(deadline, limit)
     try:
         async with deadline:
             message = await first
@@ -153,6 +153,8 @@ async def read_whole(first: Awaitable[Message], receive: Receive, limit: int, ti
                 if len(body.data) + len(chunk) > limit:
                     raise too_large(limit)
                 if not message.get("more_body"):
+                    if not keep(len(body.data) + len(chunk), limit):
+                        raise _crowded_out()
                     return b"".join((body.data, chunk))
                 body.add(chunk)
                 del chunk, message  # They would be held, uncounted, for as long as the sender stalls.
@@ -164,8 +166,12 @@ async def read_whole(first: Awaitable[Message], receive: Receive, limit: int, ti
     finally:
         body.release()
     if body.is_dropped:
-        raise CrowdedOut("Too many large bodies are arriving at once. Send this one again.", retry_after=1)
+        raise _crowded_out()
     raise Cancelled("The caller went away.")
+
+
+def _crowded_out() -> CrowdedOut:
+    return CrowdedOut("The server has too many large bodies at once. Send this one again.", retry_after=1)
 
 
 async def disconnected(receive: Receive) -> None:
