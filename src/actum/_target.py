@@ -52,6 +52,8 @@ class Target:
     built: tuple[Served, ...] = ()
     #: Another framework's ASGI app, such as FastAPI's, if that is what the target serves over HTTP.
     host: Any = None
+    #: False if the TARGET had no `:name`, so that Actum chose.
+    is_named: bool = True
 
     @property
     def name(self) -> str:
@@ -135,7 +137,7 @@ def load(label: str) -> Target:
             raise TargetError(
                 f"{label} has nothing to serve. Define a @contract class, a Service or an `app` there."
             )
-        return Target(label, module, objects, tuple(built))
+        return Target(label, module, objects, tuple(built), is_named=False)
     if not is_target(found):
         what = "a class with no contract" if isinstance(found, type) else f"a {type(found).__name__}"
         calling = f" If it makes one, write '{label}()'." if inspect.isfunction(found) else ""

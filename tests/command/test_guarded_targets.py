@@ -107,6 +107,7 @@ async def test_the_app_is_served_with_its_guards(main, source, name, options):
         ("one, two = Door(create_app(docs)), Door(create_app(docs))", "", "in one and two"),
         ("app = create_app(docs, auth=auth)\napp.install(Starlette())", "", "installs it in another app"),
         (MOUNTED, "", "may rely on the guards of site"),
+        ("one, two = McpServer(select(docs, read_only=True)), McpServer()", "", "several apps or servers"),
         (FACTORY, "", "builds an app of its own at line"),
         (
             "if __name__ == '__main__':\n    run(McpServer(docs).http(auth=auth))",
@@ -121,6 +122,7 @@ async def test_the_app_is_served_with_its_guards(main, source, name, options):
         "two hosts",
         "installed",
         "mounted",
+        "two servers",
         "factory",
         "main block",
     ],
@@ -132,6 +134,11 @@ async def test_no_open_app_is_built_in_its_place(main, source, name, reason):
 async def test_an_app_that_is_public_on_purpose_is_served_beside_a_guarded_one(main):
     async with served(main(f"{INSTALLED}\npublic = create_app(docs, auth=None)") + ":public") as http:
         assert (await http.post(READ)).json() == "secret"
+
+
+async def test_stdio_does_not_serve_the_services_behind_two_servers(main):
+    file = main("one, two = McpServer(select(docs, read_only=True)), McpServer()")
+    assert "in one and two. Name what" in (await actum("serve", file, "--stdio", status=2)).err
 
 
 async def test_stdio_serves_the_apps_own_server_and_only_to_a_named_caller(main):

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, cast
 
-from actum._discovery import hosts_in
+from actum._discovery import hosts_in, is_surface
 from actum._target import Target
 
 if TYPE_CHECKING:
@@ -28,7 +28,19 @@ def guarded_elsewhere(target: Target) -> str | None:
         return f"has an app of its own, in {' and '.join(hosts)}"
     if line := next(_lines_that_may_guard(target.module), None):
         return f"builds an app of its own at line {line}"
-    return None
+    return passed_over(target)
+
+
+def passed_over(target: Target) -> str | None:
+    """For services that Actum chose: why they may not be what the module's own apps or servers offer.
+
+    Those may have a selection of the actions, or interceptors, that the bare services lack.
+    """
+    if target.is_named or target.surfaces:
+        return None
+    if names := [name for name, value in vars(target.module).items() if is_surface(value)]:
+        return f"has several apps or servers of its own, in {' and '.join(names)}"
+    return "builds an app of its own" if _parts_that_serve(target) else None
 
 
 def inside_a_host(target: Target, app: "Part") -> str | None:

@@ -7,7 +7,7 @@ import click
 from click.core import ParameterSource
 
 from actum import ContractError
-from actum._command._exposure import has_auth
+from actum._command._exposure import has_auth, passed_over
 from actum._command._options import identity_options, selected
 from actum._stdout import reserve_stdin, reserve_stdout
 from actum._target import TargetError, load
@@ -77,7 +77,10 @@ def _serve_stdio(label: str, identity: object, grace: float, tags: tuple[str, ..
 
     reserve_stdout()  # Before the import, which may print.
     reserve_stdin()
-    target = selected(load(label), tags, read_only)
+    whole = load(label)
+    if reason := passed_over(whole):
+        raise TargetError(f"{label} {reason}. Name what to serve, as in file.py:server.")
+    target = selected(whole, tags, read_only)
     if identity is None and (reason := has_auth(target)):
         raise TargetError(
             f"{label} {reason}, and stdio has no authentication. Say who its caller is: --identity SUBJECT."
