@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from types import MethodType
@@ -11,11 +11,14 @@ from typing import Any
 from starlette.types import Receive, Scope, Send
 
 from actum import CallError, Forbidden, MethodNotAllowed
+from actum._served import Served
 from actum._signals import on_shutdown_signal
-from actum.core import Failure, Service
+from actum.core import Failure, Service, Success
 from actum.http.parts import (
+    ENCLOSURE,
     JSON,
     PIECE,
+    Enclosure,
     Guard,
     Headers,
     Part,
@@ -33,7 +36,7 @@ from actum.http.parts import (
 from actum.mcp import _calls
 from actum.mcp._asking import outcome_with_questions
 from actum.mcp._events import EventStream, Listeners
-from actum.mcp._messages import LEGACY, MODERN
+from actum.mcp._messages import INVALID_REQUEST, LEGACY, MODERN, ProtocolError
 from actum.mcp._methods import Reply
 from actum.mcp._offering import Offering
 from actum.mcp._protocol import LEGACY_LISTEN, Batch, Cancel, Listen, Protocol, Response
@@ -65,6 +68,13 @@ class McpEndpoint(Part):
 
     def services(self) -> list[Service]:
         return self._server.services()
+
+    def contents(self) -> list[Served]:
+        return [self._server]
+
+    def expect_one_process(self) -> None:
+        if self.sticky is None:
+            self.sticky = True
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
@@ -99,7 +109,7 @@ class McpEndpoint(Part):
         private = self._guard.auth is not None
         step = self._protocol.receive(body, headers, identity, private, _REVISIONS.get(named))
         if type(step) is ToolCall:
-            await self._call(step, receive, send, headers)
+            await self._call(step, receive, send, headers, scope.get(ENCLOSURE))
         elif isinstance(step, Reply):
             session = (
                 [(b"mcp-session-id", _session_id(step.opens_session, step.may_ask))]
@@ -108,15 +118,7 @@ class McpEndpoint(Part):
             )
             await send_json(send, step.status, step.body, session, self._guard.send_timeout)
         elif isinstance(step, Batch):
-            # With no session, nobody can cancel its calls.
-            answers = await _calls.answer_batch(
-                step, self._open_calls, headers.get(b"mcp-session-id") or os.urandom(16)
-            )
-            await (
-                send_json(send, 200, answers, (), self._guard.send_timeout)
-                if answers
-                else send_bytes(send, 202, b"")
-            )
+            await self._batch(step, send, headers, scope.get(ENCLOSURE))
         elif isinstance(step, Listen):
             await self._listeners.serve(step, receive, send)
         else:
@@ -137,8 +139,22 @@ class McpEndpoint(Part):
         )
         await send_failure(send, error, [(b"allow", b"GET, POST" if takes_get else b"POST")])
 
-    async def _call(self, request: ToolCall, receive: Receive, send: Send, headers: Headers) -> None:
+    async def _batch(self, batch: Batch, send: Send, headers: Headers, enclosure: Enclosure | None) -> None:
+        if enclosure and enclosure.may_hold_work and sum(type(step) is ToolCall for step in batch.steps) > 1:
+            reason = "These calls would share one transaction. Send each in a request of its own."
+            return await send_json(send, 400, ProtocolError(INVALID_REQUEST, reason).encode(None))
+        # With no session, nobody can cancel its calls.
+        session = headers.get(b"mcp-session-id") or os.urandom(16)
+        answers = await _calls.answer_batch(batch, self._open_calls, session, run=_runner(enclosure))
+        if answers:
+            return await send_json(send, 200, answers, (), self._guard.send_timeout)
+        await send_bytes(send, 202, b"")
+
+    async def _call(
+        self, request: ToolCall, receive: Receive, send: Send, headers: Headers, enclosure: Enclosure | None
+    ) -> None:
         call, stream = request.call, None
+        run = _calls.outcome_of if enclosure is None else _runner(enclosure)
         if request.progress_token is not None and _accepts_events(headers):
             stream = EventStream(send, self._guard.send_timeout)
             call.peer.progress = _calls.progress_to(stream.push, request.progress_token)
@@ -150,16 +166,16 @@ class McpEndpoint(Part):
             if session:
                 self._open_calls.add((session, request.id), call)
             try:
-                if session and self.sticky and session.startswith(_MAY_ASK) and _accepts_events(headers):
+                if session and self._may_ask(request, session, headers, enclosure):
                     if stream is None:
                         stream = EventStream(send, self._guard.send_timeout, keeps_alive=False)
                     waiting = partial(self._asking, request, stream, receive)
                     key = (session, request.id)
                     outcome = await outcome_with_questions(
-                        request, self._open_calls, key, stream.push, waiting
+                        request, self._open_calls, key, stream.push, waiting, run
                     )
                 else:
-                    outcome = await _calls.outcome_of(request)
+                    outcome = await run(request)
             finally:
                 is_wanted = not session or self._open_calls.remove((session, request.id), request.call)
             message = answer(request, outcome)
@@ -181,6 +197,14 @@ class McpEndpoint(Part):
             return await send_body(send, message, self._guard.send_timeout)
         await send({"type": "http.response.body", "body": message})
 
+    def _may_ask(
+        self, request: ToolCall, session: bytes, headers: Headers, enclosure: Enclosure | None
+    ) -> bool:
+        """Whether a 2025 client can be asked a question while this request waits."""
+        if enclosure and enclosure.may_hold_work and request.call.spec.asks:
+            return False  # The handler would run again in the same transaction, and its first run be committed too.
+        return bool(self.sticky) and session.startswith(_MAY_ASK) and _accepts_events(headers)
+
     @contextmanager
     def _asking(self, request: ToolCall, stream: EventStream, receive: Receive) -> Iterator[None]:
         """A stream can't be resumed, so a question whose stream is cut would be answered in vain."""
@@ -191,6 +215,13 @@ class McpEndpoint(Part):
             yield
         finally:
             watcher.cancel()
+
+
+def _runner(enclosure: Enclosure | None) -> Callable[[ToolCall], Awaitable[Success | Failure]]:
+    """What makes a request's call, so that an `auth` which stays open is told of the outcome."""
+    if enclosure is None:
+        return _calls.outcome_of
+    return lambda request: enclosure.run(request.call, partial(_calls.outcome_of, request))
 
 
 def _session_id(revision: str, may_ask: bool) -> bytes:
