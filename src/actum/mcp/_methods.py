@@ -137,30 +137,15 @@ class Methods:
             raise ProtocolError(
                 INVALID_PARAMS, f"The URI is over {MAX_URI} characters. Send a shorter one.", 200
             )
-        fitting = [
-            (each, template)
-            for each in self._table.resources
-            if (template := each.action.uri) and template.fits(uri)
-        ]
-        found = [each for each in fitting if not each[1].names] or fitting
-        # A hidden one refuses the call. Its template stays unnamed, and a wider one is no way around it.
-        found = [each for each in found if not self._table.shows(each[0], request.identity)][:1] or found
-        if not found:
+        entry = self._table.resource_at(uri, request.identity)
+        if entry is None or (template := entry.action.uri) is None:
             raise not_found(uri, request.modern, "There is no such resource. See resources/list.")
-        if len(found) > 1:
-            texts = " and ".join(template.text for _, template in found)
-            raise ProtocolError(
-                INVALID_PARAMS,
-                f"The URI fits {texts}, so the server can't tell which is meant.",
-                200,
-                {"uri": uri},
-            )
-        entry, template = found[0]
         try:
             if entry.action.definition is not None:
                 values = {"uri": uri}
-            else:
-                values = template.values(uri) if _is_approved(entry) else {}
+            else:  # A call that will be refused needs no values, and an error about them would name the template.
+                is_refused = not (_is_approved(entry) and entry.served.is_shown(MCP, request.identity))
+                values = {} if is_refused else template.values(uri)
         except ValueError as error:
             raise ProtocolError(INVALID_PARAMS, f"The URI {error}.", 200, {"uri": uri}) from None
         step = self._begin(request, entry, entry.action, values)
