@@ -176,8 +176,18 @@ async def test_a_default_that_new_code_has_changed_is_asked_about_again():
         question = await send(managed)
         assert await managed.transition(purging(7)) == Accepted()
         again = await send(managed, to=question)
+        assert asked(again) == "Purge after 365 days?"  # The contract's own question comes first.
+        again = await send(managed, to=again)
         assert asked(again) == "Purge after 7 days?"
         assert (await send(managed, to=again)).data == b"7"
+
+
+async def test_new_code_with_another_default_is_asked_about_even_if_the_text_hides_it():
+    managed = Managed(purging(365, "Purge?"))
+    async with managed:
+        question = await send(managed)
+        assert await managed.transition(purging(7, "Purge?")) == Accepted()
+        assert asked(await send(managed, to=question)) == "Purge?"
 
 
 async def test_a_default_that_only_the_server_has_is_asked_about():

@@ -14,7 +14,7 @@ from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import astuple
 from types import MappingProxyType
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from pydantic_core import from_json, to_json
 
@@ -53,6 +53,15 @@ _TURN = 0.002
 _NONE: Mapping[str, Any] = MappingProxyType({})
 
 
+class Front(Protocol):
+    """What a call's questions need of the service that has checked it."""
+
+    name: str
+    used_answers: UsedAnswers
+
+    def defaults_digest(self, spec: ActionSpec) -> str: ...
+
+
 class Invocation:
     """A `Call`, as surfaces and backends see it. A surface makes one for each request, for `Service.call`.
 
@@ -86,7 +95,8 @@ class Invocation:
     _watcher: "asyncio.Task[object] | None" = None
     #: The input as it came, once a confirmation has written defaults into `payload`.
     _unconfirmed: bytes | None = None
-    _used = IN_THIS_PROCESS
+    #: Set once its input is decoded.
+    _front: Front
 
     def __init__(
         self,
@@ -115,7 +125,6 @@ class Invocation:
         #: Why the call was ended from outside. The first cause wins.
         self.cause: CallError | None = None
         self._slots: tuple[set[Invocation], ...] = ()
-        self._service = ""
         #: Set once the call has answers or questions, which most never do.
         self._dialogue: Dialogue | None = None
         self._claim: Any = None
@@ -282,12 +291,12 @@ class Invocation:
     def _talk(self) -> Dialogue:
         """Raises `InvalidAnswer`, or `Forbidden` for an identity with no subject."""
         if self._dialogue is None:
-            caller = caller_of(self.identity)
-            bound = (self._service, self.action, caller and astuple(caller), digest_of(self.payload))
+            front, caller = self._front, caller_of(self.identity)
+            bound = (front.name, self.action, caller and astuple(caller), digest_of(self.payload))
             # Only another program takes a state away. A service in front of this one answers at once.
             may_leave = self.via.protocol is not None and self.parent is None and self.claims_key
-            used = self._used if may_leave else IN_THIS_PROCESS
-            self._dialogue = Dialogue(bound, self.spec, self.answers, used)
+            used = front.used_answers if may_leave else IN_THIS_PROCESS
+            self._dialogue = Dialogue(bound, self.spec, self.answers, used, front.defaults_digest(self.spec))
         return self._dialogue
 
     async def _confirm(self, dialogue: Dialogue) -> None:
@@ -314,10 +323,8 @@ class Invocation:
             child.peer.item = self._emit_redeclared
         return child
 
-    def _decoded(
-        self, service: str, used: UsedAnswers, spec: ActionSpec, payload: bytes, arguments: Mapping[str, Any]
-    ) -> None:
-        self._service, self._used, self.spec = service, used, spec
+    def _decoded(self, front: Front, spec: ActionSpec, payload: bytes, arguments: Mapping[str, Any]) -> None:
+        self._front, self.spec = front, spec
         self.payload, self.arguments = payload, arguments
         if spec.is_plain and self.answers is None and self.idempotency_key is None:
             return

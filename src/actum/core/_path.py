@@ -4,6 +4,7 @@ scopes -> approval -> decode -> admit -> (in a task of its own) interceptors -> 
 """
 
 import asyncio
+import hashlib
 import types
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
@@ -36,7 +37,7 @@ from actum.core._outcomes import (
     Unavailable,
 )
 from actum.core._output import BadResult
-from actum.core._questions import Answers
+from actum.core._questions import Answers, schema_digest_of
 from actum.core._repair import mended, remade
 from actum.core._resource_guard import check_resource
 from actum.core._rounds import relay
@@ -251,6 +252,14 @@ class CallPath:
         """Where a service that stands in front of this one keeps its keys, unless it is told where."""
         return self.keys or located(None, self.contract).in_front()
 
+    def defaults_digest(self, spec: ActionSpec) -> str:
+        """Changes when an action's fixed defaults may have, here or in the code that its calls are passed to."""
+        behind = self.limited_by
+        own = behind.actions.get(spec.id, spec)
+        # A worker's own defaults can't be seen from here, but its artifact changes with them.
+        described = f"{schema_digest_of(spec)} {schema_digest_of(own)} {behind.artifact!r}"
+        return hashlib.sha256(described.encode()).hexdigest()[:32]
+
     def cancel_calls(self, reason: str) -> None:
         """End every admitted call with `Cancelled`."""
         for call in list(self.calls):
@@ -271,7 +280,7 @@ class CallPath:
         if spec.withheld is not None:
             raise Unapproved(spec.withheld)
         if delegates and not self.interceptors and spec.is_plain:
-            return call._decoded(self.name, self.used_answers, spec, payload, {})
+            return call._decoded(self, spec, payload, {})
         if call.via.from_model and getattr(spec.input, "mend_first", False):
             payload = mended(payload, spec.input.schema, from_model=True) or payload
         try:
@@ -284,7 +293,7 @@ class CallPath:
             payload, arguments = meant, spec.input.decode(meant)
         if spec.uri is not None and not (delegates and call.identity is None):
             check_resource(spec, payload, self.all_actions(), call.identity)
-        call._decoded(self.name, self.used_answers, spec, payload, arguments)
+        call._decoded(self, spec, payload, arguments)
 
     def _check_approval(self, gate: Gate, call: Invocation) -> None:
         if (refusal := gate.refusal(call.via)) is not None:

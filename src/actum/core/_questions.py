@@ -6,7 +6,7 @@ the service, the action, the caller and the input.
 A yes counts once, and only for what the person saw:
 
 - An answer is held under its question's fingerprint, so a question whose text has changed is asked again.
-- The state names the input's schema, which lists the fixed defaults. If that has changed, all is asked again.
+- The state has a digest of the action's fixed defaults. If that has changed, all is asked again.
 - A state's token is recorded as used before any yes in it counts. If the call then asks something more, the
   answers move on into the next state, which has a new token. A state that was used brings no answers.
 """
@@ -65,7 +65,7 @@ class _State(NamedTuple):
     expiry: int
     token: str
     store_id: str
-    schema_digest: str
+    defaults_digest: str
     #: The fingerprint of each question that was asked, by its key.
     asked: dict[str, str]
     #: The answers so far, by their questions' fingerprints.
@@ -79,13 +79,20 @@ class Dialogue:
     Args:
         bound: The service, the action, the caller and the input's digest.
         used: Where the use of its states is recorded.
+        defaults_digest: Changes whenever the defaults that the action would run with may have changed.
     """
 
     def __init__(
-        self, bound: Iterable[object], spec: ActionSpec, answers: Answers | None, used: UsedAnswers
+        self,
+        bound: Iterable[object],
+        spec: ActionSpec,
+        answers: Answers | None,
+        used: UsedAnswers,
+        defaults_digest: str,
     ) -> None:
         """Raises `InvalidAnswer`."""
         self._bound, self._spec, self._used = _hash([*bound]), spec, used
+        self._defaults_digest = defaults_digest
         #: The state that came with the call, with the new answers among those that it holds.
         self._sent: _State | None = None
         self._store_id = ""
@@ -107,7 +114,7 @@ class Dialogue:
             return
         sent = self._read(answers.state)
         sent.held.update({mark: _answer(key, given[key]) for key, mark in sent.asked.items() if key in given})
-        if sent.schema_digest == schema_digest_of(spec):
+        if sent.defaults_digest == defaults_digest:
             self._sent = sent
 
     async def begin(self) -> None:
@@ -183,7 +190,7 @@ class Dialogue:
                 expiry=int(time.time()) + ANSWER_WITHIN,
                 token=os.urandom(16).hex(),
                 store_id=self._store_id,
-                schema_digest=schema_digest_of(self._spec),
+                defaults_digest=self._defaults_digest,
                 asked={key: _fingerprint(each) for key, each in self._pending.items()},
                 held=self._held,
                 defaults=self._defaults,
