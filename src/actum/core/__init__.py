@@ -16,6 +16,7 @@ from actum.core._content import (
 )
 from actum.core._contract import Contract, contract_of, contracts_of, declared_as
 from actum.core._declare import Actions, action, contract, prompt, resource, schema_action
+from actum.core._defaults import with_defaults
 from actum.core._errors import (
     ActionError,
     ContractError,
@@ -59,7 +60,7 @@ from actum.core._outcomes import (
 from actum.core._output import BadResult
 from actum.core._path import Backend, CallPath, holding
 from actum.core._payload import encode_payload
-from actum.core._questions import ANSWER_WITHIN, CONFIRM, Answers
+from actum.core._questions import ANSWER_WITHIN, CONFIRM, Answers, schema_digest_of
 from actum.core._reading import Reading
 from actum.core._relaying import McpError, relayed_action
 from actum.core._repair import LEFT_OUT, MOST_MENDED, mended
@@ -183,6 +184,7 @@ __all__ = [
     "relayed_action",
     "resource",
     "schema_action",
+    "schema_digest_of",
     "scopes_of",
     "select",
     "services_of",
@@ -193,4 +195,5 @@ __all__ = [
     "tools_of",
     "trace_headers",
     "translate",
+    "with_defaults",
 ]

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from actum import Forbidden, Service, current_call
-from actum._log import logger
 from actum._terminal import visible
 from actum.core import caller_of
 from actum.core.governing import Update, current_update
@@ -42,7 +41,7 @@ from actum.deploy._release_actions import (
 )
 from actum.deploy._release_state import Record, State
 from actum.deploy._rollout import Move, Rollout
-from actum.deploy._switch import Switch
+from actum.deploy._switch import Switch, interceptors_of
 from actum.deploy._transition import Probe, Timing
 from actum.deploy._worker import Worker
 
@@ -204,10 +203,11 @@ class Releases:
         for name, entry in self._own_entries(record).items():
             if self._has(switch := self._switches[name], entry):
                 continue
-            if switch.front.lifetime.task is None:
-                switch.adopt(self._worker(name, entry))
-            else:
-                logger.warning("%s is open on other code than its release: make Releases(...) earlier", name)
+            if switch.front.lifetime.task is not None:
+                raise ValueError(
+                    f"{name} is already open, on other code than its release. Make Releases(...) before it opens."
+                )
+            switch.adopt(self._worker(name, entry))
 
     def _own_entries(self, record: Record) -> dict[str, Entry]:
         return {name: entry for name, entry in record.services.items() if name in self._switches}
@@ -276,8 +276,19 @@ class Releases:
 
     def _worker(self, name: str, entry: Entry) -> Worker[Any]:
         folder, python = located(name, entry, self._root)
-        contract: Any = self._switches[name].front.contract
-        return Worker(contract, entry.target, root=folder, python=python, artifact=entry.artifact)
+        switch = self._switches[name]
+        contract: Any = switch.front.contract
+        # A release changes only the code. Its interceptors and its limit are guards, so they stay.
+        kept, most = interceptors_of(switch.accepted), switch.accepted.limited_by.max_in_flight
+        return Worker(
+            contract,
+            entry.target,
+            root=folder,
+            python=python,
+            artifact=entry.artifact,
+            interceptors=kept,
+            max_in_flight=most,
+        )
 
     def _has(self, switch: Switch, entry: Entry) -> bool:
         running = switch.accepted

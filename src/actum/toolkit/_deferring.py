@@ -2,44 +2,99 @@
 
 An approval may come days later, to another process. So it is not the signed state that travels, but what the
 person was shown, in the deferred call's metadata. The host keeps that, and the model never sees it.
+
+The metadata also has a token, which the service's key store records when the approval is used. So a run that
+is resumed twice with one approval calls its tool once, and is then asked again.
 """
 
+import hashlib
 import json
+import os
+import time
 from typing import Any
 
 from pydantic_ai import RunContext
 from pydantic_ai.exceptions import ApprovalRequired, UserError
-from pydantic_ai.messages import ToolCallPart
+from pydantic_ai.messages import ModelResponse
 
 from actum import Question
-from actum.core import CONFIRM, Ask, encode_payload
+from actum.core import CONFIRM, ServedTool, encode_payload, schema_digest_of, with_defaults
+
+#: For how many seconds a question can be approved. The key store must remember its token for that long.
+_APPROVE_WITHIN = 30 * 24 * 3600
 
 
-def deferring(ctx: RunContext[Any], tool: str, arguments: dict[str, Any]) -> Ask:
-    """Answers from the run's approval, and raises `ApprovalRequired` for any other question."""
-    sent = ctx.tool_call_metadata if ctx.tool_call_approved else None
-    answered: list[dict[str, Any]] = []
-    if isinstance(sent, dict) and "arguments" in sent:
-        if sent.get("tool") == tool and _text(sent["arguments"]) == _text(arguments):
-            answered = [*sent.get("answered", ()), *_newly_answered(sent)]
-    elif ctx.tool_call_approved and _in_history(ctx) == _text(arguments):
-        answered = [{"key": CONFIRM, "answer": True}]
+class Deferral:
+    """One tool call. `ask` answers from the run's approval, and raises `ApprovalRequired` for any other question."""
 
-    async def ask(question: Question) -> Any:
+    def __init__(self, ctx: RunContext[Any], served: ServedTool, arguments: dict[str, Any]) -> None:
+        self._served, self._arguments = served, arguments
+        #: What an approval must be for.
+        self._call = {
+            "tool": served.tool.name,
+            "arguments": json.loads(_text(arguments)),
+            "schema_digest": schema_digest_of(served.action),
+        }
+        self._answered: list[dict[str, Any]] = []
+        self._defaults: list[Any] = []
+        #: The approval's token, with its `store` and `expiry`, until it has been used.
+        self._unused: dict[str, Any] | None = None
+        if not ctx.tool_call_approved:
+            return
+        sent = ctx.tool_call_metadata
+        if not (isinstance(sent, dict) and "arguments" in sent):
+            self._read_history(ctx)
+        elif _text({name: sent.get(name) for name in self._call}) == _text(self._call):
+            self._answered = [*sent["answered"], *_newly_answered(sent)]
+            self._defaults, self._unused = sent["defaults"], sent["once"]
+
+    def input(self) -> dict[str, Any] | bytes:
+        """The arguments, with the defaults that the person was shown. Raises `InvalidInput`."""
+        if not self._defaults:
+            return self._arguments
+        return with_defaults(self._served.action, encode_payload(self._arguments), self._defaults)
+
+    async def ask(self, question: Question) -> Any:
+        used = self._served.service.used_answers
+        store = await used.store_id()
+        if (once := self._unused) is not None:
+            self._unused = None
+            is_valid = time.time() < once["expiry"]
+            if not (is_valid and await used.use(once.get("store", store), once["token"], once["expiry"])):
+                self._answered = []
         shown = {"message": question.message, "schema": question.schema}
-        for each in answered:
-            if each["key"] == question.key and (question.key == CONFIRM or each["question"] == shown):
+        for each in self._answered:
+            if each["key"] == question.key and each.get("question", shown) == shown:
                 return each["answer"]
+        once = {"store": store, "token": os.urandom(16).hex(), "expiry": int(time.time()) + _APPROVE_WITHIN}
         raise ApprovalRequired(
             {
+                **self._call,
                 "questions": {question.key: shown},
-                "tool": tool,
-                "arguments": json.loads(_text(arguments)),
-                "answered": answered,
+                "answered": self._answered,
+                "defaults": [*self._defaults, *map(list, question.defaults)],
+                "once": once,
             }
         )
 
-    return ask
+    def _read_history(self, ctx: RunContext[Any]) -> None:
+        """With no metadata, an approval is a yes to `confirm=`, for the arguments that the model gave this call."""
+        try:
+            responses = [each for each in ctx.messages if isinstance(each, ModelResponse)]
+        except UserError:  # Temporal's context has no messages.
+            return
+        calls = [
+            (each.timestamp.timestamp(), part)
+            for each in responses
+            for part in each.tool_calls
+            if part.tool_call_id == ctx.tool_call_id
+        ]
+        if calls and _text(calls[-1][1].args_as_dict()) == _text(self._arguments):
+            # Some models give every call the same id, so the time is needed to tell two calls apart.
+            made = calls[-1][0]
+            token = hashlib.sha256(_text([ctx.tool_call_id, made, self._call]).encode()).hexdigest()
+            self._answered = [{"key": CONFIRM, "answer": True}]
+            self._unused = {"token": token, "expiry": made + _APPROVE_WITHIN}
 
 
 def _newly_answered(sent: dict[str, Any]) -> list[dict[str, Any]]:
@@ -50,18 +105,6 @@ def _newly_answered(sent: dict[str, Any]) -> list[dict[str, Any]]:
         for key, shown in sent.get("questions", {}).items()
         if key in answers or not shown["schema"].get("required")
     ]
-
-
-def _in_history(ctx: RunContext[Any]) -> str | None:
-    """The arguments that the model gave this call. Temporal's context has no messages."""
-    try:
-        parts = [part for message in ctx.messages for part in message.parts]
-    except UserError:
-        return None
-    calls = [
-        each for each in parts if isinstance(each, ToolCallPart) and each.tool_call_id == ctx.tool_call_id
-    ]
-    return _text(calls[-1].args_as_dict()) if calls else None
 
 
 def _text(arguments: object) -> str:

@@ -15,7 +15,7 @@ from pydantic_core import SchemaValidator, core_schema, from_json, to_json
 from actum import ActionError, CallError, Internal, InvalidInput, TransportError
 from actum._log import report
 from actum.core import Ask, ServedTool
-from actum.toolkit._deferring import deferring
+from actum.toolkit._deferring import Deferral
 from actum.toolkit._subsets import flat_root
 
 # The call path judges the arguments, so that a model is told what every other caller is.
@@ -27,7 +27,9 @@ class _Toolkit(AbstractAsyncContextManager[Any], Protocol):
     _ask: Ask | None
 
     def definitions(self, dialect: Literal["mcp"]) -> list[dict[str, Any]]: ...
-    async def call_json(self, name: str, arguments: dict[str, Any], *, identity: object, ask: Ask) -> str: ...
+    async def call_json(
+        self, name: str, arguments: dict[str, Any] | bytes, *, identity: object, ask: Ask | None
+    ) -> str: ...
 
 
 class Toolset(AbstractToolset[Any]):
@@ -71,9 +73,13 @@ class Toolset(AbstractToolset[Any]):
         identity = ... if self._identity is None else self._identity(ctx)
         if inspect.isawaitable(identity):
             identity = await identity
-        ask = self._toolkit._ask or deferring(ctx, name, tool_args)
+        arguments: dict[str, Any] | bytes = tool_args
+        ask = self._toolkit._ask
         try:
-            result = await self._toolkit.call_json(name, tool_args, identity=identity, ask=ask)
+            if ask is None and name in self._toolkit._tools:
+                deferral = Deferral(ctx, self._toolkit._tools[name], tool_args)
+                arguments, ask = deferral.input(), deferral.ask
+            result = await self._toolkit.call_json(name, arguments, identity=identity, ask=ask)
         except InvalidInput as error:
             raise ModelRetry(_text(error)) from error
         except TransportError as error:  # Its reason names the host's own servers.
