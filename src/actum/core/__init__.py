@@ -27,7 +27,7 @@ from actum.core._errors import (
     as_declared,
     error_spec,
 )
-from actum.core._identity import Caller, Identity, caller_of, lasting_claims_of, scopes_of, subject_of
+from actum.core._identity import Caller, Identity, caller_of, lasting_claims_of, scopes_of
 from actum.core._interceptors import BackendError, Interceptor, translate
 from actum.core._invocation import Invocation
 from actum.core._lifetime import Lifetime
@@ -189,7 +189,6 @@ __all__ = [
     "select",
     "services_of",
     "stand_in",
-    "subject_of",
     "threaded",
     "tools_now",
     "tools_of",

@@ -77,10 +77,6 @@ def caller_of(identity: object) -> Caller | None:
     return Caller(str(issuer) if issuer else None, _tenant_of(identity), subject)
 
 
-def subject_of(identity: object) -> str | None:
-    return None if (caller := caller_of(identity)) is None else caller.subject
-
-
 def lasting_claims_of(identity: object) -> str | None:
     """A digest of what an identity says besides who it is, leaving out what changes with each token.
 
