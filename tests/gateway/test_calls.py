@@ -307,9 +307,9 @@ async def test_serial_waits_for_a_bounded_time_and_holds_across_a_swap(tmp_path,
     monkeypatch.setattr(_work, "_PATIENCE", 0)
     old, new = (unruly("--record", record, "--instructions", each, serial=True) for each in "ab")
     gateway, governor = await approved(tmp_path, {"odd": old})
-    await governor.approve((await gateway.review("odd", new)).digest, by="ada")
     async with front(gateway) as client:
         first, held = await client.pid(), await client.waiting(record=record)
+        await governor.approve((await gateway.review("odd", new)).digest, by="ada")
         assert await client.code("odd__echo") == "Overloaded"
         assert (await gateway.transition("odd", new, drain=0.01)).accepted
         assert await client.code("odd__echo") == "Overloaded"
