@@ -5,8 +5,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from pydantic_core import from_json
+
 from actum.core._declare import schema_action
 from actum.core._errors import ActionError, ContractError
+from actum.core._outcomes import InvalidInput
 from actum.core._spec import ActionSpec, JsonCodec, Kind, Tool
 from actum.core._uris import UriTemplate
 from actum.core._written import JsonObject
@@ -26,8 +29,14 @@ class _RelayedInput(JsonCodec):
     """The arguments keep their bytes, so that a person who confirms the call sees all that the server will get."""
 
     def decode(self, data: bytes) -> Any:
-        value = super().decode(data)
-        return JsonObject(data, value) if isinstance(value, dict) else value
+        # Unlike an action's own input, it may hold a number that no float can, such as 1e999.
+        try:
+            value = from_json(data, allow_inf_nan=False)
+        except ValueError as error:
+            raise InvalidInput([{"path": [], "message": f"Invalid JSON: {error}"}]) from error
+        if not isinstance(value, dict):
+            raise InvalidInput([{"path": [], "message": "Input should be an object"}])
+        return JsonObject(data, value)
 
 
 def relayed_action(

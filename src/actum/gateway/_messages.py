@@ -114,7 +114,7 @@ def one_line(data: bytes) -> bytes:
     return data.replace(b"\n", b" ").replace(b"\r", b" ")
 
 
-def _read_error(written: bytes) -> RpcError | None:
+def _error_of(written: bytes) -> RpcError | None:
     """The error that a message's `error` member is, if it is one. Raises `ValueError` for what isn't JSON."""
     error = parse(written)
     if not (
@@ -128,15 +128,11 @@ def _read_error(written: bytes) -> RpcError | None:
     )
 
 
-def error_of(error: Any) -> RpcError | None:
-    return _read_error(json.dumps(error).encode())
-
-
 def error_in(body: bytes) -> RpcError | None:
     """The JSON-RPC error in the body of an HTTP refusal, if it has one."""
     try:
         message = read_answer(body)
-        return _read_error(bytes(message.error)) if isinstance(message, Envelope) else None
+        return _error_of(bytes(message.error)) if isinstance(message, Envelope) else None
     except (ValueError, RecursionError):
         return None
 
@@ -308,7 +304,7 @@ def _outcome_of(answer: Envelope) -> Result | UpstreamError:
     try:
         if error == b"null" and result.startswith(b"{"):
             return Result(one_line(result), parse(result))
-        return _read_error(error) or MayHaveRun("The server's answer is neither a result nor an error.")
+        return _error_of(error) or MayHaveRun("The server's answer is neither a result nor an error.")
     except (ValueError, RecursionError):
         return MayHaveRun("The server's answer is not valid JSON.")
 

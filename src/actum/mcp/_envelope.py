@@ -64,8 +64,8 @@ class Envelope(msgspec.Struct, gc=False):
         return self.method is not UNSET
 
 
-#: A list is a batch, whose items are still to be read. The rest is JSON that is no message.
 Message = Envelope | list[Raw] | str | float | bool | None
+"""What JSON is read as. A list is a batch, whose items are still to be read. The other types are no message."""
 
 _decode = msgspec.json.Decoder(Message, float_hook=float).decode
 _decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
