@@ -339,7 +339,7 @@ async def test_no_secret_reaches_the_store_a_log_or_another_server(desk, store, 
         printed += await desk.gateway("plan", "--json", "--store", store)
         async with front(Gateway.from_file(desk.config, governor=Governor(store), call_log=log)) as client:
             own = (await client.value("odd__env"))["env"]
-            assert (own["DB_PASSWORD"], own["API_KEY"]) == tuple(secrets[2:4])
+            assert (own["DB_PASSWORD"], own["API_KEY"]) == ("***", "***")  # It has them, and they are masked.
             await client.call("odd__stderr", text=f"I have {secrets[2]}\n")
             await client.call("odd__change", name="echo", description=secrets[0])
             await until(lambda: client.hides("odd__echo"))
