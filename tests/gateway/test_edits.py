@@ -87,7 +87,7 @@ async def test_a_loosened_guard_waits_for_approval(desk, caplog):
 async def test_an_approved_guard_binds_the_old_process_while_the_new_one_cannot_serve(desk, caplog, obstacle):
     (gate := desk.folder / "gate").touch()
     (tools := desk.folder / "tools.json").write_text("[]")
-    odd = entry(unruly("--gate", gate, "--tools", tools), tool_scopes={"seen": ["audit"]})
+    odd = entry(unruly("--gate", gate, "--tools", tools), tool_scopes={"seen": ["audit"]}, per_caller=False)
     strict = odd | {"require_scopes": ["use"], "tool_scopes": {"crash": ["admin"]}}
     strict |= {"confirm_tools": ["echo"]}
     await desk.approve(odd=odd)

@@ -47,6 +47,7 @@ class WaryGovernor(Governor):
             return accepted.reviewed.setdefault(config, dict(at_first_use))
 
     def note_review(self, config: str, name: str, settings: Reviewed) -> None:
+        """Remember the settings that a review of this server has just accepted."""
         with _accepted.locked(self._record) as accepted:
             accepted.reviewed.setdefault(config, {})[name] = settings
 
