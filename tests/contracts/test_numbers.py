@@ -1,13 +1,14 @@
 """A number reaches the handler, or the caller, as the number that it was, or not at all."""
 
 import math
+from decimal import Decimal
 from typing import Annotated, Any
 
 import pytest
-from pydantic import BaseModel, BeforeValidator, JsonValue
+from pydantic import BaseModel, BeforeValidator, Json, JsonValue
 
 from actum import Internal, InvalidInput
-from actum.core import JsonCodec
+from actum.core import JsonCodec, mended
 from tests.contracts.test_recursive_unions import codec
 from tests.support.actions import call, returning
 
@@ -44,6 +45,42 @@ def test_a_model_takes_infinity_as_text_only_if_it_says_so():
     with pytest.raises(InvalidInput, match="finite"):
         codec(Measure).decode(b'{"x": "inf"}')
     assert codec(Unbounded).decode(b'{"x": "inf"}')["it"].x == math.inf
+
+
+@pytest.mark.parametrize("number", [b"1e999", b"NaN", b"-Infinity"])
+def test_json_inside_a_string_is_held_to_the_same_rule(number):
+    with pytest.raises(InvalidInput):
+        codec(Json[Any]).decode(b'"[%b]"' % number)
+
+
+class Price(BaseModel, strict=True):
+    amount: Decimal
+    weight: float = 0
+
+
+@pytest.mark.parametrize("padding", [b"", b" " * 20_000], ids=["small", "large"])
+@pytest.mark.parametrize(
+    "number", ["1234567890.123456789012", "-0.10000000000000000001", "1e-999", "1.5", '"2.5"']
+)
+def test_a_decimal_gets_every_digit_that_was_sent(number, padding):
+    sent = b'{"amount": %b, "weight": 0.300000000000000000001}%b' % (number.encode(), padding)
+    assert codec(Price).decode(sent)["it"] == Price(amount=Decimal(number.strip('"')), weight=0.3)
+
+
+def test_decimals_that_one_float_would_stand_for_are_refused_and_not_mixed_up():
+    with pytest.raises(InvalidInput, match="Send it as a string"):
+        codec(list[Decimal]).decode(b"[0.1, 0.10000000000000000001]")
+
+
+def test_mending_rounds_no_decimal():
+    sent = b'{"amount": 1234567890.123456789012, "weight": null}'
+    meant = mended(sent, codec(Price).schema, from_model=True)
+    assert codec(Price).decode(meant)["it"].amount == Decimal("1234567890.123456789012")
+
+
+def test_mending_changes_no_number():
+    schema = codec(tuple[int, Any]).schema
+    assert mended(b"[1e23, 1e999]", schema, from_model=True) == b"[1%b,1e999]" % (b"0" * 23)
 
 
 async def test_numpys_numbers_in_a_result_are_numbers():

@@ -12,9 +12,10 @@ from typing_extensions import TypedDict
 
 from actum.core import _input_variants
 from actum.core._bulk import BulkLimit
+from actum.core._core_schema import all_nodes
 from actum.core._foreign import refuse_foreign
 from actum.core._issues import issues
-from actum.core._numbers import refuse_overflow
+from actum.core._numbers import ROUNDED, refuse_overflow, rounded_numbers
 from actum.core._outcomes import InvalidInput
 from actum.core._types import compile_type
 from actum.core.schemas import Schema
@@ -59,7 +60,9 @@ class InputCodec:
             except ValueError as error:
                 raise InvalidInput([{"path": [], "message": f"Invalid JSON: {error}"}]) from error
         try:
-            value = self._validator.validate_json(payload)
+            value = (
+                self._with_decimals(payload) if self._has_decimals else self._validator.validate_json(payload)
+            )
         except ValidationError as error:
             raise InvalidInput(issues(error, payload)) from error
         # pydantic reads these two constants, which JSON doesn't have. Searching for a number is quickest.
@@ -69,6 +72,13 @@ class InputCodec:
             except ValueError as error:
                 raise InvalidInput([{"path": [], "message": f"Invalid JSON: {error}"}]) from error
         return {self.names[0]: value} if self.whole else value
+
+    def _with_decimals(self, payload: bytes) -> Any:
+        token = ROUNDED.set(rounded_numbers(payload))
+        try:
+            return self._validator.validate_json(payload)
+        finally:
+            ROUNDED.reset(token)
 
     def encode(self, named: Mapping[str, Any]) -> bytes:
         """Python arguments by name, in the shape that `decode` expects. `decode` is what judges them."""
@@ -90,6 +100,10 @@ class InputCodec:
     @cached_property
     def _bulk(self) -> BulkLimit:
         return BulkLimit(self._core)
+
+    @cached_property
+    def _has_decimals(self) -> bool:
+        return any(node["type"] == "decimal" for node in all_nodes(self._core))
 
     @cached_property
     def _has_untyped_parts(self) -> bool:

@@ -3,9 +3,17 @@
 import functools
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any, cast
 
-from pydantic_core import PydanticKnownError, SchemaSerializer, SchemaValidator, core_schema, to_json
+from pydantic_core import (
+    PydanticKnownError,
+    SchemaSerializer,
+    SchemaValidator,
+    core_schema,
+    from_json,
+    to_json,
+)
 
 from actum.core._core_schema import (
     CONVERTERS,
@@ -20,6 +28,7 @@ from actum.core._core_schema import (
     without,
 )
 from actum.core._decoder import Decoder, stopping_early
+from actum.core._numbers import ROUNDED, refuse_overflow
 from actum.core._unions import discriminated
 
 _DATES = {
@@ -58,6 +67,12 @@ def _guarded(node: Node) -> Node:
         guard = {"type": "tagged-union", "discriminator": _unless_digits, "custom_error_type": "date_digits"}
         choices = {"[date]": without(node, "ref")}
         return replaced(node, {**guard, "choices": choices, "custom_error_message": _DATES[node["type"]]})
+    if node["type"] == "decimal":
+        return replaced(node, _with_every_digit(without(node, "ref")))
+    if node["type"] == "json":
+        return replaced(
+            node, dict(core_schema.no_info_before_validator_function(_finite, without(node, "ref")))
+        )
     if node["type"] == "default" and type(default := node.get("default")) in (list, dict) and not default:
         return {**without(node, "default"), "default_factory": type(default)}  # Far quicker than a deep copy.
     node = _closed(node)
@@ -68,6 +83,33 @@ def _guarded(node: Node) -> Node:
     if _has_sqlmodels_init(node):
         return {**node, "custom_init": False}
     return replaced(node, _through_own_init(node["cls"])) if node.get("custom_init") else node
+
+
+def _with_every_digit(decimal: Node) -> Node:
+    """A `Decimal` that gets the number as it was sent, where pydantic would give it the nearest float."""
+
+    def way(value: Any) -> str:
+        return "[rounded]" if type(value) is float and value in ROUNDED.get({}) else "[exact]"
+
+    def as_sent(value: float) -> Decimal:
+        if (sent := ROUNDED.get()[value]) is None:
+            raise ValueError("Input has more digits than a float holds. Send it as a string")
+        return sent
+
+    choices = {
+        "[exact]": decimal,
+        "[rounded]": core_schema.no_info_before_validator_function(as_sent, decimal),
+    }
+    return {"type": "tagged-union", "discriminator": way, "choices": choices}
+
+
+def _finite(text: Any) -> Any:
+    """JSON inside a string has the same numbers as any other."""
+    if isinstance(text, str):
+        refuse_overflow(text.encode())
+        if "NaN" in text or "Infinity" in text:
+            from_json(text, allow_inf_nan=False)
+    return text
 
 
 def _closed(node: Node) -> Node:

@@ -2,10 +2,12 @@
 
 import re
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
-from pydantic_core import from_json, to_json
+import msgspec
 
+from actum.core._numbers import fits_float
 from actum.core.schemas import Schema, allows, alternatives
 
 MOST_MENDED = 256 * 1024
@@ -35,10 +37,12 @@ def mended(
         if not options:
             return value
         if from_model and isinstance(value, str) and not any(allows(each, "string") for each in options):
-            with suppress(ValueError):
-                value = from_json(value, allow_inf_nan=False)
+            with suppress(ValueError, RecursionError):
+                value = _read(value.encode())
         if isinstance(value, float) and value.is_integer():
-            return int(value) if any(each.get("type") == "integer" for each in options) else value
+            return (
+                int(Decimal(repr(value))) if any(each.get("type") == "integer" for each in options) else value
+            )
         if isinstance(value, list):
             arrays = [option for option in options if allows(option, "array")]
             return [mend(each, [_item(o, index) for o in arrays]) for index, each in enumerate(value)]
@@ -60,21 +64,30 @@ def mended(
     if not sends_every_key and (len(payload) > MOST_MENDED or not _MENDABLE.search(payload)):
         return None
     try:
-        sent = from_json(payload)
-        meant = to_json(mend(sent, [schema]))
+        sent = _read(payload)
+        meant = _written(mend(sent, [schema]))
+        return None if meant == _written(sent) else meant
     except (ValueError, RecursionError):
         return None
-    return None if meant == to_json(sent) else meant
 
 
 def remade(payload: bytes, schema: Schema, *, from_model: bool) -> bytes | None:
     """`mended`, for input that was refused. Where a model repeats a key, only the last one counts."""
     if from_model and len(payload) <= MOST_MENDED:
-        with suppress(ValueError):
-            once = to_json(from_json(payload, allow_inf_nan=False))
+        with suppress(ValueError, RecursionError):
+            once = _written(_read(payload))
             if once.count(b":") < sum(map(payload.count, (b":", rb"\u003a", rb"\u003A"))):
                 return mended(once, schema, from_model=True) or once
     return mended(payload, schema, from_model=from_model)
+
+
+def _number(text: str) -> float | msgspec.Raw:
+    return float(text) if fits_float(text) else msgspec.Raw(text)
+
+
+#: A number that a float would round stays as its text, and is written back as it came.
+_read = msgspec.json.Decoder(float_hook=_number).decode
+_written = msgspec.json.encode
 
 
 def _resembles(value: dict[str, Any], option: Schema) -> bool:
