@@ -3,13 +3,15 @@
 import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 
+// The gateway must not write to the real user's state folder.
+const env = { XDG_STATE_HOME: process.env.XDG_STATE_HOME };
 const [version, calls, target, ...args] = process.argv.slice(2);
 const client = new Client(
   { name: "judge", version: "1" },
   version === "2026-07-28" ? { versionNegotiation: { mode: { pin: version } } } : { supportedProtocolVersions: [version] },
 );
 await client.connect(
-  args.length ? new StdioClientTransport({ command: target, args }) : new StreamableHTTPClientTransport(new URL(target)),
+  args.length ? new StdioClientTransport({ command: target, args, env }) : new StreamableHTTPClientTransport(new URL(target)),
 );
 const { tools } = await client.listTools();
 const results = [];
