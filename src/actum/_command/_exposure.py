@@ -40,7 +40,7 @@ def passed_over(target: Target) -> str | None:
         return None
     if names := [name for name, value in vars(target.module).items() if is_surface(value)]:
         return f"has several apps or servers of its own, in {' and '.join(names)}"
-    return "builds an app of its own" if _parts_that_serve(target) else None
+    return None
 
 
 def inside_a_host(target: Target, app: "Part") -> str | None:
