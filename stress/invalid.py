@@ -1,4 +1,4 @@
-"""Invalid bodies of the largest size that is read, sent to a server whose memory is capped."""
+"""Invalid and costly bodies of the largest size that is read, sent to a server whose memory is capped."""
 
 import asyncio
 import resource
@@ -19,6 +19,14 @@ def keyed(item, size):
     return {f"{number:06}": item for number in range(SIZE // (size + KEY_BYTES))}
 
 
+def nested_filter(depth):
+    """With no discriminator, pydantic's work doubles at each level."""
+    condition = {"op": "neither"}
+    for _ in range(depth):
+        condition = {"op": "or", "args": [condition]}
+    return condition
+
+
 INVALID = {
     "rows": lambda: {"rows": [{"id": 1}] * (SIZE // BAD_BYTES)},
     "map": lambda: {"named": keyed({"id": 1}, BAD_BYTES)},
@@ -26,6 +34,11 @@ INVALID = {
     "union": lambda: {"mixed": [{"id": 1}] * (SIZE // BAD_BYTES)},
     "unknown_keys": lambda: keyed(1, 3),
     "last_row": lambda: {"rows": [ROW] * (SIZE // ROW_BYTES) + [{}]},
+    "unknown_key_in_each_row": lambda: {"rows": [ROW | {"x": 1}] * (SIZE // (ROW_BYTES + 8))},
+    "missing_choices_in_each_row": lambda: {"choices": [{"id": 1}] * (SIZE // BAD_BYTES)},
+    "missing_choices_beside_bulk": lambda: {"choices": [{"bulk": [1] * (SIZE // 3)}]},
+    "recursive_union": lambda: {"where": nested_filter(60)},
+    "rows_of_defaults": lambda: {"sparse": [{}] * (SIZE // 4)},
 }
 
 
@@ -40,8 +53,17 @@ async def send(server, arguments):
     return status, answer["result"].get("isError", False)
 
 
+async def send_floats_with_a_key(server, count):
+    """An idempotency key is stored with a digest of its input."""
+    request = post("/api/actions/load/keep", {"values": [1.5] * count}, {"idempotency-key": count})
+    with server.connection() as connection:
+        async with asyncio.timeout(PATIENCE):
+            expect((await connection.ask(request))[0], 200)
+
+
 async def run():
     async with serving(PATIENCE) as server:
+        await send_floats_with_a_key(server, 1)  # This opens the key store, which stays open.
         before = await server.at_rest()
         resource.prlimit(server.pid, resource.RLIMIT_AS, (FIRST_CAP, FIRST_CAP))
         expect(await send(server, {"rows": [ROW] * (SIZE // ROW_BYTES)}), (200, False))
@@ -50,6 +72,7 @@ async def run():
         resource.prlimit(server.pid, resource.RLIMIT_AS, (cap, cap))
         for arguments in INVALID.values():
             expect(await send(server, arguments()), (400, True))
+        await send_floats_with_a_key(server, SIZE // 5)
         after = await server.at_rest(before)
     invalid = after["peak_kib"] - before["resident_kib"]
     return {"refused": list(INVALID), "valid_kib": valid, "invalid_kib": invalid, "cap_kib": cap // 1024}

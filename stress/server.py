@@ -1,18 +1,39 @@
 """What the stress runs serve, with `actum serve`."""
 
 import asyncio
+import enum
 import gc
 import os
 import sys
 from pathlib import Path
+from typing import Literal
 
-from pydantic import create_model
+from pydantic import BaseModel, create_model
 
 from actum import ActionError, Service, Tool, action, contract, current_call, threaded
 from actum.app import create_app
 from actum.mcp import McpServer, bind
 
 Row = create_model("Row", **dict.fromkeys(["id", *"abcdefghi"], int))
+Colour = enum.Enum("Colour", "RED GREEN")
+Choices = create_model(
+    "Choices", bulk=(list[int], []), **dict.fromkeys("abcd", Colour), **dict.fromkeys("efg", int | str)
+)
+Sparse = create_model("Sparse", **{f"field_{number}": (int, 0) for number in range(50)})
+
+
+class Cond(BaseModel):
+    op: Literal["eq"]
+
+
+class And(BaseModel):
+    op: Literal["and"]
+    args: list["And | Or | Cond"]
+
+
+class Or(BaseModel):
+    op: Literal["or"]
+    args: list["And | Or | Cond"]
 
 
 class Declined(ActionError):
@@ -43,8 +64,15 @@ class Load:
         named: dict[str, Row] | None = None,
         pages: list[list[Row]] | None = None,
         mixed: list[Row | int] | list[str] | None = None,
+        choices: list[Choices] | None = None,
+        sparse: list[Sparse] | None = None,
+        where: And | Or | Cond | None = None,
     ) -> None:
         """Take rows, in any of several shapes."""
+
+    @action(mcp=False, idempotency_key=True)
+    async def keep(self, values: list[float]) -> None:
+        """Take numbers, once for each key."""
 
     @action(errors=[Declined])
     async def decline(self, text: str) -> None:

@@ -132,8 +132,8 @@ class Server:
 async def serving(body_timeout):
     """Run `actum serve`. It must log nothing, and exit cleanly when it is told to."""
     command = [sys.executable, "-m", "actum", "serve", Path(__file__).with_name("server.py"), "--port", "0"]
-    environment = os.environ | {"STRESS_BODY_TIMEOUT": str(body_timeout)}
-    with tempfile.TemporaryFile("w+") as log:
+    with tempfile.TemporaryFile("w+") as log, tempfile.TemporaryDirectory() as state:
+        environment = os.environ | {"STRESS_BODY_TIMEOUT": str(body_timeout), "XDG_STATE_HOME": state}
         process = await asyncio.create_subprocess_exec(
             *command, env=environment, stdout=asyncio.subprocess.PIPE, stderr=log
         )

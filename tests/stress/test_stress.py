@@ -29,7 +29,7 @@ def test_oversized_and_slow_bodies_are_refused_under_a_memory_cap():
 
 def test_invalid_bodies_of_the_largest_size_are_refused_under_a_memory_cap():
     report = stress("--only invalid")["invalid"]
-    assert len(report["refused"]) == 6 and report["invalid_kib"] <= 3 * report["valid_kib"]
+    assert len(report["refused"]) == 11 and report["invalid_kib"] <= 3 * report["valid_kib"]
 
 
 def test_hogs_take_neither_the_memory_nor_the_descriptors_that_other_calls_need():
