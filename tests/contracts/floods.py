@@ -38,7 +38,8 @@ class Loose(Row, extra="ignore"):
 
 
 class OwnInit(BaseModel):
-    rows: list[Row]
+    rows: list[Row] = []
+    named: dict[str, Row] = {}
 
     def __init__(self, **fields):
         super().__init__(**fields)
@@ -129,6 +130,18 @@ FLOODS = {
     "short tuple": short(tuple[list[int], *[int] * len(NAMES)]),
     "short named tuple": short(Named),
     "own init": alike(OwnInit, lambda item, size: f'{{"rows":{array(item, size)}}}'),
+    "own init under a long key": (
+        dict[str, OwnInit],
+        lambda size: f'{{"a":{{"named":{keyed(ROW, size)}}}}}',
+        lambda size: (
+            f'{{"{"k" * (size // 3)}":{{"named":{{"{"k" * (size // 3)}":{keyed("1", size // 3)}}}}}}}'
+        ),
+    ),
+    "own init with unknown keys": (
+        dict[str, OwnInit],
+        lambda size: f'{{"a":{{"named":{keyed(ROW, size)}}}}}',
+        lambda size: f'{{"{"k" * (size // 8)}":{keyed("1", size * 7 // 8)}}}',
+    ),
     "filter": alike(And | Or | Cond, nested, '{"op":"eq"}', '{"op":"no"}'),
     "alias": alike(Data, lambda last, size: f"[[{array('1', size)},{last}]]", "1", "1e999"),
     "tree under a long key": (

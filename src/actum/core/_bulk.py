@@ -27,7 +27,7 @@ _USUAL_SIZE = 4 * 1024 * 1024
 #: The most bytes that the decoded values may take, by estimate.
 _MOST_MEMORY = 320 * 1024 * 1024
 #: The most that the depths of all commas and brackets may add up to.
-_MOST_NESTING = 16 * 1024 * 1024
+_MOST_NESTING = 32 * 1024 * 1024
 #: The most levels that pydantic's parser reads.
 _DEEPEST = 200
 

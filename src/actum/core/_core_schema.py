@@ -70,13 +70,20 @@ def fields_node(model: Node) -> Node:
 
 
 def all_nodes(schema: Any) -> list[Node]:
-    nodes: list[Node] = []
-
-    def note(node: Node) -> Node:
-        nodes.append(node)
-        return node
-
-    rewrite(schema, note)
+    """Each node that `rewrite` would visit. References are not followed."""
+    nodes, pending = [], [schema]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, dict):
+            if "type" in node:
+                nodes.append(node)
+            for key, value in node.items():
+                if key in _CHILDREN:
+                    pending.append(value)
+                elif key in ("fields", "choices"):
+                    pending += value.values() if isinstance(value, dict) else value
+        elif isinstance(node, list | tuple):
+            pending += node
     return nodes
 
 

@@ -42,6 +42,8 @@ _SCALARS = {"str", "int", "float", "bool"}
 _RECORDS = OBJECTS | {"named-tuple"}
 #: These would accept a missing field's stand-in, or show it to an author's code.
 _TRUSTING = {"any", "function-before", "function-wrap", "function-plain"}
+_ONE_ERROR = {"auto_collapse": False, "custom_error_type": "no", "custom_error_message": "no"}
+_MOST_UNDER_A_KEY = 10
 _NO_REASON = PydanticCustomError("invalid", "Input is not valid. Send less of it to see why")
 
 
@@ -168,18 +170,42 @@ def _skipping_default(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda value: None if value is ... else function(value)
 
 
-def stopping_early(node: Node) -> Node:
-    """A collection that stops at its first bad item."""
+def with_few_errors(node: Node) -> Node:
+    """For a validator that reads Python objects: a collection that reports only a little of its first bad item."""
+
+    def briefly(value: Any, validate: Callable[[Any], Any]) -> Any:
+        try:
+            return validate(value)
+        except ValidationError as error:
+            if error.error_count() <= _MOST_UNDER_A_KEY:
+                raise
+            raise first_errors(error, _MOST_UNDER_A_KEY) from None
+
+    return _around_values(_stopping_early(node), lambda values: dict(around(briefly, values)))
+
+
+def _around_values(node: Node, wrap: Callable[[Node], Node]) -> Node:
+    """Wraps a map's values, where one may have many errors. Each of those would hold a copy of the key."""
+    if not _is_map_of_containers(node):
+        return node
+    key = "values_schema" if node["type"] in MAPS else "extras_schema"
+    return {**node, key: wrap(node[key])}
+
+
+def _stopping_early(node: Node) -> Node:
     return {**node, "fail_fast": True} if node["type"] in ARRAYS | MAPS else node
 
 
 def _one_error(node: Node) -> Node:
-    node = stopping_early(node)
-    if node["type"] in _RECORDS:  # Unlike "custom-error", a union lets a validator's crash through.
-        node = replaced(node, {"type": "union", "choices": [without(node, "ref")], "mode": "left_to_right"})
-    if node["type"] == "union":
-        return {**node, "auto_collapse": False, "custom_error_type": "no", "custom_error_message": "no"}
-    return node
+    node = _around_values(_stopping_early(node), _as_one)
+    if node["type"] in _RECORDS:
+        return replaced(node, _as_one(without(node, "ref")))
+    return {**node, **_ONE_ERROR} if node["type"] == "union" else node
+
+
+def _as_one(node: Node) -> Node:
+    """Unlike "custom-error", a union lets a validator's crash through."""
+    return {"type": "union", "choices": [node], "mode": "left_to_right", **_ONE_ERROR}
 
 
 def _explaining(node: Node) -> Node:
@@ -188,7 +214,7 @@ def _explaining(node: Node) -> Node:
         node["keys_schema"] = rewrite(node["keys_schema"], lambda key: {**key, "strict": False})
     if node["type"] not in _SCALARS | OBJECTS:
         node = {**node, "strict": False}
-    node = stopping_early(node)
+    node = with_few_errors(node)
     if node["type"] in MAPS:
         return replaced(node, dict(before(_with_short_keys, without(node, "ref"))))
     if node["type"] not in _RECORDS:
@@ -204,7 +230,7 @@ def _explaining(node: Node) -> Node:
         except ValidationError as error:
             if error.error_count() <= MOST_LISTED:
                 raise
-            raise first_errors(error) from None
+            raise first_errors(error, MOST_LISTED) from None
 
     return replaced(node, dict(around(briefly, without(node, "ref"))))
 

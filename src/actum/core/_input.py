@@ -32,6 +32,8 @@ class InputCodec:
         self.names = tuple(parameter.name for parameter in parameters)
         #: Whether the one positional-only parameter is the whole input.
         self.whole = bool(parameters) and parameters[0].kind is inspect.Parameter.POSITIONAL_ONLY
+        #: Input of up to this size needs no look at its bulk or its numbers. The first call works it out.
+        self._plain_up_to = -1
         self.schema: Schema
         if self.whole:
             self._core, self.schema = compile_type(parameters[0].annotation, "validation")
@@ -52,17 +54,11 @@ class InputCodec:
 
     def decode(self, payload: bytes) -> dict[str, Any]:
         """The arguments by name. Raises `InvalidInput`."""
-        if len(payload) > self._bulk.harmless:
-            self._bulk.check(payload)
-        if self._has_untyped_parts:
-            try:
-                refuse_overflow(payload)
-            except ValueError as error:
-                raise InvalidInput([{"path": [], "message": f"Invalid JSON: {error}"}]) from error
         try:
-            value = (
-                self._with_decimals(payload) if self._has_decimals else self._validator.validate_json(payload)
-            )
+            if len(payload) <= self._plain_up_to:
+                value = self._validator.validate_json(payload)
+            else:
+                value = self._validate_with_care(payload)
         except ValidationError as error:
             raise InvalidInput(issues(error, payload)) from error
         # pydantic reads these two constants, which JSON doesn't have. Searching for a number is quickest.
@@ -73,7 +69,18 @@ class InputCodec:
                 raise InvalidInput([{"path": [], "message": f"Invalid JSON: {error}"}]) from error
         return {self.names[0]: value} if self.whole else value
 
-    def _with_decimals(self, payload: bytes) -> Any:
+    def _validate_with_care(self, payload: bytes) -> Any:
+        if len(payload) > self._bulk.harmless:
+            self._bulk.check(payload)
+        if self._has_untyped_parts:
+            try:
+                refuse_overflow(payload)
+            except ValueError as error:
+                raise InvalidInput([{"path": [], "message": f"Invalid JSON: {error}"}]) from error
+        elif not self._has_decimals:
+            self._plain_up_to = self._bulk.harmless
+        if not self._has_decimals:
+            return self._validator.validate_json(payload)
         token = ROUNDED.set(rounded_numbers(payload))
         try:
             return self._validator.validate_json(payload)

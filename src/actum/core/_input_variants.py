@@ -27,7 +27,7 @@ from actum.core._core_schema import (
     rewrite,
     without,
 )
-from actum.core._decoder import Decoder, stopping_early
+from actum.core._decoder import Decoder, with_few_errors
 from actum.core._numbers import ROUNDED, refuse_overflow
 from actum.core._unions import discriminated
 
@@ -141,7 +141,7 @@ def _through_own_init(cls: Any) -> Node:
     @functools.cache
     def validator() -> SchemaValidator:
         def guard(node: Node) -> Node:
-            return stopping_early(_guarded(node))
+            return with_few_errors(_guarded(node))
 
         def guard_own(node: Node) -> Node:
             is_own = node["type"] == "model" and node["cls"] is cls  # Its `__init__` is running already.

@@ -31,7 +31,7 @@ def issues(error: ValidationError, payload: bytes | None = None) -> list[Issue]:
     """At most 50 issues. With the `payload`, each path holds only real keys and positions in it."""
     count = error.error_count()
     if count > _MOST_READ:
-        return [{"path": [], "message": f"{count} values are invalid. Send a few of them to see why"}]
+        return [{"path": [], "message": _counted(error)}]
     data: Any = None
     with suppress(ValueError):
         data = from_json(payload or b"")
@@ -44,14 +44,21 @@ def issues(error: ValidationError, payload: bytes | None = None) -> list[Issue]:
     return found
 
 
-def first_errors(error: ValidationError) -> ValidationError:
-    """An error that holds only as much of this one as `issues` would list."""
+def first_errors(error: ValidationError, most: int) -> ValidationError:
+    """An error that holds only the first few of this one's, worded as `issues` would."""
     kept: list[InitErrorDetails] = []
-    for each in error.errors(include_url=False, include_input=False)[:MOST_LISTED]:
+    if error.error_count() > _MOST_READ:
+        counted = PydanticCustomError("worded", "{text}", {"text": _counted(error)})
+        return ValidationError.from_exception_data(error.title, [{"type": counted, "input": None}])
+    for each in error.errors(include_url=False, include_input=False)[:most]:
         kind = "missing" if each["type"] == "missing" else "worded"
         worded = PydanticCustomError(kind, "{text}", {"text": _message(each)})
         kept.append({"type": worded, "loc": each["loc"], "input": None})
     return ValidationError.from_exception_data(error.title, kept)
+
+
+def _counted(error: ValidationError) -> str:
+    return f"{error.error_count()} values are invalid. Send a few of them to see why"
 
 
 def _message(error: ErrorDetails) -> str:

@@ -89,11 +89,13 @@ class _Member:
     def _needs_more_than(self, other: "_Member") -> bool:
         return any(field.is_required and field.keys.isdisjoint(other.keys) for field in self.fields)
 
-    def fit(self, value: dict[Any, Any]) -> tuple[int, int, int]:
+    def fit(self, value: dict[Any, Any]) -> tuple[bool, int, int]:
         """Greatest for the member that was meant: the right tags, no field missing, and the most keys known."""
-        wrong_tags = sum(key in value and _plain(value[key]) not in tags for key, tags in self.tags.items())
+        for key, tags in self.tags.items():
+            if key in value and _plain(value[key]) not in tags:
+                return False, 0, 0
         missing = sum(field.is_required and value.keys().isdisjoint(field.keys) for field in self.fields)
-        return -wrong_tags, -missing, sum(key in value for key in self.keys)
+        return True, -missing, len(value.keys() & self.keys)
 
 
 class _Unions:
