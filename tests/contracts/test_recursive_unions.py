@@ -213,7 +213,7 @@ def test_members_that_cannot_be_told_apart_are_refused_when_declared(annotation,
 
 
 def test_bulk_that_is_nested_very_deeply_is_refused():
-    bulk = b"1," * 200_000 + b"1"
+    bulk = b"1," * 300_000 + b"1"
     with pytest.raises(InvalidInput, match="deeply nested"):
         codec(Data).decode(b"[" * 150 + bulk + b"]" * 150)
     assert len(codec(Data).decode(b'["' + b"[" * 150 + bulk + b'"]')["it"]) == 1
