@@ -15,7 +15,7 @@ import psycopg
 from actum import Cancelled, Service, Unapproved, action, contract
 from actum.deploy import Managed
 from actum.governance import Governor
-from actum.governance._record import Entry
+from actum.governance._model.record import Entry
 from actum.mcp import McpServer
 from benchmarks.live import Edition, binding, move
 from benchmarks.report import Figure, number

@@ -13,7 +13,7 @@ from actum.app import App
 from actum.core import Caller, caller_of, lasting_claims_of
 from actum.deploy import Worker
 from actum.governance import Console, Governor
-from actum.governance._record import Entry
+from actum.governance._model.record import Entry
 from actum.limits import RateLimit
 from tests.governance import fleet
 from tests.governance.world import actum

@@ -3,56 +3,55 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from actum.core import (
-        ActionError,
-        Actions,
+    from actum._core.action.content import (
         Audio,
         BinaryResource,
-        Call,
+        Content,
+        EmbeddedResource,
+        Image,
+        Message,
+        ResourceLink,
+        Text,
+    )
+    from actum._core.action.declared_errors import (
+        ActionError,
+        ContractError,
+        Failed,
+        SchemaErrorPolicy,
+        SchemaFailure,
+    )
+    from actum._core.action.spec import Tool
+    from actum._core.call.interceptors import translate
+    from actum._core.call.request import Call, current_call
+    from actum._core.caller.identity import Identity
+    from actum._core.declare.decorators import Actions, action, contract, prompt, resource
+    from actum._core.errors import (
         CallError,
         Cancelled,
-        Content,
-        ContractError,
         Declined,
-        EmbeddedResource,
-        Failed,
         Forbidden,
-        Identity,
-        Image,
         InProgress,
         InputRequired,
         Internal,
         InvalidInput,
         KeyReused,
-        Message,
         MethodNotAllowed,
         NotFound,
         Overloaded,
-        PerCall,
         Question,
-        ResourceLink,
         ResultTooLarge,
-        SchemaErrorPolicy,
-        SchemaFailure,
-        Service,
-        Text,
         Timeout,
-        Tool,
         TooLarge,
         TransportError,
         Unapproved,
         Unauthenticated,
         Unavailable,
         UnsupportedMediaType,
-        action,
-        contract,
-        current_call,
-        prompt,
-        resource,
-        select,
-        threaded,
-        translate,
     )
+    from actum._core.local.per_call import PerCall
+    from actum._core.local.threads import threaded
+    from actum._core.service.select import select
+    from actum._core.service.service import Service
 else:
     # The core is imported at the first use of a name, so that the `actum` command can choose the moment.
 

@@ -11,7 +11,7 @@ class MissingExtra(ImportError):
     """A feature needs a package that is not installed."""
 
 
-def lazily(package: str, **modules: str) -> Callable[[str], object]:
+def lazily(package: str, modules: dict[str, str]) -> Callable[[str], object]:
     """A package's `__getattr__`, given each of its modules with the names that it supplies."""
 
     def attribute(name: str) -> object:

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from actum.core import Service
-    from actum.core.governing import Facts, Gate
+    from actum._core.call.gate import Facts, Gate
+    from actum._core.service.service import Service
 
 
 class Served:

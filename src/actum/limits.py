@@ -11,10 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, cast
 
 from actum import Call, Forbidden, Overloaded, Unavailable
+from actum._core.call.invocation import Invocation
+from actum._core.caller.identity import caller_of
+from actum._core.declare.contract import declared_as
 from actum._extras import extra
 from actum._log import logger
 from actum._settings import listed
-from actum.core import Invocation, caller_of, declared_as
 
 with extra("limits", "RateLimit"):
     from limits import parse_many

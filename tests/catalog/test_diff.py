@@ -11,8 +11,8 @@ from hypothesis_jsonschema import from_schema
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, create_model
 
 from actum import ActionError, InvalidInput, SchemaErrorPolicy, Service, action, contract
+from actum._core.schema.walk import transform
 from actum.catalog import catalog, diff
-from actum.core.schemas import transform
 
 
 def declare(takes=int, gives=None, policy=None, **options):

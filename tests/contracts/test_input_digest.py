@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from actum.core._digest import digest_of
+from actum._core.idempotency.digest import digest_of
 from tests.support.fuzz import fuzz, json_values
 
 

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from pydantic import AfterValidator, BaseModel, OnErrorOmit, RootModel, ValidationError, create_model
 
 from actum import Internal, InvalidInput
-from actum.core._input import InputCodec
+from actum._core.codec.input.codec import InputCodec
 from tests.contracts.floods import FLOODS, Closed, Row
 from tests.contracts.test_arguments import BOTH_WAYS, Aliased
 from tests.fuzz.shapes import NAMES, SHAPES

@@ -10,9 +10,9 @@ from pydantic import AfterValidator, BaseModel, Field, create_model
 from typing_extensions import TypeAliasType, TypedDict
 
 from actum import ContractError, InvalidInput
-from actum.core._input import InputCodec
-from actum.core._output import BadResult, OutputCodec
-from actum.core._repair import mended
+from actum._core.codec.input.codec import InputCodec
+from actum._core.codec.mend import mended
+from actum._core.codec.output.codec import BadResult, OutputCodec
 from tests.support.actions import call, declare, returning
 
 DEPTH = 40

@@ -10,8 +10,8 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, Json, RootModel
 from typing_extensions import TypeAliasType, TypedDict
 
 from actum import InvalidInput
-from actum.core._output import OutputCodec
-from actum.core._wording import form_of
+from actum._core.codec.output.codec import OutputCodec
+from actum._core.questions.forms import form_of
 from actum.toolkit import Toolkit
 from tests.support.actions import call, declare
 

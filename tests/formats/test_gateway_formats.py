@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from actum.governance._accepted import record_path
+from actum.governance._store.accepted import record_path
 from actum.http import Bearer
 from tests.gateway.desk import Desk, entry
 from tests.gateway.servers import UNRULY, unruly

@@ -25,7 +25,7 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from actum.core._output import BadResult, OutputCodec
+from actum._core.codec.output.codec import BadResult, OutputCodec
 
 
 class Size(enum.Enum):

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from actum import InvalidInput
+from actum._core.schema.walk import enveloped, portable, walk
 from actum.catalog import catalog
-from actum.core.schemas import enveloped, portable, walk
 from actum.toolkit import Toolkit
 from tests.fuzz.shapes import NAMES, SHAPES, echoing
 from tests.support.fuzz import fuzz, json_values, mutated, places

@@ -6,7 +6,7 @@ from urllib.parse import quote, unquote, urlencode
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from actum.core._uris import MAX_URI, UriTemplate, most_specific, normalised
+from actum._core.action.uri import MAX_URI, UriTemplate, most_specific, normalised
 
 PIECES = [
     "{a}",

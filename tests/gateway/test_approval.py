@@ -103,7 +103,7 @@ async def test_a_change_at_the_next_start_hides_those_tools_alone(tmp_path, capl
 
 
 async def test_a_server_that_tells_nobody_is_listed_again_and_may_change_back(tmp_path, monkeypatch):
-    monkeypatch.setattr("actum.gateway._running._RELIST", 0.05)
+    monkeypatch.setattr("actum.gateway._server.processes._RELIST", 0.05)
     (listed := tmp_path / "tools.json").write_text(json.dumps([tool("t")]))
     gateway, _ = await approved(tmp_path, {"odd": unruly("--tools", listed)})
 

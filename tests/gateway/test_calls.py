@@ -15,7 +15,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from actum import Forbidden
 from actum.app import App
-from actum.gateway import ConfigError, Gateway, _work
+from actum.gateway import ConfigError, Gateway
+from actum.gateway._server import work as _work
 from actum.governance import Governor
 from actum.http import Bearer
 from actum.testing import mcp_request

@@ -8,7 +8,7 @@ import pytest
 from mcp import Client
 
 from actum.app import App
-from actum.gateway._shapes import check_definition
+from actum.gateway._server.definitions import check_definition
 from tests.gateway.desk import approved, tool
 from tests.gateway.servers import unruly
 from tests.support.judges import JUDGES, node

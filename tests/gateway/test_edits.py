@@ -9,7 +9,7 @@ import pytest
 
 from actum.gateway import Gateway
 from actum.governance import Governor
-from actum.governance.foreign import Docket
+from actum.governance._gate.per_tool import Docket
 from actum.http import Bearer
 from tests.gateway.desk import entry, front, starts, tool, until
 from tests.gateway.servers import gone, running, unruly

@@ -9,10 +9,10 @@ from dataclasses import replace
 import pytest
 
 from actum.gateway import Command, ConfigError, Remote
-from actum.gateway._config import read_config
-from actum.gateway._launch import launch_of
-from actum.gateway._moving import client_entry, gateway_file
-from actum.gateway._servers import guards_of
+from actum.gateway._config.client_file import read_config
+from actum.gateway._config.init import client_entry, gateway_file
+from actum.gateway._config.launch import launch_of
+from actum.gateway._config.server import guards_of
 
 URL = "https://docs.example/mcp"
 FILES = {

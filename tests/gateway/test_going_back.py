@@ -6,7 +6,8 @@ import pytest
 
 from actum.deploy import Aborted, Accepted
 from actum.gateway import Gateway
-from actum.governance import ApprovalError, Governor, _entries
+from actum.governance import ApprovalError, Governor
+from actum.governance._review import entries as _entries
 from actum.http import Bearer
 from tests.gateway.desk import approved, entry, front, starts, tool, until
 from tests.gateway.servers import gone, unruly

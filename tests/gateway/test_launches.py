@@ -7,8 +7,8 @@ import os
 import pytest
 
 from actum.gateway import Command, ConfigError, Remote
-from actum.gateway._launch import launch_of
-from actum.gateway._servers import guards_of, prefix_of
+from actum.gateway._config.launch import launch_of
+from actum.gateway._config.server import guards_of, prefix_of
 
 URL = "https://docs.example/mcp"
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from actum.gateway._masking import Mask
+from actum.gateway._server.mask import Mask
 from tests.gateway.desk import approved, entry, front, tool, until
 from tests.gateway.servers import node_server, unruly, unruly_remote
 

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from actum._state import state_path
+from actum._os.state import state_path
 from actum.gateway import Gateway
 from actum.governance import Governor
 from tests.gateway.desk import Desk, entry, front, starts, until

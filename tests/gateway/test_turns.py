@@ -8,7 +8,7 @@ import httpx2
 import psutil
 import pytest
 
-from actum.gateway import _work
+from actum.gateway._server import work as _work
 from tests.gateway.desk import Front, approved, entry, front, starts, tool, until
 from tests.gateway.servers import MODERN, gone, running, unruly, unruly_remote
 

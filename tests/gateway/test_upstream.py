@@ -270,7 +270,7 @@ async def test_a_server_that_ignores_every_hint_is_killed_with_its_children():
 GATEWAY = """
 import asyncio, sys
 from actum.gateway import Command
-from actum.gateway._launch import launch_of
+from actum.gateway._config.launch import launch_of
 from actum.gateway._upstream import Upstream
 
 async def main():

@@ -10,7 +10,8 @@ import httpx2
 import pytest
 
 from actum.app import App
-from actum.governance import ApprovalError, Console, Governor, _file_format
+from actum.governance import ApprovalError, Console, Governor
+from actum.governance._store import file_format as _file_format
 from tests.gateway.desk import approved, entry, front, starts, tool, until
 from tests.gateway.servers import unruly, unruly_remote
 

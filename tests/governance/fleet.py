@@ -3,8 +3,8 @@
 from contextlib import closing
 
 from actum.governance import Statement
-from actum.governance._record import Entry
-from actum.governance._store import Location
+from actum.governance._model.record import Entry
+from actum.governance._store.store import Location
 
 NAMES = [
     *("accounts", "billing", "calendar", "catalog", "documents", "identity", "inventory", "mail"),

@@ -10,8 +10,9 @@ import time
 from contextlib import closing
 
 from actum import CallError
-from actum.governance import Governor, _operations
-from actum.governance._store import Location
+from actum.governance import Governor
+from actum.governance._review import decisions as _operations
+from actum.governance._store.store import Location
 from tests.governance.world import bound, governed
 
 

@@ -3,7 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
-from actum.governance._record import Entry
+from actum.governance._model.record import Entry
 from tests.governance import fleet
 from tests.governance.browsing import chromium, console, follow, operators, press, revoke
 from tests.governance.world import admitted, approve_live, events, eventually, governed, refused

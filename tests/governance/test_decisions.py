@@ -8,8 +8,8 @@ import pytest
 from actum import Service
 from actum.deploy import Managed
 from actum.governance import ApprovalError, Governor, StateChanged
-from actum.governance import _operations as operations
-from actum.governance._store import Location
+from actum.governance._review import decisions as operations
+from actum.governance._store.store import Location
 from actum.governance.cli._stores import opened
 from actum.mcp import McpServer
 from tests.governance.test_commands import approve_in_file, run

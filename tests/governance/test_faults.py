@@ -199,7 +199,7 @@ async def test_postgresql_down_past_the_lease_refuses_gated_calls_until_it_is_ba
 
 async def test_postgresql_tells_of_a_change_without_waiting_for_the_poll(postgresql_url, monkeypatch):
     governor = Governor(postgresql_url, lease=3600)
-    monkeypatch.setattr("actum.governance._postgres.PostgresJournal.poll", 600)
+    monkeypatch.setattr("actum.governance._store.postgres.PostgresJournal.poll", 600)
     async with governed(governor) as client:
         await eventually(lambda: has_listeners(postgresql_url, 1))
         await approve_live(Governor(postgresql_url))

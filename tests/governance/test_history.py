@@ -225,7 +225,7 @@ async def test_a_migration_killed_after_any_of_its_changes_loses_nothing(journal
 async def test_the_trail_is_printed_without_being_held(sqlite_url, options, monkeypatch):
     await old_journal(sqlite_url, 400, padding="x" * 50_000)
     with open(os.devnull, "w") as nowhere:
-        monkeypatch.setattr("actum._terminal.result_stream", lambda: nowhere)
+        monkeypatch.setattr("actum._os.terminal.result_stream", lambda: nowhere)
         tracemalloc.start()
         try:
             main(["audit", "list", "--store", sqlite_url, *options], standalone_mode=False)
@@ -299,7 +299,7 @@ async def test_a_replica_of_the_first_release_serves_through_the_upgrade_and_hea
     ],
 )
 def test_a_url_with_a_drive_names_that_drive_on_windows(url, meant, monkeypatch):
-    monkeypatch.setattr("actum.governance._store.os", SimpleNamespace(path=ntpath))
+    monkeypatch.setattr("actum.governance._store.store.os", SimpleNamespace(path=ntpath))
     assert repr(Governor(url)) == repr(Governor(meant)) == f"Governor({meant!r})"
 
 

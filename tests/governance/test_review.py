@@ -4,7 +4,7 @@ import httpx2
 
 from actum.app import App
 from actum.governance import Console, Statement
-from actum.governance._record import Entry
+from actum.governance._model.record import Entry
 from tests.governance import fleet
 from tests.governance.browsing import by_cookie
 from tests.governance.world import actum

@@ -9,8 +9,8 @@ from actum import Actions
 from actum.app import App
 from actum.deploy import Managed
 from actum.governance import Console, Governor, Statement, StoreDamaged
-from actum.governance._file import FileEditor
-from actum.governance._record import Entry
+from actum.governance._model.record import Entry
+from actum.governance._store.file import FileEditor
 from tests.governance import fleet
 from tests.governance.browsing import by_cookie
 from tests.governance.world import actum, sql

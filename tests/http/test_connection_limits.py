@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 import httpx2
 import pytest
 
-from actum import Identity, _connections
+from actum import Identity
 from actum.app import create_app
-from actum.http import _budget
+from actum.http import _budget, _connections
 from tests.support.servers import serving
 from tests.support.web import API, Desk, browsing, client_of, request, value
 

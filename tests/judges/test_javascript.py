@@ -19,9 +19,9 @@ from pydantic import BaseModel, Field, create_model
 from pydantic_core import SchemaError, SchemaValidator
 
 from actum import action, contract
+from actum._core.schema.walk import for_results
 from actum.app import create_app
 from actum.catalog import catalog
-from actum.core.schemas import for_results
 from actum.http import openapi
 from actum.toolkit import Toolkit
 from tests.judges.results_server import CASES, Results

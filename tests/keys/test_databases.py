@@ -7,7 +7,7 @@ import psycopg
 import pytest
 
 from actum import Actions, Internal, Service
-from actum.core._key_store import KeyStore
+from actum._core.idempotency.store import KeyStore
 from tests.keys.stores import charge, sql, until
 from tests.keys.till import Till
 from tests.support.postgres import pgbouncer
@@ -17,7 +17,7 @@ STEP = "UPDATE actum_keys SET lease = lease - 90000, expires = expires - 90000"
 
 @pytest.fixture
 def short_lease(monkeypatch):
-    monkeypatch.setattr("actum.core._key_store.LEASE", 1)
+    monkeypatch.setattr("actum._core.idempotency.store.LEASE", 1)
 
 
 async def test_a_pooler_lends_the_application_a_connection_with_nothing_changed(postgres):

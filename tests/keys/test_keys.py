@@ -90,7 +90,7 @@ async def test_a_timeout_is_stored(sqlite):
 
 
 async def test_a_live_call_keeps_its_key_past_the_lease(url, monkeypatch):
-    monkeypatch.setattr("actum.core._key_store.LEASE", 1)
+    monkeypatch.setattr("actum._core.idempotency.store.LEASE", 1)
     till = Till()
     till.may_end.clear()
     first = asyncio.create_task(charge(Service(till, keys=url), name="set"))
@@ -164,7 +164,7 @@ async def test_a_gateway_keeps_its_callers_keys_apart(sqlite):
 
 
 async def test_while_the_store_is_down_a_keyed_call_is_refused_and_an_outcome_waits(postgres, monkeypatch):
-    monkeypatch.setattr("actum.core._key_store.LEASE", 2)
+    monkeypatch.setattr("actum._core.idempotency.store.LEASE", 2)
     service = Service(till := Till(), keys=postgres.database())
 
     async def is_replayed():
@@ -228,7 +228,7 @@ async def test_a_claim_that_an_interceptor_tries_again_is_kept(tmp_path, monkeyp
 
     url = f"sqlite:///{tmp_path}/late/keys.db"
     service = Service(till := Till(), keys=url, interceptors=[retry])
-    monkeypatch.setattr("actum.core._key_store.LEASE", 1)
+    monkeypatch.setattr("actum._core.idempotency.store.LEASE", 1)
     till.may_end.clear()
 
     async def is_renewed_twice():

@@ -56,7 +56,7 @@ def test_the_wheel_has_the_whole_package_its_licence_and_nothing_else(wheel, rep
     about = {name for name in names if ".dist-info/" in name}
     source = repository / "src"
     assert names - about == {str(each.relative_to(source)) for each in source.rglob("*") if each.is_file()}
-    assert {"actum/py.typed", "actum/governance/_templates/layout.html"} <= names
+    assert {"actum/py.typed", "actum/governance/_console/templates/layout.html"} <= names
     assert any(name.endswith("/licenses/LICENSE") for name in about)
 
 

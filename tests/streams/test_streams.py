@@ -85,7 +85,7 @@ async def test_a_half_read_stream_does_not_keep_its_service_open(service):
 
 
 async def test_a_reader_that_stalls_is_cut_off(service, monkeypatch):
-    monkeypatch.setattr("actum.core._reading.STALL", 0.2)
+    monkeypatch.setattr("actum._core.call.reader.STALL", 0.2)
     async with service as client:
         items = client.flow(ENDLESS, 10_000)
         await anext(items)

@@ -9,8 +9,10 @@ from actum._extras import MissingExtra
 
 _MODULES = {
     **dict.fromkeys(["approvals", "audit", "console"], "actum.governance.cli"),
-    **dict.fromkeys(["catalog", "lint", "openapi"], f"{__name__}._catalog"),
-    **{name: f"{__name__}._{name}" for name in ["call", "diff", "gateway", "release", "serve"]},
+    **dict.fromkeys(["catalog", "lint", "openapi"], f"{__name__}.catalog"),
+    **{name: f"{__name__}.{name}" for name in ["call", "diff", "release"]},
+    "gateway": f"{__name__}.gateway.command",
+    "serve": f"{__name__}.server.command",
 }
 
 

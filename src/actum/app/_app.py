@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from starlette.types import ASGIApp
 
+from actum._core.service.service import Service
 from actum._served import Served
 from actum.app._host import install
-from actum.core import Service
 from actum.http import Docs, HttpApi
 from actum.http.parts import Part, check_names, document
 

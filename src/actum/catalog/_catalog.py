@@ -5,8 +5,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from actum import ContractError, Tool
-from actum.core import ActionSpec, Contract, ErrorSpec, contract_of
-from actum.core.schemas import Schema
+from actum._core.action.declared_errors import ErrorSpec
+from actum._core.action.spec import ActionSpec
+from actum._core.declare.contract import Contract, contract_of
+from actum._core.schema.walk import Schema
 
 VERSION = "1"
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"

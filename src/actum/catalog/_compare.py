@@ -8,6 +8,7 @@ takes all that the writer may write.
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from actum._core.schema.walk import Schema, definition_name
 from actum.catalog._shapes import (
     ANNOTATIONS,
     ANYTHING,
@@ -19,7 +20,6 @@ from actum.catalog._shapes import (
     spelled,
     tags_of,
 )
-from actum.core.schemas import Schema, definition_name
 
 _UNDERSTOOD = ANNOTATIONS | LIMITS | {"type", "const", "items", "prefixItems", "properties", "required"}
 _UNDERSTOOD |= {"additionalProperties", "patternProperties", "propertyNames"}

@@ -6,8 +6,8 @@ from typing import Any, Literal, NotRequired
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
+from actum._core.schema.walk import walk
 from actum.catalog._catalog import VERSION
-from actum.core.schemas import walk
 
 _STRICT = ConfigDict(strict=True)
 

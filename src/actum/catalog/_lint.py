@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from actum import Tool
-from actum._terminal import visible
-from actum.core import ActionSpec, contract_of, has_object_root
-from actum.core.schemas import Schema, alternatives, inline, walk
+from actum._core.action.spec import ActionSpec
+from actum._core.declare.contract import contract_of
+from actum._core.schema.walk import Schema, alternatives, inline, walk
+from actum._core.service.tools import has_object_root
+from actum._os.terminal import visible
 
 LINT_RULES = (
     "name-length",

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
 
-from actum.core.schemas import Schema, definition_name
+from actum._core.schema.walk import Schema, definition_name
 
 ANYTHING: Schema = {}
 #: Keywords that say nothing about which values are valid.

@@ -8,9 +8,11 @@ import click
 from pydantic_core import from_json
 
 from actum import InputRequired, Question
-from actum._terminal import visible
-from actum.core import CONFIRM, MOST_ROUNDS, ActionSpec, Answers, answer_of
-from actum.core.schemas import Schema
+from actum._core.action.spec import ActionSpec
+from actum._core.questions.rounds import MOST_ROUNDS, answer_of
+from actum._core.questions.state import CONFIRM, Answers
+from actum._core.schema.walk import Schema
+from actum._os.terminal import visible
 
 _YES, _ANSWER = "actum_yes", "actum_answer"
 _TYPES = {"integer": int, "number": float, "boolean": bool}

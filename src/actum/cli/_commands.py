@@ -8,22 +8,18 @@ import click
 
 from actum import ActionError, CallError, Cancelled, ContractError
 from actum._click import Command, Group
-from actum._stdout import diverted_stdout
-from actum._terminal import AS_IT_IS, help_of
+from actum._core.action.spec import ActionSpec
+from actum._core.call.invocation import Invocation
+from actum._core.call.request import SURFACES, Peer
+from actum._core.codec.payload import encode_payload
+from actum._core.questions.state import Answers
+from actum._core.service.client import decode_result
+from actum._core.service.service import Service, services_of
+from actum._os.stdout import diverted_stdout
+from actum._os.terminal import AS_IT_IS, help_of
 from actum.cli import _asking, _output
 from actum.cli._flags import Flags
 from actum.cli._run import INTERRUPTED, run
-from actum.core import (
-    SURFACES,
-    ActionSpec,
-    Answers,
-    Invocation,
-    Peer,
-    Service,
-    decode_result,
-    encode_payload,
-    services_of,
-)
 
 R = TypeVar("R")
 

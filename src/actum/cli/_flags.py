@@ -13,10 +13,10 @@ import click
 from pydantic_core import from_json
 
 from actum import InvalidInput
-from actum._files import parse_json
-from actum._terminal import visible
-from actum.core import encode_payload
-from actum.core.schemas import Schema, allows, alternatives, inline
+from actum._core.codec.payload import encode_payload
+from actum._core.schema.walk import Schema, allows, alternatives, inline
+from actum._os.files import parse_json
+from actum._os.terminal import visible
 
 _SPELLABLE = re.compile(r"[^\W_][\w.-]*")
 _INPUT = "actum_input"

@@ -13,8 +13,8 @@ import click
 from pydantic_core import from_json, to_json
 
 from actum import ActionError, CallError, Cancelled
-from actum._stdout import result_stream
-from actum._terminal import visible
+from actum._os.stdout import result_stream
+from actum._os.terminal import visible
 
 _EXIT_STATUS = {"business": 1, "invalid_input": 2, "refused": 3, "input_required": 5}
 ANY_OTHER = 4

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from actum import Cancelled
-from actum._signals import run_on, wakeful_loop, wakeful_result
+from actum._core.call.invocation import Invocation
+from actum._core.service.service import Service
+from actum._os.signals import run_on, wakeful_loop, wakeful_result
 from actum.cli._output import ProgressBar
-from actum.core import Invocation, Service
 
 INTERRUPTED = "The command was interrupted."
 _STILL_WAITING = b"\nWaiting for the call to end and clean up. Interrupt once more to abandon it.\n"

@@ -14,25 +14,18 @@ import httpx2
 from pydantic_core import from_json
 
 from actum import ActionError, NotFound, Service, TransportError, Unauthenticated, Unavailable
-from actum._terminal import visible
-from actum.core import (
-    ActionSpec,
-    Answers,
-    BadResult,
-    CallPath,
-    Codec,
-    Contract,
-    Failure,
-    Interceptor,
-    Invocation,
-    Success,
-    caller_of,
-    conform,
-    contract_of,
-    lasting_claims_of,
-    relay,
-    trace_headers,
-)
+from actum._core.action.outcome import Failure, Success
+from actum._core.action.spec import ActionSpec, Codec, conform
+from actum._core.call.interceptors import Interceptor
+from actum._core.call.invocation import Invocation
+from actum._core.call.telemetry import trace_headers
+from actum._core.caller.identity import caller_of, lasting_claims_of
+from actum._core.codec.output.codec import BadResult
+from actum._core.declare.contract import Contract, contract_of
+from actum._core.questions.rounds import relay
+from actum._core.questions.state import Answers
+from actum._core.service.path import CallPath
+from actum._os.terminal import visible
 
 Auth = httpx2.Auth | tuple[str, str] | Callable[[httpx2.Request], httpx2.Request]
 

@@ -3,20 +3,22 @@
 from typing import TYPE_CHECKING
 
 from actum._extras import lazily
-from actum.deploy._managed import Managed
-from actum.deploy._outcomes import Aborted, Accepted, Outcome, Recovered, RecoveryFailed, Stuck
-from actum.deploy._worker import Worker
+from actum.deploy._managed.managed import Managed
+from actum.deploy._managed.outcomes import Aborted, Accepted, Outcome, Recovered, RecoveryFailed, Stuck
+from actum.deploy._worker.worker import Worker
 
 if TYPE_CHECKING:
-    from actum.deploy._release import Release, ReleaseError, StaleRelease
-    from actum.deploy._release_actions import Plan, ProcessStatus, ReleaseActions, Report, Status
-    from actum.deploy._releases import Releases
+    from actum.deploy._releases.actions import Plan, ProcessStatus, ReleaseActions, Report, Status
+    from actum.deploy._releases.file import Release, ReleaseError, StaleRelease
+    from actum.deploy._releases.releases import Releases
 else:  # Every worker's process imports this package, and none needs releases.
     __getattr__ = lazily(
         __name__,
-        _release="Release ReleaseError StaleRelease",
-        _release_actions="Plan ProcessStatus ReleaseActions Report Status",
-        _releases="Releases",
+        {
+            "_releases.file": "Release ReleaseError StaleRelease",
+            "_releases.actions": "Plan ProcessStatus ReleaseActions Report Status",
+            "_releases.releases": "Releases",
+        },
     )
     __dir__ = lambda: __all__  # noqa: E731
 

@@ -4,17 +4,17 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Self, Unpack
 
+from actum._core.call.interceptors import Interceptor
 from actum._settings import listed
-from actum.core import Interceptor
-from actum.gateway import _swapping
-from actum.gateway._config import governor_of, launches_in, read_config
-from actum.gateway._launch import Launch, launch_of
-from actum.gateway._listing import TAG, listing_of
+from actum.gateway._config.client_file import governor_of, launches_in, read_config
+from actum.gateway._config.launch import Launch, launch_of
+from actum.gateway._config.server import Command, ConfigError, Remote, Server
 from actum.gateway._messages import UpstreamError, logger
 from actum.gateway._roster import Roster
-from actum.gateway._servers import Command, ConfigError, Remote, Server
+from actum.gateway._server import swap as _swapping
+from actum.gateway._server.listing import TAG, listing_of
 from actum.governance import Governor, Statement
-from actum.governance.foreign import Docket
+from actum.governance._gate.per_tool import Docket
 
 if TYPE_CHECKING:
     from actum.deploy import Outcome

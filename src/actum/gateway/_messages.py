@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
-from actum._terminal import visible
-from actum.core import JsonObject
-from actum.gateway._secrets import HIDDEN, hidden, looks_random
+from actum._core.codec.raw_json import JsonObject
+from actum._os.terminal import visible
+from actum.gateway._config.secrets import HIDDEN, hidden, looks_random
 from actum.mcp.wire import METHOD_NOT_FOUND, Envelope, Message, Params, members, object_of, read_answer
 
 MOST_MESSAGE_BYTES = 16 * 2**20

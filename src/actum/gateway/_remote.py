@@ -10,8 +10,8 @@ from typing import Any
 
 import httpx2
 
-from actum._tasks import detached, keep
-from actum.gateway._launch import Address
+from actum._os.tasks import detached, keep
+from actum.gateway._config.launch import Address
 from actum.gateway._messages import (
     MOST_MESSAGE_BYTES,
     REST,

@@ -11,17 +11,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from actum import Service
-from actum._tasks import detached, keep, outlast
-from actum.core import ActionSpec, Interceptor, Invocation, NotFound, Success
-from actum.gateway._call_log import CallLog
-from actum.gateway._config import Config, launches_in, read_config
-from actum.gateway._launch import Launch
-from actum.gateway._member import Member
+from actum._core.action.outcome import Success
+from actum._core.action.spec import ActionSpec
+from actum._core.call.interceptors import Interceptor
+from actum._core.call.invocation import Invocation
+from actum._core.errors import NotFound
+from actum._os.tasks import detached, keep, outlast
+from actum.gateway._config.client_file import Config, launches_in, read_config
+from actum.gateway._config.launch import Launch
+from actum.gateway._config.server import ConfigError
 from actum.gateway._messages import logger
-from actum.gateway._reviewed import as_reviewed
-from actum.gateway._running import log
-from actum.gateway._servers import ConfigError
-from actum.gateway._swapping import swap_when_approved
+from actum.gateway._review.settings import as_reviewed
+from actum.gateway._server.backend import Member
+from actum.gateway._server.call_log import CallLog
+from actum.gateway._server.processes import log
+from actum.gateway._server.swap import swap_when_approved
 from actum.governance import Governor, StoreError
 from actum.mcp import McpServer
 

@@ -7,10 +7,10 @@ import shutil
 from collections.abc import Mapping
 from typing import Any, cast
 
-from actum._tasks import detached, outlast
-from actum._terminal import visible
+from actum._os.tasks import detached, outlast
+from actum._os.terminal import visible
+from actum.gateway._config.launch import Program
 from actum.gateway._family import Family
-from actum.gateway._launch import Program
 from actum.gateway._messages import (
     EDGE,
     MOST_LOG_LINE,

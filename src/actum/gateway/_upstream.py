@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Protocol, Self
 
-from actum._tasks import detached, outlast
-from actum.gateway._launch import Launch, Program
-from actum.gateway._masking import Mask
+from actum._os.tasks import detached, outlast
+from actum.gateway._config.launch import Launch, Program
+from actum.gateway._config.server import ConfigError, Remote
 from actum.gateway._messages import (
     KINDS,
     MOST_MESSAGE_BYTES,
@@ -25,7 +25,7 @@ from actum.gateway._messages import (
     UpstreamError,
 )
 from actum.gateway._requests import CLIENT, Mirrors, encode, mirrored, mirrors_by_tool
-from actum.gateway._servers import ConfigError, Remote
+from actum.gateway._server.mask import Mask
 from actum.gateway._stdio import Process
 from actum.mcp import wire
 

@@ -10,11 +10,18 @@ from typing import Any
 
 import click
 
-from actum._terminal import say, say_json, visible
-from actum.gateway._config import Config, default_store, governor_of, launches_in, read_config, review_command
-from actum.gateway._moving import client_entry, gateway_file, inputs_of
-from actum.gateway._reviewing import Planned, Reviewer, clashes_in, plan_all
-from actum.gateway._servers import ConfigError
+from actum._os.terminal import say, say_json, visible
+from actum.gateway._config.client_file import (
+    Config,
+    default_store,
+    governor_of,
+    launches_in,
+    read_config,
+    review_command,
+)
+from actum.gateway._config.init import client_entry, gateway_file, inputs_of
+from actum.gateway._config.server import ConfigError
+from actum.gateway._review.review import Planned, Reviewer, clashes_in, plan_all
 from actum.governance import ApprovalError, Governor, StoreError
 
 __all__ = ["governor_of", "init", "plan", "review"]

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Self
 
-from actum.core import governing
-from actum.governance import _operations as operations
-from actum.governance._entries import entry_of
-from actum.governance._errors import ApprovalError
-from actum.governance._gate import Authority
-from actum.governance._link import Link
-from actum.governance._record import Record
-from actum.governance._statement import Statement
-from actum.governance._store import DEFAULT_LEASE, DEFAULT_STORE, Location, Store
+from actum._core.call import gate as governing
+from actum.governance._gate.gate import Authority
+from actum.governance._model.errors import ApprovalError
+from actum.governance._model.record import Record
+from actum.governance._model.statement import Statement
+from actum.governance._review import decisions as operations
+from actum.governance._review.entries import entry_of
+from actum.governance._store.session import Link
+from actum.governance._store.store import DEFAULT_LEASE, DEFAULT_STORE, Location, Store
 
 
 class Governor:

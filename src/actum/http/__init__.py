@@ -6,24 +6,26 @@ from actum._extras import lazily
 
 if TYPE_CHECKING:
     from actum.http._api import HttpApi
-    from actum.http._auth import ApiKey, Bearer, Reject
-    from actum.http._dependency import Dependency
-    from actum.http._docs import Docs
+    from actum.http._auth.dependency import Dependency
+    from actum.http._auth.jwt import Jwt
+    from actum.http._auth.protected_resource import ProtectedResource
+    from actum.http._auth.schemes import ApiKey, Bearer, Reject
     from actum.http._health import Health
-    from actum.http._jwt import Jwt
-    from actum.http._openapi import openapi
-    from actum.http._resource import ProtectedResource
+    from actum.http._openapi.document import openapi
+    from actum.http._openapi.pages import Docs
 else:
     __getattr__ = lazily(
         __name__,
-        _api="HttpApi",
-        _auth="ApiKey Bearer Reject",
-        _dependency="Dependency",
-        _docs="Docs",
-        _health="Health",
-        _jwt="Jwt",
-        _openapi="openapi",
-        _resource="ProtectedResource",
+        {
+            "_api": "HttpApi",
+            "_auth.schemes": "ApiKey Bearer Reject",
+            "_auth.dependency": "Dependency",
+            "_openapi.pages": "Docs",
+            "_health": "Health",
+            "_auth.jwt": "Jwt",
+            "_openapi.document": "openapi",
+            "_auth.protected_resource": "ProtectedResource",
+        },
     )
     __dir__ = lambda: __all__  # noqa: E731
 

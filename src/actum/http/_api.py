@@ -10,24 +10,19 @@ from starlette.routing import Match, Route
 from starlette.types import Receive, Scope, Send
 
 from actum import ActionError, CallError, Internal, MethodNotAllowed, NotFound, SchemaFailure
+from actum._core.action.declared_errors import as_declared
+from actum._core.action.outcome import Failure, Success
+from actum._core.action.spec import ActionSpec
+from actum._core.call.invocation import Invocation
+from actum._core.call.request import SURFACES, Peer
+from actum._core.errors import InvalidAnswer
+from actum._core.questions.state import Answers
+from actum._core.service.service import Service, services_of
 from actum._log import report
-from actum.core import (
-    SURFACES,
-    ActionSpec,
-    Answers,
-    Failure,
-    InvalidAnswer,
-    Invocation,
-    Peer,
-    Service,
-    Success,
-    as_declared,
-    services_of,
-)
-from actum.http._auth import Auth, EnclosingAuth, HeaderAuth
-from actum.http._enclosure import ENCLOSURE, Enclosure
+from actum.http._auth.enclosure import ENCLOSURE, Enclosure
+from actum.http._auth.schemes import Auth, EnclosingAuth, HeaderAuth
 from actum.http._guard import Guard, Settings
-from actum.http._openapi import DEFAULT_PATH, Section, by_path, check_names
+from actum.http._openapi.document import DEFAULT_PATH, Section, by_path, check_names
 from actum.http._part import Endpoint, Part, clean_path, not_found
 from actum.http._streams import send_stream, wants_events
 from actum.http._wire import (

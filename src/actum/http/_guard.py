@@ -14,13 +14,14 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from actum import CallError, Cancelled, ContractError, Forbidden, Internal, TransportError, Unauthenticated
+from actum._core.action.outcome import escaped
+from actum._core.action.spec import ActionSpec
 from actum._functions import is_async_manager, may_be_async
 from actum._log import report
 from actum._settings import check_counts, check_timeouts, listed
-from actum.core import ActionSpec, escaped
-from actum.http._auth import Auth, EnclosingAuth, HeaderAuth, Reject, challenge_for, is_for_fastapi
+from actum.http._auth.enclosure import enclosed
+from actum.http._auth.schemes import Auth, EnclosingAuth, HeaderAuth, Reject, challenge_for, is_for_fastapi
 from actum.http._budget import with_share
-from actum.http._enclosure import enclosed
 from actum.http._hosts import check_host
 from actum.http._origins import Origins, preflight
 from actum.http._part import Part

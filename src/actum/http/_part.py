@@ -9,8 +9,8 @@ from starlette.routing import BaseRoute, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from actum import NotFound
+from actum._core.service.path import holding
 from actum._served import Served, note_built
-from actum.core import holding
 from actum.http._wire import route_path, send_failure
 
 

@@ -8,7 +8,9 @@ from pydantic_core import to_json
 from starlette.types import Send
 
 from actum import ActionError, CallError
-from actum.core import Failure, Invocation, Reading, Success
+from actum._core.action.outcome import Failure, Success
+from actum._core.call.invocation import Invocation
+from actum._core.call.reader import Reading
 from actum.http._wire import NO_STORE, Headers
 
 _HEADERS = ((b"content-type", b"text/event-stream"), NO_STORE, (b"x-accel-buffering", b"no"))

@@ -1,10 +1,10 @@
 """What a new part of an `App` builds on: routes, their guard, and JSON on bare ASGI."""
 
-from actum.http._auth import Auth
-from actum.http._enclosure import ENCLOSURE, Enclosure
+from actum.http._auth.enclosure import ENCLOSURE, Enclosure
+from actum.http._auth.schemes import Auth
 from actum.http._guard import Guard, Layer, Settings, guards_of, layers_of
 from actum.http._hosts import skipped_dependencies
-from actum.http._openapi import Section, add_sections, check_names, document
+from actum.http._openapi.document import Section, add_sections, check_names, document
 from actum.http._part import Part, clean_path
 from actum.http._wire import (
     JSON,

@@ -1,8 +1,8 @@
 """Actions as MCP tools, over stdio and Streamable HTTP, and views: tools that change while it serves."""
 
-from actum.mcp._bindings import Binding, ProjectionConflict, ProjectionError, bind
-from actum.mcp._server import McpServer
-from actum.mcp._views import Changed, Offered, View
+from actum.mcp._server.server import McpServer
+from actum.mcp._views.bindings import Binding, ProjectionConflict, ProjectionError, bind
+from actum.mcp._views.view import Changed, Offered, View
 
 __all__ = [
     "Binding",

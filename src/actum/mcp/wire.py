@@ -1,8 +1,8 @@
 """MCP's own names and its reader of messages, for code that speaks the protocol as a client."""
 
-from actum.mcp._envelope import Envelope, Message, Params, members, object_of, read_answer
-from actum.mcp._headers import Mirror, encode_value, mirrors_of
-from actum.mcp._messages import (
+from actum.mcp._protocol.envelope import Envelope, Message, Params, members, object_of, read_answer
+from actum.mcp._protocol.headers import Mirror, encode_value, mirrors_of
+from actum.mcp._protocol.messages import (
     CAPABILITIES_KEY,
     INVALID_PARAMS,
     LEGACY,

@@ -8,7 +8,7 @@ import httpx2
 from starlette.types import ASGIApp, Message
 
 from actum import Service
-from actum._tasks import outlast
+from actum._os.tasks import outlast
 from actum.client import connect
 
 

@@ -18,7 +18,10 @@ from pydantic_ai.exceptions import ApprovalRequired, UserError
 from pydantic_ai.messages import ModelResponse
 
 from actum import Question
-from actum.core import CONFIRM, ServedTool, encode_payload, schema_digest_of, with_defaults
+from actum._core.codec.payload import encode_payload
+from actum._core.questions.defaults import with_defaults
+from actum._core.questions.state import CONFIRM, schema_digest_of
+from actum._core.service.tools import ServedTool
 
 #: For how many seconds a question can be approved. The key store must remember its token for that long.
 _APPROVE_WITHIN = 30 * 24 * 3600

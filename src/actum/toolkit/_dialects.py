@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from actum import ContractError
-from actum.core import ServedTool
-from actum.core.schemas import Schema, portable
+from actum._core.schema.walk import Schema, portable
+from actum._core.service.tools import ServedTool
 from actum.toolkit._subsets import flat_root, for_gemini, for_strict_mode
 
 Dialect = Literal["openai", "openai-responses", "anthropic", "gemini", "mcp"]

@@ -13,8 +13,9 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_core import SchemaValidator, core_schema, from_json, to_json
 
 from actum import ActionError, CallError, Internal, InvalidInput, TransportError
+from actum._core.questions.rounds import Ask
+from actum._core.service.tools import ServedTool
 from actum._log import report
-from actum.core import Ask, ServedTool
 from actum.toolkit._deferring import Deferral
 from actum.toolkit._subsets import flat_root
 

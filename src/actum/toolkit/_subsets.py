@@ -8,8 +8,8 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from actum.core import LEFT_OUT
-from actum.core.schemas import (
+from actum._core.codec.mend import LEFT_OUT
+from actum._core.schema.walk import (
     Schema,
     allows,
     alternatives,

@@ -8,26 +8,19 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from actum import CallError, ContractError, NotFound, Unavailable
+from actum._core.action.outcome import Failure
+from actum._core.call.invocation import Invocation
+from actum._core.call.request import SURFACES
+from actum._core.codec.mend import LEFT_OUT, MOST_MENDED, mended
+from actum._core.codec.payload import encode_payload
+from actum._core.questions.rounds import Ask, converse
+from actum._core.schema.walk import Schema
+from actum._core.service.client import decode_result
+from actum._core.service.path import holding
+from actum._core.service.service import services_of
+from actum._core.service.tools import ServedTool, tools_now, tools_of
 from actum._extras import extra
 from actum._log import report
-from actum.core import (
-    LEFT_OUT,
-    MOST_MENDED,
-    SURFACES,
-    Ask,
-    Failure,
-    Invocation,
-    ServedTool,
-    converse,
-    decode_result,
-    encode_payload,
-    holding,
-    mended,
-    services_of,
-    tools_now,
-    tools_of,
-)
-from actum.core.schemas import Schema
 from actum.toolkit._dialects import DIALECTS, Dialect
 
 if TYPE_CHECKING:

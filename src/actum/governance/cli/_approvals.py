@@ -5,15 +5,15 @@ from typing import cast
 
 import click
 
-from actum._stdout import reserve_stdout
-from actum._terminal import say, say_json, visible
-from actum.core.governing import Facts
-from actum.governance import _operations as operations
-from actum.governance._errors import StoreError
-from actum.governance._gate import Gate
-from actum.governance._review import Review, review
-from actum.governance._status import statuses
-from actum.governance._store import Location
+from actum._core.call.gate import Facts
+from actum._os.stdout import reserve_stdout
+from actum._os.terminal import say, say_json, visible
+from actum.governance._gate.gate import Gate
+from actum.governance._model.errors import StoreError
+from actum.governance._review import decisions as operations
+from actum.governance._review.diff import Review, review
+from actum.governance._review.status import statuses
+from actum.governance._store.store import Location
 from actum.governance.cli._review_text import review_lines, status_lines
 from actum.governance.cli._stores import Failure, json_option, opened, optional_store, store_option
 
@@ -43,7 +43,7 @@ def plan(target: str, location: Location | None, as_json: bool) -> None:
 
     No service is opened. Each unapproved statement is recorded, so that `approve` can name it.
     """
-    from actum._target import load
+    from actum._target.loader import load
 
     reserve_stdout()
     loaded = load(target)

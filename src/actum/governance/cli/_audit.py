@@ -8,12 +8,12 @@ from contextlib import closing
 
 import click
 
-from actum._terminal import say, say_json, visible
-from actum.governance import _operations as operations
-from actum.governance._errors import StoreDamaged, StoreError
-from actum.governance._journal import Journal
-from actum.governance._record import EVENTS, summary, when
-from actum.governance._store import Location
+from actum._os.terminal import say, say_json, visible
+from actum.governance._model.errors import StoreDamaged, StoreError
+from actum.governance._model.record import EVENTS, summary, when
+from actum.governance._review import decisions as operations
+from actum.governance._store.journal import Journal
+from actum.governance._store.store import Location
 from actum.governance.cli._stores import Failure, json_option, opened, store_option
 
 

@@ -7,9 +7,9 @@ from contextlib import suppress
 
 import click
 
-from actum._terminal import say
+from actum._os.terminal import say
 from actum.governance._governor import Governor
-from actum.governance._store import Location
+from actum.governance._store.store import Location
 from actum.governance.cli._stores import Failure, opened, store_option
 
 
@@ -26,9 +26,9 @@ def console(location: Location, port: int, by: str | None) -> None:
     from starlette.requests import Request
     from starlette.responses import PlainTextResponse
 
-    from actum._connections import LIMITS
-    from actum.governance._console import Console
+    from actum.governance._console.app import Console
     from actum.http import Reject
+    from actum.http._connections import LIMITS
 
     with opened(location):
         pass  # A store that is missing or damaged is reported here, and not created.

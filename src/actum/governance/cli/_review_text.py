@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import click
 
-from actum._terminal import visible
-from actum.governance._record import Record, when
-from actum.governance._review import Review
-from actum.governance._statement import short
-from actum.governance._status import Status
-from actum.governance._store import Location
+from actum._os.terminal import visible
+from actum.governance._model.record import Record, when
+from actum.governance._model.statement import short
+from actum.governance._review.diff import Review
+from actum.governance._review.status import Status
+from actum.governance._store.store import Location
 
 _COLOURS = {
     "approved": "green",

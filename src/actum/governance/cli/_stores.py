@@ -6,9 +6,9 @@ from contextlib import closing, contextmanager
 
 import click
 
-from actum._terminal import visible
-from actum.governance._errors import ApprovalError, StoreError
-from actum.governance._store import DEFAULT_STORE, Location, Store
+from actum._os.terminal import visible
+from actum.governance._model.errors import ApprovalError, StoreError
+from actum.governance._store.store import DEFAULT_STORE, Location, Store
 
 
 class Failure(click.ClickException):

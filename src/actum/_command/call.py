@@ -1,0 +1,130 @@
+"""`actum call`: one action, in this process or on a server."""
+
+import dataclasses
+from contextlib import redirect_stdout
+
+import click
+
+from actum import cli
+from actum._command.options import identity_options, remote_service
+from actum._core.declare.contract import Contract
+from actum._core.service.service import Service
+from actum._os.stdout import reserve_stdout
+from actum._os.terminal import help_of
+from actum._target.loader import Target, TargetError, load
+
+
+class _Call(click.Command):
+    """All that follows ACTION is the action's own, so that its fields may be named `url` or `scope`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with_value = {name for each in self.params if isinstance(each, click.Option) for name in each.opts}
+        end = words = 0
+        while end < len(args) and words < 3 and not (words and args[end] == "--help"):
+            words += not args[end].startswith("-")
+            end += 2 if args[end] in with_value else 1
+        super().parse_args(ctx, args[:end])
+        ctx.args = args[end:]
+        return ctx.args
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return ["TARGET", "[OPTIONS]", "CONTRACT", "ACTION", "[FLAGS]"]
+
+
+@click.command(cls=_Call)
+@click.argument("target")
+@click.argument("contract", required=False)
+@click.argument("action", required=False)
+@click.option("--url", metavar="URL", help="Call the server here, such as https://host/api/actions.")
+@click.option(
+    "--header", "-H", "headers", metavar="'NAME: VALUE'", multiple=True, help="Send it to --url. Repeatable."
+)
+@click.option(
+    "--timeout",
+    metavar="SECONDS",
+    type=click.FloatRange(0, min_open=True),
+    help="How long to wait for --url.  [default: 60]",
+)
+@identity_options
+def call(
+    target: str,
+    contract: str | None,
+    action: str | None,
+    url: str | None,
+    headers: tuple[str, ...],
+    timeout: float | None,
+    identity: object,
+) -> None:
+    """Call an action, and print its result as JSON.
+
+    Put --help after TARGET, CONTRACT or ACTION to see what it offers. With --url, TARGET only
+    supplies the contract.
+
+    Exit status: 0, a declared error 1, invalid input or usage 2, refused 3, anything else 4,
+    an unanswered question 5.
+    """
+    if url is None and (headers or timeout is not None):
+        raise click.UsageError("--header and --timeout are for a server. Add --url URL.")
+    if url is not None and identity is not None:
+        raise click.UsageError("A server decides who calls it. Send it a --header, in place of --identity.")
+    ctx = click.get_current_context()
+    stdout = reserve_stdout()
+    loaded = load(target)
+    words = [target]
+    chosen: click.Command
+    if contract is None:
+        listed = [click.Command(each.name, help=help_of(each.description)) for each in loaded.contracts()]
+        chosen = click.Group(commands=listed, subcommand_metavar="CONTRACT ACTION [FLAGS]")
+    else:
+        found = _contract(loaded, contract)
+        service = _local(loaded, found) if url is None else remote_service(found, url, headers, timeout)
+        words += [contract] if action is None else [contract, action]
+        chosen = (
+            cli.commands(service, identity=identity)
+            if action is None
+            else _command(service, action, identity)
+        )
+    with redirect_stdout(stdout):  # Help that was asked for is the result.
+        try:
+            inner = chosen.make_context(" ".join([ctx.command_path, *words]), ctx.args)
+        except click.NoSuchOption as error:
+            if any(error.option_name in each.opts for each in ctx.command.params):
+                raise click.UsageError(f"{error.option_name} goes before the action's name.") from error
+            raise
+    with inner:
+        chosen.invoke(inner)
+
+
+def _contract(target: Target, name: str) -> Contract:
+    contracts = target.contracts()
+    found = [each for each in contracts if each.name == name]
+    if not found:
+        names = ", ".join(dict.fromkeys(each.name for each in contracts))
+        raise TargetError(f"{target.label} has no contract {name}. It has: {names}.")
+    if len(found) > 1:
+        raise TargetError(f"{target.label} has several contracts named {name}. Name one: file.py:name.")
+    return found[0]
+
+
+def _local(target: Target, contract: Contract) -> Service:
+    # Only this contract's implementation is made: another may need arguments, or be slow to make.
+    own = [
+        each
+        for each in target.objects
+        if contract in dataclasses.replace(target, objects=(each,)).contracts()
+    ]
+    services = dataclasses.replace(target, objects=tuple(own)).services()
+    found = [each for each in services if each.contract is contract]
+    if len(found) > 1:
+        raise TargetError(f"{target.label} has several services of {contract.name}. Name one: file.py:name.")
+    return found[0]
+
+
+def _command(service: Service, name: str, identity: object) -> click.Command:
+    # By name, since one function may be several actions.
+    if (command := cli.commands(service, identity=identity).commands.get(name)) is not None:
+        return command
+    if any(each.name == name and not each.http for each in service.contract.actions.values()):
+        raise TargetError(f"{service.contract.name}.{name} has no HTTP route. Call it on a local service.")
+    names = ", ".join(each.name for each in service.actions.values())
+    raise TargetError(f"{service.contract.name} has no action {name}. It has: {names or 'none'}.")

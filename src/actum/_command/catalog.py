@@ -1,0 +1,89 @@
+"""The commands that describe a target's contracts: `actum catalog`, `lint` and `openapi`."""
+
+import json
+from collections import Counter
+from typing import Any, cast
+
+import click
+
+from actum import ContractError
+from actum import catalog as catalogs
+from actum._os.stdout import reserve_stdout
+from actum._os.terminal import visible
+from actum._target.loader import TargetError, load
+
+
+@click.command()
+@click.argument("target")
+def catalog(target: str) -> None:
+    """Print every action's schemas, errors and surfaces as JSON. No implementation is needed."""
+    stdout = reserve_stdout()
+    try:
+        document = catalogs.catalog(*load(target).contracts())
+    except ContractError as error:
+        raise TargetError(str(error)) from error
+    click.echo(json.dumps(document, indent=2), stdout)
+
+
+@click.command()
+@click.argument("target")
+@click.option(
+    "--server-name", metavar="NAME", help="What clients call the server.  [default: the module's name]"
+)
+@click.option(
+    "--ignore",
+    type=click.Choice(catalogs.LINT_RULES),
+    metavar="RULE",
+    multiple=True,
+    help="Skip a rule. Repeatable.",
+)
+def lint(target: str, server_name: str | None, ignore: tuple[str, ...]) -> None:
+    """Warn of tools that real MCP clients refuse or mishandle.
+
+    Exit status: 0 with no warnings, 1 with any, 2 if TARGET can't be read.
+    """
+    stdout = reserve_stdout()
+    loaded = load(target)
+    contracts = loaded.contracts()
+    found = [
+        each
+        for each in catalogs.lint(*contracts, server=server_name or loaded.name)
+        if each.rule not in ignore
+    ]
+    for each in found:
+        click.echo(f"{visible(each.where)}: warning: {visible(each.message)} [{each.rule}]", stdout)
+    kinds = Counter({"tool": 0})
+    kinds.update(action.kind for each in contracts for action in each.actions.values() if action.tool)
+    checked = ", ".join(f"{count} {kind}{'s' * (count != 1)}" for kind, count in kinds.items())
+    click.echo(f"{len(found) or 'No'} warning{'s' * (len(found) != 1)} in {checked}.", stdout)
+    click.get_current_context().exit(1 if found else 0)
+
+
+@click.command()
+@click.argument("target")
+@click.option("--path", help="The routes' prefix.  [default: /api/actions]")
+@click.option("--title", help="The document's title.  [default: the app's, or the module's name]")
+@click.option("--version", help="The document's version.  [default: the app's, or 0]")
+def openapi(target: str, path: str | None, title: str | None, version: str | None) -> None:
+    """Print TARGET's OpenAPI 3.1 document. Contracts alone are enough."""
+    from actum import http
+    from actum.app import App
+    from actum.http.parts import Part
+
+    output = reserve_stdout()  # Before the import, which may print.
+    found = load(target)
+    try:
+        parts = [each for each in found.surfaces if isinstance(each, Part)]
+        if not parts:
+            contracts = cast(Any, found.contracts())
+            document = http.openapi(
+                *contracts, path="/api/actions" if path is None else path, title=found.name
+            )
+        elif path is None:
+            document = App(*parts).openapi()
+        else:
+            raise click.UsageError(f"{target} sets its own paths. Leave out --path.")
+    except (ContractError, ValueError) as error:
+        raise TargetError(str(error)) from error
+    document["info"] |= {key: value for key, value in (("title", title), ("version", version)) if value}
+    print(json.dumps(document, indent=2), file=output, flush=True)

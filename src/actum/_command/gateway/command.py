@@ -1,0 +1,136 @@
+"""`actum gateway`."""
+
+import asyncio
+import ipaddress
+import logging
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from actum._command.options import identity_options
+from actum._os.stdout import reserve_stdin, reserve_stdout
+from actum._target.loader import TargetError, load_object
+from actum.gateway import Gateway
+from actum.gateway.cli import governor_of, init, plan, review
+from actum.governance import Governor, StoreError
+
+_HTTP_ONLY = ("host", "port", "auth", "allowed_hosts", "allowed_origins")
+#: The most that macOS lets a process ask for.
+_DESCRIPTORS = 10_240
+
+
+@click.group(commands=[init, review, plan])
+def gateway() -> None:
+    """Put other people's MCP servers behind approval. Begin with `init`."""
+
+
+@gateway.command(short_help="Serve the approved tools, on stdio or HTTP.")
+@click.argument("config", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--stdio", is_flag=True, help="Serve on standard input and output, in place of HTTP.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any but loopback needs --auth.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 picks a free one."
+)
+@click.option("--auth", metavar="MODULE:NAME", help="What authenticates callers, such as a Bearer.")
+@click.option(
+    "--allowed-host", "allowed_hosts", multiple=True, help="A name that a proxy sends as Host. Repeatable."
+)
+@click.option(
+    "--allowed-origin", "allowed_origins", multiple=True, help="A site whose pages may call. Repeatable."
+)
+@click.option("--call-log", type=click.Path(dir_okay=False), help="Append a line of JSON for each call.")
+@click.option("--store", metavar="URL", help="[default: file:approvals.json beside CONFIG]")
+@click.option("--keys", metavar="URL", help="The key store, in which replicas record each used yes.")
+@click.option(
+    "--grace",
+    type=click.FloatRange(0, 24 * 3600),
+    default=30,
+    show_default=True,
+    help="Seconds that calls get to finish at shutdown.",
+)
+@identity_options
+def serve(
+    config: Path,
+    stdio: bool,
+    call_log: str | None,
+    store: str | None,
+    keys: str | None,
+    grace: float,
+    identity: object,
+    **http: Any,
+) -> None:
+    """Serve the approved tools of the servers in CONFIG, and follow edits to it."""
+    context = click.get_current_context()
+    for option in context.command.params if stdio else ():
+        if (
+            option.name in _HTTP_ONLY
+            and context.get_parameter_source(option.name) is not ParameterSource.DEFAULT
+        ):
+            raise click.UsageError(f"{option.opts[0]} is for HTTP. Leave it out, or leave out --stdio.")
+    if not stdio and identity is not None:
+        raise click.UsageError("--identity is for --stdio. Over HTTP, give --auth.")
+    host, port, auth = http.pop("host"), http.pop("port"), http.pop("auth")
+    if auth is None and not _is_loopback(host):
+        raise click.UsageError(
+            f"On {host!r}, anyone who can reach this machine could call every tool. Give --auth."
+        )
+    if stdio:
+        reserve_stdout()
+        reserve_stdin()
+    settings = {key: each for key, each in http.items() if each} | (
+        {"auth": load_object(auth)} if auth else {}
+    )
+    _log_to_standard_error()
+    _allow_more_descriptors()
+    try:
+        governor = governor_of(config, store)
+        served = Gateway.from_file(config, governor=governor, call_log=call_log, keys=keys)
+        if stdio:
+            return asyncio.run(served.run_stdio(identity=identity, grace=grace))
+        part = served.http(**settings)
+        asyncio.run(_try_out(governor, call_log))
+    except (OSError, StoreError, TypeError, ValueError) as error:
+        raise TargetError(str(error)) from error
+
+    from actum._command.server.runner import serve_app
+    from actum.app import App
+    from actum.http import Bearer
+
+    parts = [part]
+    if isinstance(bearer := settings.get("auth"), Bearer) and bearer.resource is not None:
+        parts.append(bearer.resource)
+    serve_app(App(*parts), grace, host, port)
+
+
+def _allow_more_descriptors() -> None:
+    """A process takes about five and a remote call one, so the usual 256 or 1,024 are soon used up."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(_DESCRIPTORS, hard)
+        if soft != resource.RLIM_INFINITY and soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+async def _try_out(governor: Governor, call_log: str | None) -> None:
+    """uvicorn would report a store or a log that can't be opened with a traceback."""
+    async with Gateway({}, governor=governor, call_log=call_log):
+        pass
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def _log_to_standard_error() -> None:
+    logger = logging.getLogger("actum")
+    if not logger.hasHandlers():  # The module of --auth may have set logging up.
+        logger.addHandler(logging.StreamHandler(sys.stderr))
+        logger.setLevel(logging.INFO)

@@ -1,0 +1,1 @@
+"""What an action is, and what a call of it can give."""

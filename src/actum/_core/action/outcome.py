@@ -1,0 +1,101 @@
+"""A call's outcome as a value, and how it is passed on from one service to another."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NoReturn, Self
+
+from actum._core.action.declared_errors import ActionError, Failed, spec_of
+from actum._core.action.spec import ActionSpec
+from actum._core.codec.output.codec import BadResult
+from actum._core.errors import CallError, Forbidden, InProgress, Overloaded, built_in_from_json
+
+
+@dataclass(slots=True)
+class Success:
+    """A result, encoded as JSON. A backend that has the Python `value` gives it too, for interceptors."""
+
+    data: bytes
+    value: Any = ...
+
+    def unwrap(self) -> bytes:
+        """The encoded result."""
+        return self.data
+
+
+@dataclass(slots=True)
+class Failure:
+    """What a caller is told in place of a result.
+
+    Args:
+        error: One of the action's declared errors, or a `CallError`.
+        cause: The exception behind it, which may hold secrets. No caller is shown it.
+        phase: Set where a codec failed, for the contract's `SchemaErrorPolicy`.
+    """
+
+    error: ActionError | CallError
+    cause: Exception | None = None
+    phase: Literal["input", "output"] | None = None
+
+    @property
+    def status(self) -> int:
+        """The HTTP status that goes with the error."""
+        return self.error.status if isinstance(self.error, CallError) else self.error._status
+
+    def unwrap(self) -> NoReturn:
+        """Raise the error, for a caller in Python. If it then escapes from a handler, that is a crash."""
+        raise self._copy()
+
+    def _copy(self) -> BaseException:
+        # The original would be held by the frames of its own traceback, and a handler may raise it again.
+        error = copy.copy(self.error)
+        error.__cause__ = self.error.__cause__
+        if isinstance(error, CallError | Failed):
+            vars(error)["_origin"] = self.error
+            return error
+        error.__context__, error.__suppress_context__ = (
+            self.error.__context__,
+            self.error.__suppress_context__,
+        )
+        return error.with_traceback(self.error.__traceback__)
+
+    def to_json(self) -> dict[str, Any]:
+        """The failure object, and all else that `from_json` needs to pass it on."""
+        error = self.error
+        return {
+            "failure": error.to_json(),
+            "retry_after": error.retry_after if isinstance(error, Overloaded | InProgress) else None,
+            "scopes": error.scopes if isinstance(error, Forbidden) else (),
+            "phase": self.phase,
+            "text": error._text if isinstance(error, ActionError) else None,
+        }
+
+    @classmethod
+    def from_json(
+        cls, spec: ActionSpec, sent: Mapping[str, Any], *, with_policy: bool = False
+    ) -> Self | None:
+        """Another service's failure, in the terms of `spec`; None if that action can't fail so."""
+        failure = sent["failure"]
+        if not isinstance(failure, dict) or not isinstance(code := failure.get("code"), str):
+            return None
+        if failure.get("kind") == "business":
+            declared = spec_of(code, spec.errors | spec.policy_errors if with_policy else spec.errors)
+            try:
+                return cls(declared.from_value(failure.get("value"), sent.get("text"))) if declared else None
+            except BadResult:
+                return None
+        if (error := built_in_from_json(failure)) is None:
+            return None
+        if isinstance(error, Overloaded | InProgress):
+            error.retry_after = sent.get("retry_after")
+        elif isinstance(error, Forbidden):
+            error.scopes = tuple(sent.get("scopes", ()))
+        return cls(error, ValueError(str(error)) if sent.get("phase") else None, sent.get("phase"))
+
+
+Outcome = Success | Failure
+
+
+def escaped(error: ActionError | CallError) -> bool:
+    """Whether the error came from another call that this code made, and was not raised by the code itself."""
+    return error._origin is not None

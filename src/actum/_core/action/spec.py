@@ -1,0 +1,233 @@
+"""What an action is: a frozen value that holds no function."""
+
+import base64
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, NotRequired, Protocol, TypedDict, cast
+
+from pydantic_core import from_json, to_json
+
+from actum._core.action.declared_errors import ContractError, ErrorSpec, SchemaErrorPolicy
+from actum._core.action.uri import UriTemplate
+from actum._core.codec.numbers import refuse_overflow
+from actum._core.codec.output.codec import BadResult, OutputCodec
+from actum._core.errors import InvalidInput
+from actum._core.schema.walk import Schema, inline
+
+#: How MCP shows an action.
+Kind = Literal["tool", "resource", "prompt"]
+#: What a result is: "blocks" is a list of content blocks alone, and "content" any other mix of those and text.
+Returns = Literal["json", "text", "bytes", "blocks", "content"]
+
+MAX_ITEMS = 10_000
+_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tool:
+    """An action's complete tool metadata. `output` is as for `action`."""
+
+    name: str
+    title: str
+    description: str
+    output: Literal["json", "content", "void"]
+    read_only: bool
+    destructive: bool
+    idempotent: bool
+    open_world: bool
+
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            expected = bool if each.type is bool else str
+            if not isinstance(value := getattr(self, each.name), expected):
+                raise ContractError(f"Tool's {each.name} is {value!r}. Give a {expected.__name__}.")
+        if not _NAME.fullmatch(self.name):
+            raise ContractError(
+                f"{self.name!r} can't name a tool. Use 1 to 128 letters, digits, '_', '.' and '-'."
+            )
+        if self.output not in ("json", "content", "void"):
+            raise ContractError(
+                f"Tool {self.name!r} has output={self.output!r}. Use 'json', 'content' or 'void'."
+            )
+        if not self.description.strip():
+            raise ContractError(f"Tool {self.name!r} has an empty description. Say what it does.")
+
+
+class Fact(TypedDict):
+    """All that a model sees of one tool, as JSON. Approvals are digests of these: the shape is fixed."""
+
+    action: str
+    name: str
+    title: str
+    description: str
+    output: str
+    read_only: bool
+    destructive: bool
+    idempotent: bool
+    open_world: bool
+    input_schema: dict[str, Any]
+    output_schema: dict[str, Any] | None
+    #: Each declared error's message, by its code.
+    errors: dict[str, str]
+    # These are present only where they are used, so that other facts keep their digests.
+    kind: NotRequired[str]
+    uri: NotRequired[str]
+    mime_type: NotRequired[str]
+    meta: NotRequired[dict[str, Any]]
+    icons: NotRequired[list[dict[str, Any]]]
+    confirm: NotRequired[str]
+
+
+class Codec(Protocol):
+    """Turns JSON into Python values and back. An input's `decode` gives the arguments by name."""
+
+    schema: Schema
+
+    def decode(self, data: bytes, /) -> Any:
+        """The Python value of some JSON. Raises `InvalidInput` for input that doesn't fit."""
+
+    def encode(self, value: Any, /) -> bytes:
+        """The JSON of a Python value. Raises `BadResult` for a result that doesn't fit."""
+
+
+@dataclass
+class JsonCodec:
+    """JSON that is passed on untouched. Its schema is published, and the backend is what enforces it."""
+
+    schema: Schema
+
+    def decode(self, data: bytes) -> Any:
+        """The JSON as plain Python data. Of the schema, only a root that must be an object is checked."""
+        try:
+            refuse_overflow(data)
+            value = from_json(data, allow_inf_nan=False)
+        except ValueError as error:
+            raise InvalidInput([{"path": [], "message": f"Invalid JSON: {error}"}]) from error
+        if self.schema.get("type") == "object" and not isinstance(value, dict):
+            raise InvalidInput([{"path": [], "message": "Input should be an object"}])
+        return value
+
+    def encode(self, value: Any) -> bytes:
+        """The value as JSON. It isn't checked against the schema."""
+        return to_json(value)
+
+
+class BytesCodec:
+    """A resource's `bytes`, as base64. pydantic would write them as text."""
+
+    def __init__(self) -> None:
+        self.schema: Schema = {"type": "string", "contentEncoding": "base64"}
+
+    def decode(self, data: bytes) -> bytes:
+        try:
+            return base64.b64decode(from_json(data), validate=True)
+        except (TypeError, ValueError):
+            raise BadResult(ValueError("Input should be base64")) from None
+
+    def encode(self, value: Any) -> bytes:
+        if not isinstance(value, bytes | bytearray | memoryview):
+            raise BadResult(ValueError("Input should be bytes"))
+        return b'"%b"' % base64.b64encode(value)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, slots=True, weakref_slot=True)
+class ActionSpec:
+    """All that surfaces and the call path know of an action. `@action` and `schema_action` make them."""
+
+    contract: str
+    name: str
+    version: int
+    description: str
+    input: Codec
+    output: Codec
+    #: The name of the Python client's method, and its parameters.
+    method: str
+    parameters: tuple[str, ...]
+    #: Whether its one parameter is the whole input.
+    whole: bool = False
+    errors: dict[str, ErrorSpec]
+    policy: SchemaErrorPolicy | None
+    #: What the policy may answer over HTTP. A handler can't raise these.
+    policy_errors: dict[str, ErrorSpec]
+    scopes: tuple[str, ...]
+    timeout: float | None
+    cancellable: bool
+    http: bool
+    tool: Tool | None
+    #: Whether `mcp=` gave the tool whole, so that nothing in it is inferred.
+    tool_is_declared: bool
+    read_only: bool
+    tags: frozenset[str]
+    #: Published as they are.
+    meta: dict[str, Any]
+    icons: list[dict[str, Any]]
+    #: For a resource or a prompt, `tool` has the name, title and description that MCP lists.
+    kind: Kind
+    uri: UriTemplate | None
+    mime_type: str | None = None
+    returns: Returns = "json"
+    #: The question that a person must say yes to first, and whether its handler may ask others.
+    confirm: str | None = None
+    asks: bool = False
+    #: For a stream, each item's codec. `output` is then that of the list, of which `max_items` may be collected.
+    item: Codec | None = None
+    max_items: int = MAX_ITEMS
+    #: True if a caller may send a key, or the parameter that is the key.
+    idempotency_key: bool | str = False
+    #: Whether a repeat has no further effect.
+    idempotent: bool = False
+    #: Whether it has no question, stream or key, so that the call path has nothing to do about those.
+    is_plain: bool = field(init=False)
+    #: Another MCP server's own JSON for it. `relayed_action` sets it.
+    definition: Mapping[str, Any] | None = None
+    #: Why it is not approved, where that is decided for each action. Models don't see it, and calls are refused.
+    withheld: str | None = None
+    #: Its id, such as "weather.forecast@1".
+    id: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "id", f"{self.contract}.{self.name}@{self.version}")
+        object.__setattr__(
+            self, "is_plain", not (self.confirm or self.asks or self.item or self.idempotency_key)
+        )
+
+    def fact(self, tool: Tool) -> Fact:
+        """All that a model sees of this action as `tool`."""
+        used: Any = {
+            "kind": self.kind != "tool" and self.kind,
+            "uri": self.uri and self.uri.text,
+            "mime_type": self.mime_type,
+            "meta": self.meta,
+            "icons": self.icons,
+            "confirm": self.confirm,
+        }
+        fact: Fact = {
+            "action": self.id,
+            "name": tool.name,
+            "title": tool.title,
+            "description": tool.description,
+            "output": tool.output,
+            "read_only": tool.read_only,
+            "destructive": tool.destructive,
+            "idempotent": tool.idempotent,
+            "open_world": tool.open_world,
+            "input_schema": inline(self.input.schema),
+            "output_schema": inline(self.output.schema) if self.has_output_schema(tool) else None,
+            "errors": {code: spec.message for code, spec in self.errors.items()},
+        }
+        fact.update(cast(Fact, {key: value for key, value in used.items() if value}))
+        return fact
+
+    def has_output_schema(self, tool: Tool) -> bool:
+        """Whether MCP lists an `outputSchema` for this action as `tool`."""
+        return tool.output == "json" and self.returns != "blocks" and self.kind != "prompt"
+
+    def conform(self, data: bytes) -> bytes:
+        """A result that was encoded under another declaration, held to this one. Raises `BadResult`."""
+        return conform(self.output, data)
+
+
+def conform(codec: Codec, data: bytes) -> bytes:
+    """A result or an item that was encoded under another declaration, held to `codec`. Raises `BadResult`."""
+    return codec.conform(data) if isinstance(codec, OutputCodec) else codec.encode(codec.decode(data))

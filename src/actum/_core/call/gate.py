@@ -1,0 +1,119 @@
+"""Where views, managed services and the governor meet, so that none imports another."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+from actum._core.action.spec import Fact
+from actum._core.call.request import Surface
+
+__all__ = ["Authority", "Facts", "Gate", "Governing", "Update", "current_update", "running_update"]
+
+Facts = Sequence[Fact]
+"""The text of some tools, with one `Fact` for each."""
+
+
+class Gate(Protocol):
+    """One managed name's standing with its governor, in this process.
+
+    Its live statement is the serving artifact, the contract's own facts and each view's facts.
+    """
+
+    @property
+    def authority(self) -> "Authority":
+        """The governor that this gate belongs to."""
+
+    def serving(
+        self, artifact: str | None, on_revoked: Callable[[], None]
+    ) -> AbstractAsyncContextManager[None]:
+        """Hold the governor open, with the stored facts loaded, while the managed service is open."""
+
+    def refusal(self, surface: Surface) -> str | None:
+        """Why a call on `surface` can't be admitted now, or None if it can. Reads memory only."""
+
+    def shows(self, surface: Surface, view: str | None) -> bool:
+        """Whether a model may see the tools that `view` has published; None is the contract's own."""
+
+    def has_been_approved(self) -> bool:
+        """Whether a live statement has been approved at any time since this start."""
+
+    def watch(self, changed: Callable[[], None]) -> Callable[[], None]:
+        """Call `changed` whenever `shows` may answer differently. Returns what ends the watch."""
+
+    async def propose(self, artifact: str | None, view: str, facts: Facts) -> Any:
+        """Record and return the statement that this artifact, with these facts for `view`, would give."""
+
+    async def vet(self, artifact: str | None, update: "Update | None") -> None:
+        """Raise `Unapproved`, having recorded the statement, unless a transition's result is approved."""
+
+    async def prepare(self, artifact: str | None, update: "Update | None") -> Callable[[], None]:
+        """Vet again, and store the views' facts for `artifact`.
+
+        Returns the step that makes that statement live, which the caller takes together with its
+        cutover. The step raises `Unapproved` if the approval has gone in between. The facts of
+        `update` stand in for its view's until the update ends.
+        """
+
+    def fall_back(self, artifact: str | None) -> None:
+        """Make `artifact` live again, unvetted, with the facts that the views have really published."""
+
+    async def record(self, event: str, by: str | None, details: Mapping[str, Any]) -> None:
+        """Write a "transition" or a "release" to the journal. With no `by`, this process is named."""
+
+
+class Authority(Protocol):
+    """A governor, as the managed services and views of one process see it."""
+
+    def gate(
+        self, name: str, facts: Facts, surfaces: frozenset[Surface] | None, artifact: Callable[[], str | None]
+    ) -> Gate:
+        """Govern `name`, whose contract's own tools are `facts`, on `surfaces` (None is all). No I/O.
+
+        `artifact` gives what would serve if the service opened now.
+        """
+
+    def claim(self, view: str) -> bool:
+        """Take a view's name for one live owner; False if it is taken."""
+
+    def release(self, view: str) -> None:
+        """Free a view's name. Its facts stay."""
+
+    async def publish(self, view: str, facts: Mapping[Gate, Facts]) -> Callable[[], None]:
+        """Write a view's new facts to the journal, all or none; empty facts mean it no longer binds that name.
+
+        Returns the step that makes them live, which the caller takes together with changing its tools.
+        """
+
+
+class Governing(Protocol):
+    """What `Managed(governor=...)` takes."""
+
+    @property
+    def _authority(self) -> Authority: ...
+
+
+class Update:
+    """A view's `update_after` in progress, as the transitions that its action starts see it."""
+
+    def __init__(self, view: str, facts: Mapping[Gate, Facts]) -> None:
+        self.view = view
+        self.facts = facts
+        #: Set when the view is closing: a transition that has not cut over gives up.
+        self.abandoned = asyncio.Event()
+        #: A transition adds its task, so that a closing view can wait for it.
+        self.tasks: list[asyncio.Task[Any]] = []
+        #: Each is called once, just after the new view has been published or dropped.
+        self.on_end: list[Callable[[], None]] = []
+        self.ended = False
+
+
+running_update: ContextVar[Update | None] = ContextVar("actum.update", default=None)
+"""A view sets it while the action of its `update_after` runs. Read it with `current_update`."""
+
+
+def current_update() -> Update | None:
+    """The update whose action is running here. A task that outlives that action belongs to none."""
+    update = running_update.get()
+    return None if update is None or update.ended else update

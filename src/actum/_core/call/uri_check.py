@@ -1,0 +1,86 @@
+"""The checks of a resource's URI, for a call that comes with arguments: every surface makes such calls."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from actum._core.action.spec import ActionSpec
+from actum._core.action.uri import MAX_URI, UriTemplate, check_part
+from actum._core.caller.identity import check_scopes
+from actum._core.errors import InvalidInput, Unapproved
+from actum._core.schema.walk import inline
+
+
+def check_resource(spec: ActionSpec, payload: bytes, others: Iterable[ActionSpec], identity: object) -> None:
+    """Refuse arguments that no URI could hold, or that name what another resource keeps from this caller.
+
+    `others` are the service's actions. Raises `InvalidInput`, `Forbidden` or `Unapproved`.
+    """
+    template = spec.uri
+    if template is None:
+        return
+    sent = from_json(payload)
+    if not isinstance(sent, dict):
+        raise InvalidInput([{"path": [], "message": "Input should be an object"}])
+    values = _own_values(spec, template, sent) if spec.definition is None else _relayed_values(template, sent)
+    place = template.place_of(values)
+    for other in others:
+        is_guarded = other.scopes or other.withheld is not None
+        if (
+            is_guarded
+            and other.uri is not None
+            and other.id != spec.id
+            and other.uri.protects(place, template)
+        ):
+            check_scopes(other, identity)
+            if other.withheld is not None:
+                raise Unapproved(other.withheld)
+
+
+def _own_values(spec: ActionSpec, template: UriTemplate, sent: Mapping[str, Any]) -> dict[str, str]:
+    values = {}
+    for name in template.path_names:
+        given = [sent[name]] if name in sent else _under_aliases(spec, sent)
+        texts = list(_texts(given))
+        values[name] = "/".join(texts)
+        if sum(map(len, values.values())) > MAX_URI:
+            raise _invalid(name, f"would be over {MAX_URI} characters. Send a shorter value")
+        try:
+            for text in texts:
+                check_part(text)
+        except ValueError as error:
+            raise _invalid(name, str(error)) from None
+    return values
+
+
+def _under_aliases(spec: ActionSpec, sent: Mapping[str, Any]) -> list[Any]:
+    """A parameter may be sent under an alias that its schema doesn't show."""
+    shown = inline(spec.input.schema).get("properties", {})
+    return [value for key, value in sent.items() if key not in shown]
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, list | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _texts(each)
+    elif value is not None:
+        yield value if isinstance(value, str) else to_json(value).decode()
+
+
+def _relayed_values(template: UriTemplate, sent: Mapping[str, Any]) -> dict[str, str]:
+    """Another server reads the URI itself, and may well have a template such as `file://{+path}`."""
+    uri = sent.get("uri")
+    if not isinstance(uri, str) or not template.fits(uri):
+        raise _invalid("uri", f"must fit {template.text}")
+    values = template.parts(uri)
+    try:
+        for value in values.values():
+            check_part(value, may_be_absolute=True)
+    except ValueError as error:
+        raise _invalid("uri", str(error)) from None
+    return values
+
+
+def _invalid(name: str, problem: str) -> InvalidInput:
+    return InvalidInput([{"path": [name], "message": f"The URI {problem}"}])

@@ -1,0 +1,1 @@
+"""Who calls: identities, tenants and scopes."""

@@ -1,0 +1,1 @@
+"""Turning JSON into typed Python values, and back."""

@@ -1,0 +1,1 @@
+"""Decoding and checking an action's input."""

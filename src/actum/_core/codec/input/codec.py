@@ -1,0 +1,159 @@
+"""An action's input: JSON to arguments for the handler, and arguments to JSON for a caller."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Annotated, Any, cast
+
+from pydantic import ConfigDict, Field
+from pydantic.fields import FieldInfo
+from pydantic_core import PydanticSerializationError, SchemaSerializer, ValidationError, from_json, to_json
+from typing_extensions import TypedDict
+
+from actum._core.codec.compiler import compile_type
+from actum._core.codec.core_schema import all_nodes
+from actum._core.codec.injected import refuse_foreign
+from actum._core.codec.input import validators as _input_variants
+from actum._core.codec.input.cost import BulkLimit
+from actum._core.codec.issues import issues
+from actum._core.codec.numbers import ROUNDED, refuse_overflow, rounded_numbers
+from actum._core.errors import InvalidInput
+from actum._core.schema.walk import Schema
+
+_CONFIG: Any = {"allow_inf_nan": False}
+_PATH_MARK = to_json(_input_variants.PATH_KEY)[:-1]
+
+
+class InputCodec:
+    def __init__(self, parameters: Sequence[inspect.Parameter], descriptions: Mapping[str, str]) -> None:
+        """`parameters` have resolved annotations, and leave out `self`."""
+        for parameter in parameters:
+            refuse_foreign(parameter)
+        self.names = tuple(parameter.name for parameter in parameters)
+        #: Whether the one positional-only parameter is the whole input.
+        self.whole = bool(parameters) and parameters[0].kind is inspect.Parameter.POSITIONAL_ONLY
+        #: Input of up to this size needs no look at its bulk or its numbers. The first call works it out.
+        self._plain_up_to = -1
+        self.schema: Schema
+        if self.whole:
+            self._core, self.schema = compile_type(parameters[0].annotation, "validation")
+            if self.names[0] in descriptions:
+                self.schema["description"] = descriptions[self.names[0]]
+            self._validator = _input_variants.decoder(self._core, _CONFIG, None)
+            return
+        fields = {parameter.name: _field(parameter) for parameter in parameters}
+        model = cast(Any, TypedDict)("Input", fields)
+        model.__pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)
+        self._core, self.schema = compile_type(model, "validation")
+        self._validator = _input_variants.decoder(self._core, _CONFIG, model)
+        del self.schema["title"]
+        declared = self._core.get("schema", self._core)["fields"]
+        for name, text in descriptions.items():
+            key = _input_variants.input_key(name, declared.get(name, {}))
+            self.schema["properties"].get(key, {}).setdefault("description", text)
+
+    def decode(self, payload: bytes) -> dict[str, Any]:
+        """The arguments by name. Raises `InvalidInput`."""
+        try:
+            if len(payload) <= self._plain_up_to:
+                value = self._validator.validate_json(payload)
+            else:
+                value = self._validate_with_care(payload)
+        except ValidationError as error:
+            raise InvalidInput(issues(error, payload)) from error
+        # pydantic reads these two constants, which JSON doesn't have. Searching for a number is quickest.
+        if (78 in payload and b"NaN" in payload) or (73 in payload and b"Infinity" in payload):
+            try:
+                from_json(payload, allow_inf_nan=False)
+            except ValueError as error:
+                raise InvalidInput([{"path": [], "message": f"Invalid JSON: {error}"}]) from error
+        return {self.names[0]: value} if self.whole else value
+
+    def _validate_with_care(self, payload: bytes) -> Any:
+        if len(payload) > self._bulk.harmless:
+            self._bulk.check(payload)
+        if self._has_untyped_parts:
+            try:
+                refuse_overflow(payload)
+            except ValueError as error:
+                raise InvalidInput([{"path": [], "message": f"Invalid JSON: {error}"}]) from error
+        elif not self._has_decimals:
+            self._plain_up_to = self._bulk.harmless
+        if not self._has_decimals:
+            return self._validator.validate_json(payload)
+        token = ROUNDED.set(rounded_numbers(payload))
+        try:
+            return self._validator.validate_json(payload)
+        finally:
+            ROUNDED.reset(token)
+
+    def encode(self, named: Mapping[str, Any]) -> bytes:
+        """Python arguments by name, in the shape that `decode` expects. `decode` is what judges them."""
+        if unknown := [name for name in named if name not in self.names]:
+            raise InvalidInput({"path": [name], "message": "Unknown field"} for name in unknown)
+        try:
+            payload = self._writer.to_json(
+                named[self.names[0]] if self.whole else named, by_alias=True, round_trip=True, warnings=False
+            )
+        except PydanticSerializationError as error:
+            raise InvalidInput([{"path": [], "message": "An argument has no JSON form"}]) from error
+        return to_json(_nested(from_json(payload))) if _PATH_MARK in payload else payload
+
+    @cached_property
+    def mend_first(self) -> bool:
+        """Whether a model's input is mended before decoding. Otherwise waiting for a failure comes to the same."""
+        return _input_variants.depends_on_mending(self._core)
+
+    @cached_property
+    def _bulk(self) -> BulkLimit:
+        return BulkLimit(self._core)
+
+    @cached_property
+    def _has_decimals(self) -> bool:
+        return any(node["type"] == "decimal" for node in all_nodes(self._core))
+
+    @cached_property
+    def _has_untyped_parts(self) -> bool:
+        return _input_variants.has_untyped_parts(self._core)
+
+    @cached_property
+    def _writer(self) -> SchemaSerializer:
+        return _input_variants.writer(self._core, _CONFIG)
+
+
+def _field(parameter: inspect.Parameter) -> Any:
+    default = parameter.default
+    if default is inspect.Parameter.empty:
+        return parameter.annotation
+    return Annotated[
+        parameter.annotation, default if isinstance(default, FieldInfo) else Field(default=default)
+    ]
+
+
+def _nested(value: Any) -> Any:
+    """Put the values whose keys stand for an `AliasPath` at that path."""
+    if isinstance(value, list):
+        return [_nested(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    result: Any = {}
+    for key, each in value.items():
+        prefix = _input_variants.PATH_KEY
+        result = _placed(
+            result, from_json(key[len(prefix) :]) if key.startswith(prefix) else [key], _nested(each)
+        )
+    return result
+
+
+def _placed(container: Any, path: list[Any], value: Any) -> Any:
+    if not path:
+        return value
+    step, *rest = path
+    if isinstance(step, int):
+        container = container or []
+        container += [None] * (max(step + 1, -step) - len(container))
+    else:
+        container = container or {}
+        container.setdefault(step, None)
+    container[step] = _placed(container[step], rest, value)
+    return container

@@ -1,0 +1,124 @@
+"""Input that is small as JSON, but would take too much memory or time to decode, even if it is valid.
+
+`{},` is three bytes, and a model with fifty defaults is two thousand. And in a recursive type, pydantic may
+copy a value once for each level above it. Both are judged before decoding, by counting brackets and commas.
+"""
+
+import re
+from array import array
+from itertools import accumulate
+from typing import Any
+
+from actum._core.codec.core_schema import (
+    ARRAYS,
+    MAPS,
+    OBJECTS,
+    Node,
+    all_nodes,
+    definitions_of,
+    is_recursive,
+    named_fields,
+    references,
+)
+from actum._core.errors import InvalidInput
+
+#: The limits are those of input of this size. For larger input they grow in step with it.
+_USUAL_SIZE = 4 * 1024 * 1024
+#: The most bytes that the decoded values may take, by estimate.
+_MOST_MEMORY = 320 * 1024 * 1024
+#: The most that the depths of all commas and brackets may add up to.
+_MOST_NESTING = 32 * 1024 * 1024
+#: The most levels that pydantic's parser reads.
+_DEEPEST = 200
+
+# About how many bytes each of these takes in CPython.
+_INSTANCE, _FIELD, _EMPTY_COLLECTION, _PARSED_VALUE = 450, 30, 70, 250
+_ARRAY = {"deque": 800, "set": 250, "frozenset": 250}
+
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+#: By how much each mark changes the depth, as a signed byte.
+_STEPS = bytes.maketrans(b"[{]},", b"\x01\x01\xff\xff\x00")
+_NO_MARK = bytes(set(range(256)) - set(b"[{]},"))
+
+
+class BulkLimit:
+    def __init__(self, schema: Node) -> None:
+        self._is_recursive = is_recursive(schema)
+        repeated = all_nodes(schema) if self._is_recursive else _in_collections(schema)
+        self._per_object = max(
+            (_record_size(each) for each in repeated if each["type"] in OBJECTS), default=0
+        )
+        self._per_array = max(map(_array_size, repeated), default=0)
+        self._per_value = max(map(_value_size, repeated), default=0)
+        per_byte = max(self._per_object, self._per_array) + self._per_value
+        #: Input of up to this many bytes can't pass a limit, so it needs no `check`.
+        self.harmless = min(
+            _MOST_MEMORY // max(per_byte, 1),
+            _MOST_NESTING // _DEEPEST if self._is_recursive else _MOST_MEMORY,
+        )
+
+    def check(self, payload: bytes) -> None:
+        """Raises `InvalidInput`."""
+        scale = max(1, len(payload) / _USUAL_SIZE)
+        # Marks inside strings only raise the estimate, so a low one needs no closer look.
+        if not self._is_recursive and self._memory(payload) <= _MOST_MEMORY * scale:
+            return
+        marks = _STRING.sub(b"", payload).translate(None, _NO_MARK)
+        if self._memory(marks) > _MOST_MEMORY * scale:
+            raise _refused("The input has too many items to hold in memory. Send them in several calls")
+        if (
+            self._is_recursive
+            and sum(accumulate(array("b", marks.translate(_STEPS)))) > _MOST_NESTING * scale
+        ):
+            raise _refused(
+                "The input has too many values that are deeply nested. Send fewer, or nest them less"
+            )
+
+    def _memory(self, text: bytes) -> int:
+        objects, arrays = text.count(b"{"), text.count(b"[")
+        values = text.count(b",") + objects + arrays
+        return objects * self._per_object + arrays * self._per_array + values * self._per_value
+
+
+def _refused(message: str) -> InvalidInput:
+    return InvalidInput([{"path": [], "message": message}])
+
+
+def _in_collections(schema: Node) -> list[Node]:
+    """The parts of a type of which one input may hold any number."""
+    definitions = definitions_of(schema)
+    holders = [each for each in all_nodes(schema) if each["type"] in ARRAYS | MAPS or "extras_schema" in each]
+    parts = [each.get(key) for each in holders for key in ("items_schema", "values_schema", "extras_schema")]
+    return all_nodes([parts, [definitions[name] for name in references(parts, definitions)]])
+
+
+def _record_size(record: Node) -> int:
+    """Only fields with a default count, since the input pays for each other field with its own bytes."""
+    fields = [each["schema"] for each in named_fields(record).values()]
+    return _INSTANCE + sum(_FIELD + _default_size(each) for each in fields if each["type"] == "default")
+
+
+def _default_size(node: Node) -> int:
+    """Each instance gets its own copy of a default that can change."""
+    if "default_factory" in node:
+        return _EMPTY_COLLECTION if node["default_factory"] in (list, dict) else _INSTANCE
+    return _copy_size(node.get("default"))
+
+
+def _copy_size(value: Any) -> int:
+    if isinstance(value, dict | list | set):
+        items = value.values() if isinstance(value, dict) else value
+        return _EMPTY_COLLECTION + sum(_FIELD + _copy_size(each) for each in items)
+    is_copied = type(value).__hash__ is None
+    return _INSTANCE + _copy_size(getattr(value, "__dict__", None)) if is_copied else 0
+
+
+def _array_size(node: Node) -> int:
+    return _record_size(node) if node["type"] == "named-tuple" else _ARRAY.get(node["type"], 0)
+
+
+def _value_size(node: Node) -> int:
+    """For the types that make an instance of a single number or string."""
+    if node.get("root_model"):
+        return _INSTANCE
+    return _PARSED_VALUE if node["type"] == "function-plain" else 0

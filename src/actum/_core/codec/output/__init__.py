@@ -1,0 +1,1 @@
+"""Checking and encoding an action's result."""

@@ -1,0 +1,1 @@
+"""Turning decorated functions and classes into contracts."""

@@ -1,0 +1,1 @@
+"""Running a call at most once for its idempotency key."""

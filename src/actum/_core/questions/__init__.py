@@ -1,0 +1,1 @@
+"""Asking a person during a call."""

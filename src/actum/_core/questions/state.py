@@ -1,0 +1,282 @@
+"""A call's questions and answers. No server keeps them: between rounds they travel in a signed state.
+
+The state is `body.signature`. Its body is a `_State`. The signature also covers what the body leaves out:
+the service, the action, the caller and the input.
+
+A yes counts once, and only for what the person saw:
+
+- An answer is held under its question's fingerprint, so a question whose text has changed is asked again.
+- The state has a digest of the action's fixed defaults. If that has changed, all is asked again.
+- A state's token is recorded as used before any yes in it counts. If the call then asks something more, the
+  answers move on into the next state, which has a new token. A state that was used brings no answers.
+"""
+
+import base64
+import dis
+import hashlib
+import hmac
+import json
+import os
+import time
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from dataclasses import dataclass, replace
+from types import FrameType
+from typing import Any, NamedTuple
+
+from pydantic_core import from_json, to_json
+
+from actum._core.action.spec import ActionSpec
+from actum._core.errors import Declined, InputRequired, InvalidAnswer, InvalidInput, Issue, Question
+from actum._core.questions.defaults import Defaults, shown_defaults, with_defaults
+from actum._core.questions.forms import filled, form_of, plain
+from actum._core.questions.used_answers import UsedAnswers
+
+CONFIRM = "confirm"
+"""The key of the question that `confirm=` asks."""
+ANSWER_WITHIN = 600
+"""For how many seconds a question can be answered."""
+_SHORTEST_SECRET = 16
+_OWN_SECRET = os.urandom(32)
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What a caller sends with a repeated call. Both are taken as they came, and the call path checks them.
+
+    Args:
+        given: By each question's key, `{"action": "accept", "content": {...}}` or `{"action": "decline"}`.
+        state: The `state` of the `InputRequired` that they answer.
+    """
+
+    given: Any
+    state: Any = None
+
+
+def _hash(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def schema_digest_of(spec: ActionSpec) -> str:
+    """It changes when one of the action's fixed defaults does."""
+    return _hash(spec.input.schema)[:32]
+
+
+class _State(NamedTuple):
+    expiry: int
+    token: str
+    store_id: str
+    defaults_digest: str
+    #: The fingerprint of each question that was asked, by its key.
+    asked: dict[str, str]
+    #: The answers so far, by their questions' fingerprints.
+    held: dict[str, dict[str, Any]]
+    defaults: Defaults
+
+
+class Dialogue:
+    """The answers that one call holds, and the questions that it must end with. `begin` comes before any question.
+
+    Args:
+        bound: The service, the action, the caller and the input's digest.
+        used: Where the use of its states is recorded.
+        defaults_digest: Changes whenever the defaults that the action would run with may have changed.
+    """
+
+    def __init__(
+        self,
+        bound: Iterable[object],
+        spec: ActionSpec,
+        answers: Answers | None,
+        used: UsedAnswers,
+        defaults_digest: str,
+    ) -> None:
+        """Raises `InvalidAnswer`."""
+        self._bound, self._spec, self._used = _hash([*bound]), spec, used
+        self._defaults_digest = defaults_digest
+        #: The state that came with the call, with the new answers among those that it holds.
+        self._sent: _State | None = None
+        self._store_id = ""
+        self._held: dict[str, dict[str, Any]] = {}
+        self._defaults: Defaults = ()
+        self._is_confirmed = False
+        #: Answers that came with no state, by key. Nothing shows which question they were for.
+        self._loose: dict[str, dict[str, Any]] = {}
+        self._pending: dict[str, Question] = {}
+        self._issues: list[Issue] = []
+        self._unawaited: list[str] = []
+        if answers is None:
+            return
+        given = {} if answers.given is None else answers.given
+        if not isinstance(given, dict):
+            raise _refused("answers", "Input should be an object, with an answer for each question's key")
+        if answers.state is None:
+            self._loose = {key: _answer(key, each) for key, each in given.items() if key != CONFIRM}
+            return
+        sent = self._read(answers.state)
+        sent.held.update({mark: _answer(key, given[key]) for key, mark in sent.asked.items() if key in given})
+        if sent.defaults_digest == defaults_digest:
+            self._sent = sent
+
+    async def begin(self) -> None:
+        """Take up the answers in the state, unless another call has. Raises `InvalidAnswer` or `Unavailable`."""
+        if self._store_id:
+            return
+        store_id, sent = await self._used.store_id(), self._sent
+        if sent is not None:
+            has_yes = any(each["action"] == "accept" for each in sent.held.values())
+            if not has_yes or await self._used.use(sent.store_id, sent.token, sent.expiry):
+                self._held, self._defaults = sent.held, sent.defaults
+        self._store_id = store_id
+
+    def confirm(self, payload: bytes, arguments: Mapping[str, Any]) -> tuple[bytes, Mapping[str, Any]]:
+        """The input that the caller has said yes to. Raises `InputRequired` or `Declined` if there is no yes."""
+        spec = self._spec
+        if spec.confirm is None or self._is_confirmed:
+            return payload, arguments
+        confirmed = with_defaults(spec, payload, self._defaults)
+        if self._defaults:
+            arguments = spec.input.decode(confirmed)
+        question = Question(CONFIRM, filled(spec.confirm, arguments), _no_fields())
+        if _fingerprint(question) not in self._held:
+            self._defaults = shown_defaults(spec, payload, arguments)
+        self._accepted(replace(question, defaults=self._defaults))
+        self._is_confirmed = True
+        return confirmed, arguments
+
+    def ask(self, key: str, message: str, model: type | None) -> Any:
+        if not isinstance(key, str) or not key or key == CONFIRM:
+            raise ValueError(f"ask() was given the key {key!r}. Give a name other than {CONFIRM!r}.")
+        schema, codec = (_no_fields(), None) if model is None else form_of(model)
+        content = self._accepted(Question(key, plain(message), schema))
+        try:
+            return codec and codec.decode(to_json(content))["it"]
+        except InvalidInput as error:
+            self._issues = [{**each, "path": ["answers", key, *each["path"]]} for each in error.issues]
+        raise InvalidAnswer(self._issues)
+
+    def ask_when_awaited(
+        self, key: str, ask: Callable[[], Any], caller: FrameType
+    ) -> Coroutine[Any, Any, Any]:
+        """Asking at once would end a `gather` at its first question, so a forgotten `await` is refused instead."""
+
+        async def awaited() -> Any:
+            self._unawaited.remove(key)
+            await self.begin()  # An interceptor may ask before the call path has begun.
+            return ask()
+
+        self._unawaited.append(key)
+        if _drops_result(caller):
+            raise _not_awaited(key)
+        return awaited()
+
+    def check_before_result(self) -> None:
+        """`check`, for a handler that gives its result or an item: by then it must have awaited each question."""
+        self.check()
+        if self._unawaited:
+            raise _not_awaited(self._unawaited[0])
+
+    def answers_to(self, questions: Iterable[Question]) -> dict[str, Any]:
+        """Raises `InputRequired` unless it holds an answer to each."""
+        found = {each.key: self._find(each) for each in questions}
+        self.check()
+        return found
+
+    def check(self) -> None:
+        """Raises what the call must end with, even if its handler has swallowed that."""
+        if self._issues:
+            raise InvalidAnswer(self._issues)
+        if self._pending:
+            state = _State(
+                expiry=int(time.time()) + ANSWER_WITHIN,
+                token=os.urandom(16).hex(),
+                store_id=self._store_id,
+                defaults_digest=self._defaults_digest,
+                asked={key: _fingerprint(each) for key, each in self._pending.items()},
+                held=self._held,
+                defaults=self._defaults,
+            )
+            body = _text(to_json(state))
+            raise InputRequired(self._pending.values(), f"{body}.{self._signature(body)}")
+
+    def _accepted(self, question: Question) -> Any:
+        if (answer := self._find(question)) is None:
+            self.check()
+        elif answer["action"] == "accept":
+            return answer.get("content", {})
+        raise Declined(f"The question {question.key!r} was declined.")
+
+    def _find(self, question: Question) -> dict[str, Any] | None:
+        mark = _fingerprint(question)
+        # A form's fields may be sent ahead, as arguments are. A bare yes must show what it was for.
+        if mark not in self._held and question.key in self._loose and question.schema.get("properties"):
+            self._held[mark] = self._loose.pop(question.key)
+        if mark not in self._held:
+            self._pending.setdefault(question.key, question)
+        return self._held.get(mark)
+
+    def _signature(self, body: str) -> str:
+        return _text(hmac.digest(_secret(), f"actum state 2 {self._bound} {body}".encode(), "sha256"))
+
+    def _read(self, state: object) -> _State:
+        """Nothing is parsed before the signature has been checked."""
+        body, _, signature = (
+            state.partition(".") if isinstance(state, str) and state.isascii() else ("", "", "")
+        )
+        if not hmac.compare_digest(signature, self._signature(body)):
+            raise _refused(
+                "state",
+                "The state is not one that this server gave for this caller, action and input. Call again "
+                "without it. If several processes serve, give them all the same ACTUM_SECRET",
+            )
+        sent = _State(*from_json(base64.urlsafe_b64decode(body + "==")))
+        if time.time() > sent.expiry:
+            raise _refused("state", f"The question is over {ANSWER_WITHIN // 60} minutes old. Call again")
+        return sent
+
+
+def _fingerprint(question: Question) -> str:
+    """One answer serves every service on the call's way that asks in the same words."""
+    return _hash([question.key, question.message, question.schema])[:32]
+
+
+def _drops_result(caller: FrameType) -> bool:
+    """Whether the call that `caller` is making is a whole statement. Nothing later could stop its next line."""
+    following = (each for each in dis.get_instructions(caller.f_code) if each.offset > caller.f_lasti)
+    return next((each.opname for each in following), None) == "POP_TOP"
+
+
+def _not_awaited(key: str) -> RuntimeError:
+    return RuntimeError(f"The question {key!r} was never awaited. Write `await current_call().ask(...)`.")
+
+
+def _no_fields() -> dict[str, Any]:
+    return {"type": "object", "properties": {}}
+
+
+def _answer(key: str, sent: object) -> dict[str, Any]:
+    match sent:
+        case {"action": "accept", "content": dict(content)}:
+            return {"action": "accept", "content": content}
+        case {"action": "accept"} if sent.get("content") is None:  # type: ignore[attr-defined]
+            return {"action": "accept"}
+        case {"action": "decline" | "cancel"}:
+            return {"action": "decline"}
+    message = 'Input should be {"action": "accept", "content": {...}} or {"action": "decline"}'
+    raise InvalidAnswer([{"path": ["answers", key[:200]], "message": message}])
+
+
+def _refused(place: str, message: str) -> InvalidAnswer:
+    return InvalidAnswer([{"path": [place], "message": message}])
+
+
+def _text(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
+
+
+def _secret() -> bytes:
+    given = os.environ.get("ACTUM_SECRET", "").strip()
+    if 0 < len(given) < _SHORTEST_SECRET:
+        raise RuntimeError(
+            f"ACTUM_SECRET has under {_SHORTEST_SECRET} characters. Make one with `openssl rand -hex 32`."
+        )
+    return os.fsencode(given) or _OWN_SECRET

@@ -1,0 +1,157 @@
+"""A service as a Python caller sees it: an object with the contract's methods."""
+
+import functools
+from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from actum._core.action.declared_errors import ContractError
+from actum._core.action.outcome import Failure, Outcome
+from actum._core.action.spec import ActionSpec
+from actum._core.call.invocation import Invocation
+from actum._core.call.reader import Reading
+from actum._core.call.request import SURFACES, Peer
+from actum._core.codec.output.codec import BadResult
+from actum._core.declare.decorators import Actions
+from actum._core.errors import InvalidInput, TransportError, Unavailable
+from actum._core.questions.rounds import Ask, converse
+from actum._core.service.path import CallPath
+
+_PYTHON = SURFACES["python"]
+
+
+@dataclass
+class ClientOptions:
+    """What all calls of one client share. `Service.using` describes the fields."""
+
+    identity: Any = None
+    ask: Ask | None = None
+    key: str | None = None
+    is_open: Callable[[], bool] = lambda: True
+    readings: set[Reading] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        if self.ask is not None and not callable(self.ask):
+            raise TypeError(f"ask is {self.ask!r}. Give a function that takes a Question.")
+
+    def send(
+        self, service: CallPath, action: ActionSpec, payload: bytes, peer: Peer | None = None
+    ) -> Coroutine[Any, Any, Outcome]:
+        call = Invocation(action, payload, _PYTHON, self.identity, None, peer, None, None, self.key)
+        if self.ask is None:
+            return service.call(call)
+        return converse(lambda answers: service.call(call.again(answers) if answers else call), self.ask)
+
+    def stop_reading(self) -> None:
+        """A stream that was left half read must not keep its service from closing."""
+        for each in self.readings:
+            each.stop()
+
+
+def decode_result(action: ActionSpec, encoded: bytes, *, is_item: bool = False) -> Any:
+    """The Python value of an answer, or of one item of a stream. Raises `TransportError` if it breaks the contract."""
+    try:
+        return ((is_item and action.item) or action.output).decode(encoded)
+    except (BadResult, InvalidInput) as error:
+        failure = TransportError(f"The answer of {action.id} could not be decoded. {error}")
+        failure.__cause__ = error.cause if isinstance(error, BadResult) else None
+        Failure(failure).unwrap()
+
+
+def _named(action: ActionSpec, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    names = action.parameters
+    named = dict(zip(names, args, strict=False))
+    if len(args) > len(names) or not named.keys().isdisjoint(kwargs):
+        raise TypeError(f"Too many arguments. The parameters are: {', '.join(names) or 'none'}.")
+    if action.whole and (kwargs or not args):
+        raise TypeError(f"Pass {names[0]} as the only argument, by position.")
+    return {**named, **kwargs}
+
+
+def _payload(action: ActionSpec, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bytes:
+    try:
+        return action.input.encode(_named(action, args, kwargs))
+    except InvalidInput as error:
+        Failure(error).unwrap()
+
+
+async def invoke(
+    service: CallPath,
+    action: ActionSpec,
+    caller: ClientOptions,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+) -> Any:
+    return decode_result(
+        action, (await caller.send(service, action, _payload(action, args, kwargs))).unwrap()
+    )
+
+
+async def stream(
+    service: CallPath,
+    action: ActionSpec,
+    caller: ClientOptions,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+) -> AsyncGenerator[Any, None]:
+    if not caller.is_open():
+        _refuse_closed(service)
+    payload = _payload(action, args, kwargs)
+    async with Reading(lambda sink: caller.send(service, action, payload, Peer(item=sink))) as items:
+        caller.readings.add(items)
+        try:
+            while await items.wait():
+                yield decode_result(action, items.take(), is_item=True)
+            items.outcome().unwrap()
+        finally:
+            caller.readings.discard(items)
+
+
+def _refuse_closed(service: CallPath) -> NoReturn:
+    closed = f"This client of {service.name} is closed. Use it inside its `async with` block."
+    Failure(Unavailable(closed)).unwrap()
+
+
+class Client:
+    def __init__(self, service: CallPath, caller: ClientOptions) -> None:
+        actions = {**service.contract.actions, **service.actions}.values()
+        self.__methods = {each.method: _method(service, each, caller) for each in actions}
+        self.__service = service
+        vars(self).update(self.__methods)
+        if isinstance(
+            service.contract, Actions
+        ):  # A function named `call` must not hide the way to all others.
+            vars(self).pop("call", None)
+
+    def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return self.__methods[declared_by(self.__service, function).method](*args, **kwargs)
+
+
+def declared_by(service: CallPath, function: Callable[..., Any]) -> ActionSpec:
+    contract = service.contract
+    if (action := contract.action_of(function)) is None:
+        fix = "one of its functions" if contract.cls is object else f"a method of {contract.cls.__name__}"
+        raise ContractError(
+            f"{getattr(function, '__qualname__', function)} is no action of {contract.name}. Give {fix}."
+        )
+    return action
+
+
+def _method(service: CallPath, action: ActionSpec, caller: ClientOptions) -> Any:
+    async def method(_: object, /, *args: Any, **kwargs: Any) -> Any:
+        if not caller.is_open():
+            _refuse_closed(service)
+        return await invoke(service, action, caller, args, kwargs)
+
+    async def streaming(_: object, /, *args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
+        async with aclosing(stream(service, action, caller, args, kwargs)) as items:
+            async for item in items:
+                yield item
+
+    chosen: Any = method if action.item is None else streaming
+
+    # Wrapping lets another service bind this client as its implementation, and `help` show the docstring.
+    if declared := service.contract.cls is not object and service.contract.members.get(action.method):
+        functools.update_wrapper(chosen, declared)
+    return chosen.__get__(service)

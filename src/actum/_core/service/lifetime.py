@@ -1,0 +1,128 @@
+"""Opening a service once for all who share it, in a task of its own."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+
+from actum._log import logger
+from actum._os.tasks import detached, outlast
+
+
+class _Start:
+    """One opening. The task enters and leaves the service's context, as task groups and cancel scopes need."""
+
+    def __init__(self, lifetime: "Lifetime") -> None:
+        self.loop = asyncio.get_running_loop()
+        self.settled = asyncio.Event()
+        self.stop = asyncio.Event()
+        self.closing: asyncio.Future[None] = self.loop.create_future()
+        self.error: Exception | None = None
+        self.opened = False
+        self.task = detached(self._run(lifetime))
+        self.task.add_done_callback(lambda _: self.settled.set())
+
+    async def _run(self, lifetime: "Lifetime") -> None:
+        try:
+            async with lifetime._running():
+                try:
+                    self.opened = True
+                    lifetime.is_open = not self.stop.is_set()
+                    self.settled.set()
+                    await self.stop.wait()
+                finally:
+                    lifetime.is_open, lost = False, not self.stop.is_set()
+                    self.closing.set_result(None)
+                    if lifetime._drain is not None:
+                        await outlast(asyncio.ensure_future(lifetime._drain(lost)))
+        except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
+            self.error = error if isinstance(error, Exception) else RuntimeError(f"It raised {error!r}.")
+            if self.opened:
+                logger.error("The service %s failed while open or closing", lifetime.name, exc_info=error)
+
+
+class Lifetime:
+    """Opens something for the first of its holders, and closes it after the last."""
+
+    def __init__(
+        self,
+        name: str,
+        running: Callable[[], AbstractAsyncContextManager[object]],
+        drain: Callable[[bool], Awaitable[None]] | None = None,
+    ) -> None:
+        """`await drain(lost)` waits for the service's calls; `lost` is true if nobody asked it to close."""
+        self.name = name
+        self._running = running
+        self._drain = drain
+        self.is_open = False
+        self._holders = 0
+        self._pinned = False
+        self._start: _Start | None = None
+
+    @property
+    def task(self) -> asyncio.Task[None] | None:
+        """The task of the present opening. It ends when the service has closed, asked to or not."""
+        start = self._start
+        return None if start is None or start.task.done() or start.loop.is_closed() else start.task
+
+    @property
+    def is_closing(self) -> bool:
+        """Whether it has been told to close, and has not finished closing."""
+        return self.task is not None and self._start is not None and self._start.stop.is_set()
+
+    @property
+    def closing(self) -> asyncio.Future[None]:
+        """Done once the present opening has stopped taking calls, asked to or not."""
+        assert self._start is not None, "It has never opened."
+        return self._start.closing
+
+    async def acquire(self) -> None:
+        """Hold the service open until `release`. Raises what its opening raised."""
+        self._holders += 1
+        try:
+            await self._open()
+        except BaseException:
+            await self.release()
+            raise
+
+    async def release(self) -> None:
+        """End one `acquire`. If nothing else holds the service open, close it and wait until it has closed."""
+        self._holders -= 1
+        await self._close_if_unheld()
+
+    async def open_for_call(self) -> None:
+        """Open it where no lifespan has. It then stays open until `unpin`."""
+        self._pinned = self._pinned or not self._holders
+        try:
+            await self._open()
+        except Exception:
+            self._pinned = False
+            raise
+
+    async def unpin(self) -> None:
+        """End what `open_for_call` began, and close the service unless something else holds it open."""
+        self._pinned = False
+        await self._close_if_unheld()
+
+    async def _open(self) -> None:
+        while not self.is_open:
+            if self.task is None or self._start is None:
+                self._start = _Start(self)
+            start = self._start
+            if start.stop.is_set() or start.settled.is_set():  # An earlier opening is on its way out.
+                await asyncio.wait([start.task])
+                continue
+            await start.settled.wait()
+            if not self.is_open and not start.stop.is_set():
+                raise start.error or RuntimeError(f"The service {self.name} ended as it opened.")
+
+    async def _close_if_unheld(self) -> None:
+        start = self._start
+        if self._holders or self._pinned or start is None or self.task is None:
+            return
+        self.is_open = False
+        if not start.opened and not start.stop.is_set():
+            start.task.cancel()
+        start.stop.set()
+        await outlast(asyncio.ensure_future(asyncio.wait([start.task])))

@@ -1,0 +1,1 @@
+"""What Actum needs of the operating system: files, processes, signals, terminals and tasks."""

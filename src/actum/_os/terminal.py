@@ -1,0 +1,45 @@
+"""Other people's text, made safe to show to a reader, and printing it."""
+
+import json
+import re
+from typing import Any
+
+import click
+
+from actum._os.stdout import result_stream
+
+# Unicode counts these as letters, marks or symbols, yet they draw nothing: fillers, the grapheme
+# joiner, variation selectors and the blank braille pattern.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
+
+
+def visible(text: str) -> str:
+    """Show invisible, bidirectional and control characters, line breaks too, as escapes."""
+    return "".join(
+        char if char.isprintable() and not _BLANK.match(char) else char.encode("unicode_escape").decode()
+        for char in text
+    )
+
+
+#: click fills each paragraph anew, but for one that starts with this.
+AS_IT_IS = "\b\n"
+_LAID_OUT = re.compile(r"^([ \t]|[-*] |\d+[.)] )", re.MULTILINE)
+
+
+def help_of(description: str | None) -> str:
+    """A description as a command's help. Lists and indented blocks keep their lines."""
+    paragraphs = (description or "").split("\n\n")
+    return "\n\n".join(AS_IT_IS + each if _LAID_OUT.search(each) else each for each in paragraphs)
+
+
+def say(text: str) -> None:
+    """A character that the output's encoding lacks is printed as an escape."""
+    stream = result_stream()
+    encoding = stream.encoding or "utf-8"
+    click.echo(text.encode(encoding, "backslashreplace").decode(encoding), stream)
+
+
+def say_json(value: Any) -> None:
+    say(json.dumps(value, indent=2))

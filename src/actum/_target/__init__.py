@@ -1,0 +1,1 @@
+"""Finding and importing the TARGET that a command names."""

@@ -1,0 +1,1 @@
+"""Replacing a service's code while it serves."""

@@ -1,0 +1,195 @@
+"""`Managed`: a stable service in front of code that can be replaced."""
+
+import asyncio
+import re
+import sys
+from collections.abc import Callable, Collection, Coroutine, Iterable, Sequence
+from typing import Any, TypedDict, TypeVar, Unpack, overload
+
+from actum import ContractError, Service
+from actum._core.call.gate import Governing, Update, current_update
+from actum._core.call.interceptors import Interceptor
+from actum._core.call.request import SURFACES, Surface
+from actum._core.declare.contract import Contract, contract_of
+from actum._core.service.path import CallPath
+from actum._os.tasks import detached
+from actum.deploy._managed.outcomes import Aborted, Outcome
+from actum.deploy._managed.switch import Switch, fitting
+from actum.deploy._managed.transition import Timing, Transition
+
+T = TypeVar("T")
+
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_./-]*")
+
+
+class _Settings(TypedDict, total=False):
+    name: str | None
+    governor: Governing | None
+    gate: Collection[str | Surface] | None
+    interceptors: Iterable[Interceptor]
+    keys: str | None
+
+
+class Managed(Service[T]):
+    """A service whose code can be replaced while it serves. It alone opens and closes the services given to it.
+
+    ```python
+    @contract("weather")
+    class Weather:
+        @action
+        async def forecast(self) -> str:
+            "Read the forecast."
+            return "rain"
+
+    class Sunny(Weather):
+        async def forecast(self) -> str:
+            return "sun"
+
+    weather = Managed(Weather, Weather())
+    async with weather as client:
+        assert await weather.transition(Sunny()) == Accepted()
+        assert await client.forecast() == "sun"
+    ```
+
+    Args:
+        contract: The class that `@contract` declared. Leave it out to take the service's own.
+        service: The code to start with: any service, or a bare implementation.
+        name: What logs, releases and approvals call it. The contract's name by default.
+        governor: Admits calls only while an operator has approved what the service shows.
+        gate: The surfaces on which the governor does so. All of them by default.
+        interceptors: They run outside those of the code that serves, and stay across transitions.
+        keys: Where idempotency keys are kept, across transitions too. By default, where `service` keeps them.
+    """
+
+    @overload
+    def __init__(
+        self,
+        contract: Callable[..., T],
+        service: Service[Any] | Contract | T = ...,
+        **settings: Unpack[_Settings],
+    ) -> None: ...
+    @overload
+    def __init__(self, contract: Service[T], /, **settings: Unpack[_Settings]) -> None: ...
+    @overload
+    def __init__(self, contract: T, /, **settings: Unpack[_Settings]) -> None: ...
+    def __init__(
+        self,
+        contract: Any,
+        service: Any = ...,
+        *,
+        name: str | None = None,
+        governor: Governing | None = None,
+        gate: Collection[str | Surface] | None = None,
+        interceptors: Iterable[Interceptor] = (),
+        keys: str | None = None,
+    ) -> None:
+        if service is ...:
+            service = contract if isinstance(contract, Service) else Service(contract)
+            contract = service.contract
+        spec = contract_of(contract)
+        if not spec.actions:
+            raise ContractError(
+                f"{service!r} declares no actions. Give the contract too: Managed(Contract, service)."
+            )
+        if name is not None and not (isinstance(name, str) and _NAME.fullmatch(name)):
+            raise ValueError(f"{name!r} can't name a service. Use letters, digits, '_', '.', '/' and '-'.")
+        surfaces = None if gate is None else _surfaces(gate, governor)
+        self._switch = Switch(self, fitting(spec, service))
+        # Each attempt has its own cap on calls, and its own way with those that ignore cancellation.
+        CallPath.__init__(
+            self,
+            self._switch,
+            spec,
+            interceptors=interceptors,
+            max_in_flight=sys.maxsize,
+            grace=0.05,
+            keys=self._switch.accepted.keys_for_front() if keys is None else keys,
+        )
+        self.name = self.lifetime.name = name or spec.name
+        if governor is not None:
+            if not hasattr(governor, "_authority"):
+                raise TypeError("governor is not a Governor. Give governor=Governor(url).")
+            facts = [action.fact(action.tool) for action in spec.actions.values() if action.tool is not None]
+            self.gate = governor._authority.gate(self.name, facts, surfaces, lambda: self.artifact)
+
+    @property
+    def state(self) -> str:
+        """One of "closed", "serving", "restarting", "unavailable" and "stuck", or the step of a transition."""
+        return self._switch.state
+
+    @property
+    def limited_by(self) -> CallPath:
+        """The service of the code that serves, which has its own `max_in_flight`."""
+        serving = self._switch.serving
+        return (serving.service if serving else self._switch.accepted).limited_by
+
+    async def transition(
+        self,
+        candidate: Service[Any] | Contract | T,
+        probe: Callable[[Service[T]], object] | None = None,
+        trial: float = 0,
+        drain: float = 30,
+        timeout: float = 300,
+        *,
+        by: str | None = None,
+    ) -> Outcome:
+        """Replace the code, losing no call. Cancelling the caller ends only the wait.
+
+        Args:
+            candidate: A service that is not open, or a bare implementation, which keeps the old one's settings.
+            probe: Given the started candidate, as a service. It refuses it by raising, or by returning False.
+            trial: For how many seconds after cutover the candidate's death brings the old attempt back.
+            drain: For how many seconds after that the old attempt's calls may go on.
+            timeout: Seconds for all that comes before cutover, and again for an attempt to exit.
+            by: Who asked, for a governor's journal.
+
+        Returns:
+            `Accepted` if the new code serves. `Aborted` if it was refused and the old code never stopped, with
+            a `reason` and `details`. Otherwise `Recovered`, `RecoveryFailed` or `Stuck`.
+        """
+        check_by(by)
+        timing, update = Timing(trial, drain, timeout), current_update()
+        if (busy := self._switch.why_busy()) is not None:
+            return Aborted("busy", busy)
+        try:
+            service = fitting(self.contract, candidate, self._switch.accepted)
+        except ContractError as error:
+            return Aborted("incompatible", str(error))
+        work = Transition(self._switch, service, timing, probe, update, by).run()
+        return await reserving([self._switch], update, work)
+
+
+def check_by(by: object) -> None:
+    """Before anything changes: a record that was written can't be mended."""
+    if not isinstance(by, str | None):
+        raise TypeError(f"by is {by!r}. Give the name of who asks, as a string.")
+
+
+async def reserving(
+    switches: Sequence[Switch], update: Update | None, work: Coroutine[Any, Any, Outcome]
+) -> Outcome:
+    """Run a change to its end whatever becomes of its caller, with no other change of these services."""
+
+    def free(_: object) -> None:
+        for switch in switches:
+            switch.reserved = False
+
+    for switch in switches:
+        switch.reserved = True
+    task = detached(work)
+    task.add_done_callback(free)
+    if update is not None:
+        update.tasks.append(task)
+    return await asyncio.shield(task)
+
+
+def _surfaces(gate: Collection[str | Surface], governor: Governing | None) -> frozenset[Surface]:
+    if governor is None:
+        raise ValueError("gate= narrows what a governor guards, and there is none. Give governor= too.")
+    if (
+        isinstance(gate, str)
+        or not gate
+        or not all(isinstance(each, Surface) or each in SURFACES for each in gate)
+    ):
+        raise ValueError(f"gate is {gate!r}. Give a set with one or more of: {', '.join(SURFACES)}.")
+    return frozenset(SURFACES[each] if isinstance(each, str) else each for each in gate)

@@ -1,0 +1,264 @@
+"""A worker's process: `python -m actum.deploy._worker.child SOCKET LIFELINE HOST`."""
+
+import asyncio
+import fcntl
+import functools
+import importlib
+import inspect
+import json
+import logging
+import os
+import select
+import signal
+import socket
+import sys
+import threading
+import traceback
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from importlib import machinery
+from pathlib import Path
+from types import CodeType
+from typing import Any, cast
+
+from pydantic_core import from_json, to_json
+
+from actum import ContractError, Service
+from actum._core.action.outcome import Success
+from actum._core.call.invocation import Invocation
+from actum._core.call.request import SURFACES, Peer, Surface
+from actum._core.call.wait import drain
+from actum._core.declare.contract import Contract, contracts_of
+from actum._core.local.backend import opened
+from actum._core.questions.state import Answers
+from actum._log import logger
+from actum.deploy._managed.outcomes import describe
+from actum.deploy._managed.switch import require_keys
+from actum.deploy._worker import wire
+from actum.deploy._worker.artifact import holds_module
+
+
+class _FromSource(machinery.SourceFileLoader):
+    """The artifact leaves `__pycache__` out, so nothing in there may run, and nothing is put there."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return self.source_to_code(self.get_data(self.path), self.path)
+
+
+def load(target: str, root: Path) -> Any:
+    def finder(path: str) -> machinery.FileFinder:
+        if not Path(path).absolute().is_relative_to(root) or not Path(path).is_dir():
+            raise ImportError
+        return machinery.FileFinder(
+            path,
+            (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+            (_FromSource, machinery.SOURCE_SUFFIXES),
+        )
+
+    sys.path_hooks.insert(0, finder)
+    sys.path_importer_cache.clear()
+    sys.path.insert(0, str(root))
+    name, _, attribute = target.partition(":")
+    module = importlib.import_module(name)
+    if holds_module(root, name) and not Path(getattr(module, "__file__", "") or "/").is_relative_to(root):
+        raise ImportError(f"Python has another module called {name}. Rename the worker's.")
+    return functools.reduce(getattr, attribute.split("."), module)
+
+
+@asynccontextmanager
+async def serving(target: Any, start: dict[str, Any]) -> AsyncIterator[Service]:
+    """The target as an open service of the contract that the host named."""
+    async with opened(target() if isinstance(target, type) else target) as service:
+        if not isinstance(service, Service):
+            contract = _contract(service, inspect.getmodule(target), start["contract"])
+            service = Service(cast(Any, contract), service, max_in_flight=start["max_in_flight"])
+        service.name = start["key"]
+        async with service.held():
+            require_keys(start.get("keys", {}), "it", service.actions)
+            yield service
+
+
+def _contract(implementation: object, module: object, name: str) -> Contract:
+    """The worker's own copy of the contract: inherited, or else imported by the target's module."""
+    classes = [each for each in getattr(module, "__dict__", {}).values() if isinstance(each, type)]
+    for cls in (implementation, *classes):
+        for contract in contracts_of(cls):
+            if contract.name == name:
+                return contract
+    raise ContractError(
+        f"{type(implementation).__name__} doesn't implement a contract called {name}. "
+        "Inherit it, or name a Service(Contract, implementation) as the target."
+    )
+
+
+class _Credit:
+    """Sends one stream's items, as far ahead of their reader as the host allows."""
+
+    def __init__(self, channel: wire.Channel, number: int, left: int) -> None:
+        self._channel, self._number, self._left = channel, number, left
+        self._added = asyncio.Event()
+
+    def add(self, more: int) -> None:
+        self._left += more
+        self._added.set()
+
+    async def send(self, item: bytes) -> None:
+        self._channel.send(wire.ITEM, self._number, item)
+        self._left -= wire.cost(item)
+        while self._left <= 0:
+            self._added.clear()
+            await self._added.wait()
+
+
+class Server:
+    _service: Service
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.start: asyncio.Future[bytes] = self._loop.create_future()
+        self._stop: asyncio.Future[None] = self._loop.create_future()
+        self._calls: dict[int, tuple[Invocation, asyncio.Task[None]]] = {}
+        self._credits: dict[int, _Credit] = {}
+        self.channel = wire.Channel(self._received, self._stopped)
+
+    async def serve(self, target: Any, start: dict[str, Any]) -> None:
+        async with serving(target, start) as service:
+            self._service = service
+            logger.addFilter(self._forward)
+            schemas = {action_id: action.output.schema for action_id, action in service.actions.items()}
+            self.channel.send(
+                wire.READY, 0, to_json({**schemas, "max_in_flight": service.limited_by.max_in_flight})
+            )
+            ends = [self._stop, *filter(None, [service.lifetime.task])]
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+            if not self._stop.done():
+                self.channel.close()  # At once, or the next call would open it again unseen by the host.
+                raise RuntimeError("The worker's service has died.")
+
+    def refuse(self, error: Exception) -> None:
+        if not hasattr(self, "_service"):
+            refusal = {"incompatible": isinstance(error, ContractError), "why": _text(describe(error))}
+            self.channel.send(wire.REFUSED, 0, to_json(refusal))
+
+    async def hang_up(self) -> None:
+        self.channel.close()
+        await self.channel.closed
+
+    def _received(self, kind: int, number: int, body: bytes) -> None:
+        if kind == wire.CALL:
+            head, _, payload = body.partition(b"\n")
+            action, name, identity, wants_progress, carrier = from_json(head)
+            # Only a surface's name crosses, so an added one is given every guard.
+            surface = SURFACES.get(name) or Surface(name, from_model=True, protocol=name)
+            peer = Peer(functools.partial(self._progress, number)) if wants_progress else None
+            spec, more = self._service.actions[action], carrier.pop("actum", {})
+            answers = Answers(*more["answers"]) if "answers" in more else None
+            call = Invocation(
+                spec, payload, surface, wire.unpack_identity(identity), carrier, peer, None, answers
+            )
+            call.passed_on(more.get("key"))
+            if "credit" in more:
+                call.peer.item = self._credits.setdefault(
+                    number, _Credit(self.channel, number, more["credit"])
+                ).send
+            self._calls[number] = call, self._loop.create_task(self._answer(number, call))
+        elif kind == wire.CANCEL:
+            if number in self._calls:
+                self._calls[number][0].cancel(from_json(body))
+        elif kind == wire.CREDIT:
+            if number in self._credits:
+                self._credits[number].add(int(body))
+        elif kind == wire.START:
+            self.start.set_result(body)
+        else:
+            self._stopped()
+
+    async def _answer(self, number: int, call: Invocation) -> None:
+        outcome = await self._service.call(call)
+        if call.phase != "ended":  # It timed out, and is cleaning up.
+            await drain({call})
+        del self._calls[number]
+        self._credits.pop(number, None)
+        if isinstance(outcome, Success):
+            self.channel.send(wire.RESULT, number, outcome.data)
+        else:
+            failure = {**outcome.to_json(), "ran": call.may_have_run(outcome.error)}
+            self.channel.send(wire.FAILURE, number, json.dumps(failure, default=float).encode())
+
+    def _progress(self, number: int, done: float, total: float | None, message: str | None) -> None:
+        report = (done, total, message and _text(message))
+        self.channel.send(wire.PROGRESS, number, json.dumps(report, default=float).encode())
+
+    def _stopped(self) -> None:
+        if not self._stop.done():
+            self._stop.set_result(None)
+
+    def _forward(self, record: logging.LogRecord) -> bool:
+        """The host's `actum` logger gets the cause behind each ref, as it would from a local service."""
+        if hasattr(record, "ref"):
+            fields = {name: getattr(record, name, None) for name in ("ref", "service", "action")}
+            self.channel.send(wire.LOG, 0, to_json((_text(logging.Formatter().format(record)), fields)))
+        return True
+
+
+def _text(text: str) -> str:
+    """A message may quote a file name that UTF-8 can't hold."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _die_with_host(lifeline: int, host: int) -> None:
+    """Kill this process group when the host has gone, whatever the worker's code is doing."""
+    if hasattr(fcntl, "F_SETSIG"):  # On Linux the kernel does it, even while C code holds the GIL.
+        with suppress(OSError):
+            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+            fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+    def watch() -> None:
+        closed = select.poll()
+        closed.register(lifeline)
+        # A fork of the host keeps the lifeline open, but then this process gets another parent.
+        is_child = os.getppid() == host
+        while not closed.poll(500) and (os.getppid() == host or not is_child):
+            pass
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=watch, name="actum-lifeline", daemon=True).start()
+
+
+def main(descriptor: int, lifeline: int, host: int) -> int:
+    os.set_inheritable(descriptor, False)
+    os.set_inheritable(lifeline, False)
+    _die_with_host(lifeline, host)
+    try:
+        from uvloop import new_event_loop
+    except ImportError:
+        from asyncio import new_event_loop  # type: ignore[assignment]
+
+    with asyncio.Runner(loop_factory=new_event_loop) as runner:
+        server, start = runner.run(_connect(descriptor))
+        try:
+            if start["version"] != wire.VERSION:
+                raise ContractError(
+                    f"its Actum speaks version {wire.VERSION} of the worker protocol, and the host's speaks "
+                    f"{start['version']}. Install the host's version of Actum for its interpreter."
+                )
+            # Imported with no loop running, as in a program of its own.
+            runner.run(server.serve(load(start["target"], Path.cwd()), start))
+        except Exception as error:
+            traceback.print_exception(error)
+            server.refuse(error)
+            return 1
+        finally:
+            runner.run(server.hang_up())
+    return 0
+
+
+async def _connect(descriptor: int) -> tuple[Server, dict[str, Any]]:
+    server, connection = Server(), socket.socket(fileno=descriptor)
+    await asyncio.get_running_loop().create_unix_connection(lambda: server.channel, sock=connection)
+    return server, from_json(await server.start)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))

@@ -1,0 +1,174 @@
+"""`Worker`: a service whose implementation runs in a child process."""
+
+import asyncio
+import functools
+import json
+import os
+import re
+import sys
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic_core import to_jsonable_python
+
+from actum import Service
+from actum._core.action.outcome import Failure, Success
+from actum._core.action.spec import ActionSpec, conform
+from actum._core.call.interceptors import Interceptor
+from actum._core.call.invocation import Invocation
+from actum._core.declare.contract import contract_of
+from actum._core.questions.rounds import relay
+from actum._core.questions.state import Answers
+from actum._core.service.path import CallPath
+from actum.deploy._managed.switch import keys_of, require_ids
+from actum.deploy._worker import wire
+from actum.deploy._worker.artifact import artifact_of
+from actum.deploy._worker.process import Process, WorkerError, spawned
+
+T = TypeVar("T")
+
+TARGET = re.compile(r"(?!.*\.py:)\w+(\.\w+)*:\w+(\.\w+)*")
+
+
+class Worker(Service[T]):
+    """An implementation in a child process, which never outlives its host. It is not a sandbox.
+
+    ```python
+    import shutil
+    from pathlib import Path
+    from quickstart import greeter
+
+    Path("v1").mkdir()
+    shutil.copy("quickstart.py", "v1")
+
+    async with Worker(greeter, "quickstart:greeter", root="v1") as client:
+        assert await client.greet(name="Ann") == "Hello, Ann!"
+    ```
+
+    Args:
+        contract: The class that `@contract` declared.
+        target: `module:name` of an implementation, its class, a function that opens one, or a service.
+        root: The directory that it runs and imports from. Its files must not change from now on.
+        python: The interpreter, which needs Actum installed. The host's by default.
+        artifact: The digest that `root` must have. By default, the one that it has now.
+        max_in_flight: Past this many calls, a call is refused with `Overloaded`.
+        grace: For how many seconds a stopping worker may clean up before it is killed.
+        interceptors: They run in the host, around each call to the worker.
+        keys: Where idempotency keys are kept: a file of the program's own by default, or PostgreSQL across machines.
+    """
+
+    #: The digest of the worker's directory.
+    artifact: str
+
+    def __init__(
+        self,
+        contract: Callable[..., T],
+        target: str,
+        *,
+        root: str | os.PathLike[str],
+        python: str | os.PathLike[str] | None = None,
+        artifact: str | None = None,
+        max_in_flight: int = 1024,
+        grace: float = 5,
+        interceptors: Iterable[Interceptor] = (),
+        keys: str | None = None,
+    ) -> None:
+        if os.name != "posix":
+            raise NotImplementedError("A Worker needs Linux or macOS. Use a Service, or connect().")
+        if not isinstance(target, str) or not TARGET.fullmatch(target):
+            raise ValueError(f"{target!r} can't be a worker's target. Give module:name, such as 'sky:Sky'.")
+        if not isinstance(grace, int | float) or not grace > 0:
+            raise ValueError(f"grace is {grace!r}. Give a number of seconds above 0.")
+        folder = Path(os.path.realpath(root))
+        if artifact is None and not folder.is_dir():
+            raise ValueError(f"There is no directory {folder}. Give the worker's directory as root=.")
+        program = os.fspath(python or sys.executable)
+        # Not resolved: a virtual environment's interpreter is a link, and knows its environment by that name.
+        program = os.path.abspath(program) if os.sep in program else program
+        self.artifact = artifact or artifact_of(folder)
+        #: Equal for two workers that run the same thing.
+        self._code = target, folder, program, self.artifact
+        backend = _InChild(self, target, folder, program, grace)
+        CallPath.__init__(
+            self,
+            backend,
+            contract_of(contract),
+            interceptors=interceptors,
+            max_in_flight=max_in_flight,
+            grace=grace,
+            keys=keys,
+        )
+
+
+class _InChild:
+    """A worker's backend."""
+
+    _process: Process
+
+    def __init__(self, front: Service, target: str, root: Path, python: str, grace: float) -> None:
+        self._front, self._target, self._root, self._python, self._grace = front, target, root, python, grace
+        #: The actions whose results the worker declares just as the host does.
+        self._alike: set[ActionSpec] = set()
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[Mapping[str, ActionSpec]]:
+        front, label = self._front, f"The worker {self._target} in {self._root}"
+        actions = front.contract.actions
+        await self._check_artifact(label)
+        async with spawned(label, self._python, self._root, self._grace) as process:
+            named = {"target": self._target, "contract": front.contract.name, "key": front.name}
+            schemas = await process.greet(
+                {**named, "max_in_flight": front.max_in_flight, "keys": keys_of(actions)}
+            )
+            # A target that is a service has a limit of its own, which stdio must know to have calls wait.
+            front.max_in_flight = min(front.max_in_flight, schemas.pop("max_in_flight", front.max_in_flight))
+            require_ids(front.contract, label, list(schemas))
+            await self._check_artifact(label)  # What it imported is what was hashed.
+            self._alike = {
+                each
+                for each in actions.values()
+                if to_jsonable_python(each.output.schema) == schemas[each.id]
+            }
+            task, died = asyncio.current_task(), process.channel.closed.done
+            if task is None or died():
+                raise WorkerError(f"{label} {await process.fate()} as it started.")
+            # One that is not open is closing anyway.
+            self._process, process.on_lost = process, lambda: front.lifetime.is_open and task.cancel()
+            try:
+                yield actions
+            except asyncio.CancelledError:
+                if died() and not task.uncancel():
+                    raise WorkerError(f"{label} {await process.fate()}.") from None
+                raise
+            finally:
+                if front.calls:  # They have ignored their cancellation for longer than `grace`.
+                    process.kill()
+
+    async def run(self, call: Invocation) -> Success | Failure:
+        return await relay(call, functools.partial(self._send, call))
+
+    async def _send(self, call: Invocation, answers: Answers | None) -> Success | Failure:
+        item = None if call.spec in self._alike else call.spec.item
+        kind, body = await self._process.call(
+            call, answers, functools.partial(conform, item) if item else bytes
+        )
+        if kind == wire.RESULT:
+            return Success(body if call.spec in self._alike else call.spec.conform(body))
+        if (failure := Failure.from_json(call.spec, sent := json.loads(body))) is None:
+            code = sent["failure"]["code"]
+            raise WorkerError(f"The worker answered {code}, unlike anything that the host declares.")
+        call.note_run(sent.get("ran"))
+        return failure
+
+    async def _check_artifact(self, label: str) -> None:
+        try:
+            found = await asyncio.to_thread(artifact_of, self._root)
+        except ValueError as error:
+            raise WorkerError(f"{label} can't start: {error}") from None
+        if found != self._front.artifact:
+            raise WorkerError(
+                f"{label} can't start: its files have changed from {self._front.artifact} to {found}. Restore them, "
+                "or make a new Worker for the new code. A worker must keep its data outside its directory."
+            )

@@ -1,0 +1,1 @@
+"""The gateway's file, clients' files, and how an entry becomes a launch."""

@@ -1,0 +1,301 @@
+"""A launch is what starts or reaches a server. Here are its hash, its description and its variables."""
+
+import hashlib
+import io
+import json
+import os
+import re
+import shlex
+import stat
+import sys
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from actum._extras import extra
+from actum._os.terminal import visible
+from actum.gateway._config.covered_values import REFERENCE, Covered, covered, covered_by_0_2, is_plain_setting
+from actum.gateway._config.secrets import (
+    hidden,
+    hidden_arguments,
+    hidden_value,
+    may_be_secret,
+    secrets_within,
+)
+from actum.gateway._config.server import Command, ConfigError, Remote, Server
+
+MOST_FILE_BYTES = 4 * 2**20
+#: What a process needs to find programs, its home and its language, on POSIX and on Windows.
+BASE_VARIABLES = (
+    *("HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"),
+    *("APPDATA", "COMSPEC", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA", "PATHEXT", "PROCESSOR_ARCHITECTURE"),
+    *("PROGRAMFILES", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "TMP", "USERNAME", "USERPROFILE"),
+)
+#: What it needs to reach the network from this machine: the certificates to trust, and the proxy.
+NETWORK_VARIABLES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE", "PIP_CERT"),
+    *("GIT_SSL_CAINFO", "GIT_SSL_CAPATH", "NIX_SSL_CERT_FILE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"),
+    *("NODE_EXTRA_CA_CERTS", "NODE_USE_SYSTEM_CA", "NPM_CONFIG_CAFILE", "npm_config_cafile"),
+    *("DENO_CERT", "DENO_TLS_CA_STORE", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "NODE_USE_ENV_PROXY"),
+    *("http_proxy", "https_proxy", "all_proxy", "no_proxy"),
+)
+_VARIABLE = re.compile(r"(?:env:)?([A-Za-z_][\w()]*)(?::-(.*))?", re.A | re.S)
+_PLACES = (
+    "workspaceFolder",
+    "workspaceFolderBasename",
+    "userHome",
+    "cwd",
+    "cwdBasename",
+    "pathSeparator",
+    "/",
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Program:
+    """A `Command`, ready to start."""
+
+    command: str
+    args: list[str]
+    env: dict[str, str]
+    cwd: str
+    #: Values to keep out of the log.
+    secrets: Collection[str]
+
+
+@dataclass(frozen=True, repr=False)
+class Address:
+    """A `Remote`, ready to reach."""
+
+    url: str
+    headers: dict[str, str]
+    secrets: Collection[str]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A server with its env file as it was read once, so that what starts is what was hashed."""
+
+    server: Server
+    from_file: Mapping[str, str] = field(repr=False, hash=False)
+
+    @property
+    def digest(self) -> str:
+        """SHA-256 in hex. Approvals hold it, so what goes into it can never change."""
+        return self._digest(covered)
+
+    def newly_covered(self, approved: str | None) -> list[str]:
+        """If `approved` is the hash that Actum 0.2 gave this launch, the names whose values it left out."""
+        if approved != self._digest(covered_by_0_2):
+            return []
+        server = self.server
+        tables = [server.headers] if isinstance(server, Remote) else [server.env, self.from_file]
+        return sorted({name for each in tables for name in _differing(covered(each), covered_by_0_2(each))})
+
+    def _digest(self, cover: Callable[[Mapping[str, str]], dict[str, Covered]]) -> str:
+        server = self.server
+        parts: dict[str, object]
+        if isinstance(server, Remote):
+            headers = {name.lower(): value for name, value in cover(server.headers).items()}
+            parts = {"url": server.url, "headers": headers}
+        else:
+            parts = {
+                "command": server.command,
+                "args": server.args,
+                "cwd": server.cwd,
+                "env": cover(server.env),
+                "env_vars": server.env_vars,
+                "env_file": cover(self.from_file),
+            }
+        used = {key: value for key, value in parts.items() if value}
+        return hashlib.sha256(json.dumps(used, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+    @property
+    def description(self) -> list[str]:
+        """Lines for a reviewer, safe to print, without what looks like a secret."""
+        server = self.server
+        if isinstance(server, Remote):
+            lines = [f"url: {hidden(server.url)}"]
+            lines += [f"header: {name}: {_shown(name, each)}" for name, each in server.headers.items()]
+        else:
+            words = [hidden(server.command), *hidden_arguments(server.args)]
+            lines = [f"command: {shlex.join(words)}"]
+            lines += [f"folder: {server.cwd}"] if server.cwd else []
+            lines += [f"env: {name}={_shown(name, each)}" for name, each in server.env.items()]
+            lines += [f"env: {name}, from the gateway's own" for name in server.env_vars]
+            lines += [f"env file: {name}={_shown(name, each)}" for name, each in self.from_file.items()]
+        return [visible(line) for line in lines]
+
+    def expand(self) -> Program | Address:
+        """Replace the variables by their values of now. Raises `ConfigError` for one that has none."""
+        server = self.server
+        return _address(server) if isinstance(server, Remote) else _program(server, self.from_file)
+
+
+def launch_of(server: Server) -> Launch:
+    """Raises `ConfigError` if the server's env file can't be read."""
+    if isinstance(server, Remote) or not server.env_file:
+        return Launch(server, {})
+    with extra("gateway", "An env file"):
+        from dotenv.parser import parse_stream
+
+    path = Path(_for_the_system(_Expansion(server).path(os.fspath(server.env_file))))
+    variables = {}
+    for line in parse_stream(io.StringIO(read_text(path), newline=None)):
+        if line.error:
+            text = line.original.string
+            number = line.original.line + text[: len(text) - len(text.lstrip())].count("\n")
+            raise ConfigError(f"Line {number} of {visible(str(path))} can't be read. Write it as NAME=value.")
+        if line.key is not None and line.value is not None:
+            variables[line.key] = line.value
+    return Launch(server, replace(server, env=variables).env)
+
+
+def read_text(path: Path) -> str:
+    name = visible(str(path))
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise ConfigError(f"{name} is not a plain file. Give the path of one.")
+        with path.open("rb") as file:
+            data = file.read(MOST_FILE_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"{name} can't be read: {error.strerror}. Check the path.") from None
+    if len(data) > MOST_FILE_BYTES:
+        raise ConfigError(
+            f"{name} is over {MOST_FILE_BYTES >> 20} MiB. Move its servers to a file of their own."
+        )
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        raise ConfigError(f"{name} is not Unicode text. Save it as UTF-8.") from None
+
+
+def variables_in(text: str) -> list[str]:
+    """The names of the environment's variables that the text refers to."""
+    insides = (inside for inside in REFERENCE.findall(text) if inside not in _PLACES)
+    return [found[1] for inside in insides if (found := _VARIABLE.fullmatch(inside))]
+
+
+def _differing(one: Mapping[str, Covered], other: Mapping[str, Covered]) -> list[str]:
+    return [name for name in one if one[name] != other[name]]
+
+
+def _shown(name: str, value: str) -> str:
+    if is_plain_setting(name, value):
+        return hidden(value)
+    shown = hidden_value(name, value)
+    # Approval covers which variables a secret comes from, so the reviewer must see them.
+    unseen = [each for each in variables_in(value) if each not in shown]
+    return f"{shown} (from {', '.join(unseen)})" if unseen else shown
+
+
+class _Expansion:
+    def __init__(self, server: Server) -> None:
+        self.workspace = os.path.abspath(server.workspace or ".")
+        self.secrets: set[str] = set()
+
+    def text(self, text: str, left: Collection[str] = ()) -> str:
+        return REFERENCE.sub(lambda found: "${" if found[1] is None else self._value(found[1], left), text)
+
+    def path(self, text: str) -> str:
+        return os.path.normpath(os.path.join(self.workspace, os.path.expanduser(self.text(text))))
+
+    def note(self, values: Mapping[str, str]) -> None:
+        for name, value in values.items():
+            if may_be_secret(name):
+                self.secrets |= {value, value.rpartition(" ")[2], *value.splitlines()}
+
+    def _value(self, inside: str, left: Collection[str]) -> str:
+        match inside:
+            case "workspaceFolder":
+                return self.workspace
+            case "workspaceFolderBasename":
+                return os.path.basename(self.workspace)
+            case "userHome":
+                return os.path.expanduser("~")
+            case "cwd":
+                return os.getcwd()
+            case "cwdBasename":
+                return os.path.basename(os.getcwd())
+            case "pathSeparator" | "/":
+                return os.sep
+        shown = visible(inside[:80])
+        if inside.startswith("input:"):
+            raise ConfigError(
+                f"${{{shown}}} needs a prompt, which the gateway doesn't have. "
+                "Put the value in a variable, and write ${env:NAME} here."
+            )
+        if (found := _VARIABLE.fullmatch(inside)) is None:
+            raise ConfigError(
+                f"${{{shown}}} is no variable that the gateway knows. Write ${{NAME}}, or $${{ for a plain ${{."
+            )
+        name, default = found.groups()
+        value = os.environ.get(name)
+        if default is not None and not value:
+            return str(default)
+        if value is None:
+            if inside in left:
+                return f"${{{inside}}}"
+            raise ConfigError(
+                f"The variable {name} is not set. Set it where the gateway starts, or write ${{{name}:-default}}."
+            )
+        self.note({name: value})
+        return value
+
+
+def _program(server: Command, from_file: Mapping[str, str]) -> Program:
+    expansion = _Expansion(server)
+    inherited = (*BASE_VARIABLES, *NETWORK_VARIABLES, *server.env_vars)
+    env = {_spelt(name): os.environ[name] for name in inherited if name in os.environ}
+    own = {**from_file, **{name: expansion.text(value) for name, value in server.env.items()}}
+    for name in own.keys() & NETWORK_VARIABLES:  # Or an inherited https_proxy would win over its HTTPS_PROXY.
+        env = {other: value for other, value in env.items() if other.lower() != name.lower()}
+    env |= {_spelt(name): value for name, value in own.items()}
+    expansion.note(env)
+    # Clients leave a reference to the entry's own variable alone, and mcp-remote and shells rely on that.
+    args = [expansion.text(each, left=own) for each in server.args]
+    command = os.path.expanduser(expansion.text(server.command))
+    cwd = expansion.path(os.fspath(server.cwd or "."))
+    return Program(
+        _for_the_system(command),
+        [_for_the_system(each) for each in args],
+        {_for_the_system(name): _for_the_system(value) for name, value in env.items()},
+        _for_the_system(cwd),
+        expansion.secrets | secrets_within([*args, *env.values()]),
+    )
+
+
+def _spelt(name: str) -> str:
+    """Windows has one variable for Path and PATH, and Python spells those of the gateway in upper case."""
+    return name.upper() if os.name == "nt" else name
+
+
+def _for_the_system(text: str) -> str:
+    """An ASCII locale can't encode an accent. The system then gets UTF-8, as it would from a client."""
+    if sys.getfilesystemencoding() != "ascii":
+        return text
+    return os.fsdecode(text.encode(errors="surrogateescape"))
+
+
+def _address(server: Remote) -> Address:
+    expansion = _Expansion(server)
+    url = expansion.text(server.url).strip()
+    try:
+        parts = urlsplit(url)
+        usable = (
+            parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
+        )
+    except ValueError:
+        usable = False
+    if not usable:
+        raise ConfigError("url is no HTTP address. Write it as https://host/path, and check its variables.")
+    headers = {
+        name: value for name, each in server.headers.items() if (value := expansion.text(each).strip())
+    }
+    for name, value in headers.items():
+        if not (value.isascii() and value.isprintable()):
+            raise ConfigError(f"The header {name} holds a line break or more than ASCII. Correct its value.")
+    expansion.note(headers)
+    return Address(url, headers, expansion.secrets | secrets_within([url, *headers.values()]))

@@ -1,0 +1,1 @@
+"""Reading servers' text, and showing it to an operator for approval."""

@@ -1,0 +1,206 @@
+"""The work of `review` and `plan`: starting servers to read their text, and comparing it with approvals."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import click
+
+from actum._os.terminal import say, visible
+from actum.gateway._config.client_file import Config
+from actum.gateway._config.launch import Launch
+from actum.gateway._config.server import prefix_of
+from actum.gateway._messages import UpstreamError
+from actum.gateway._review.settings import changes_since, last_reviewed, settings_of
+from actum.gateway._review.terminal import launch_lines, review_lines
+from actum.gateway._server.listing import TAG, Listing, approvals_of, listing_of
+from actum.governance import Governor, StoreError
+from actum.governance._gate.per_tool import Docket, Reviewed, WaryGovernor
+
+#: Many clients and providers take no longer tool name.
+_LONGEST_NAME = 64
+_STARTS_AT_ONCE = 4
+_MOST_WARNINGS = 50
+
+
+@dataclass
+class Reviewer:
+    governor: Governor
+    by: str
+    full: bool
+    #: Asks the person. None if everything is agreed to beforehand.
+    ask: Callable[[str], bool] | None
+
+    #: The name of the gateway's file, and what this machine remembers of its servers' last reviews.
+    _config: str = field(default="", init=False)
+    _reviewed: dict[str, Reviewed] = field(default_factory=dict, init=False)
+
+    def begin(self, config: Config) -> None:
+        """Take note of the servers that are gone or turned off, so that no edit alone brings them back."""
+        if isinstance(self.governor, WaryGovernor):
+            self._config, self._reviewed = config.path.name, last_reviewed(config, self.governor)
+            gone = {*self._reviewed, *config.skipped} - {*config.servers, *config.refused}
+            self.governor.note_gone(self._config, gone)
+
+    def review(self, name: str, launch: Launch) -> Listing | None:
+        """The server's listing, if it ends up approved. No event loop runs while a person is asked."""
+        say("\n".join(launch_lines(launch)))
+        for change in changes_since(self._reviewed.get(name, Reviewed()), launch.server).values():
+            say(f"  {change}")
+            if not self._agrees("Accept that?"):
+                return None
+        listing = self._review_text(name, launch)
+        if listing is not None and isinstance(self.governor, WaryGovernor):
+            self.governor.note_review(self._config, name, settings_of(launch.server))
+        return listing
+
+    def _review_text(self, name: str, launch: Launch) -> Listing | None:
+        docket = asyncio.run(_loaded(self.governor, name))
+        if not approvals_of(docket, launch):
+            for line in [*_why_no_longer_approved(docket, launch), *self._why_not_accepted(docket, launch)]:
+                say(line)
+        if docket.is_revoked and self.ask is None:
+            say("  It was revoked, and --yes doesn't lift that. Review it without --yes.")
+            return None
+        if not approvals_of(docket, launch, any_keys=True):
+            state = "was revoked" if docket.is_revoked else "has no approval"
+            if not self._agrees(f"This launch {state}. Start it, to read its text?"):
+                return None
+        try:
+            listing = asyncio.run(listing_of(name, launch))
+        except UpstreamError as error:
+            say(f"  {error}")
+            return None
+        for line in _warnings(name, launch, listing):
+            say(line)
+        statement = listing.statement(docket, launch)
+        found, token = asyncio.run(docket.review(statement, full=self.full))
+        if found.state != "approved" and listing.unguarded:
+            return None
+        if found.state != "approved" or self.full:
+            say("\n".join(review_lines(found, full=self.full)) + "\n")
+        if found.state == "approved":
+            say("  It is approved.")
+            return listing
+        if found.needs_override and self.ask is None:
+            say("  This very text was revoked, and --yes doesn't lift that. Review it without --yes.")
+            return None
+        if not self._agrees(
+            f"Approve {visible(name)}{', in spite of its revocation' * found.needs_override}?"
+        ):
+            asyncio.run(docket.propose(statement))
+            return None
+        asyncio.run(docket.approve(statement, by=self.by, override=found.needs_override, expected=token))
+        say(f"  Approved {visible(name)} as {statement.digest[:15]}.")
+        return listing
+
+    def _why_not_accepted(self, docket: Docket, launch: Launch) -> list[str]:
+        if not isinstance(self.governor, WaryGovernor):
+            return []
+        if not approvals_of(asyncio.run(_loaded(Governor(docket.store), docket.name)), launch):
+            return []
+        return ["  approvals.json approves this entry, but this machine hasn't accepted that approval."]
+
+    def _agrees(self, question: str) -> bool:
+        return self.ask is None or self.ask(f"  {question}")
+
+
+@dataclass
+class Planned:
+    """What `plan` has found of one server."""
+
+    name: str
+    state: str
+    reason: str = ""
+    #: For a person.
+    lines: list[str] = field(default_factory=list)
+    #: For a program.
+    details: dict[str, Any] = field(default_factory=dict)
+    listing: Listing | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        reason = {"reason": self.reason} if self.reason else {}
+        return {"name": self.name, "state": self.state, **reason, **self.details}
+
+
+async def plan_all(launches: Mapping[str, Launch], governor: Governor) -> list[Planned]:
+    turns = asyncio.Semaphore(_STARTS_AT_ONCE)
+
+    async def in_turn(name: str, launch: Launch) -> Planned:
+        async with turns:
+            return await _plan(name, launch, await _loaded(governor, name))
+
+    async with governor:
+        tasks = [asyncio.create_task(in_turn(*each)) for each in launches.items()]
+        # All end before an error gets out. A loop that is closed while a process starts waits for ever.
+        await asyncio.gather(*tasks, return_exceptions=True)
+        return [each.result() for each in tasks]
+
+
+async def _plan(name: str, launch: Launch, docket: Docket) -> Planned:
+    details: dict[str, Any] = {"launch": launch.description}
+    if not approvals_of(docket, launch, any_keys=True):
+        state = "revoked" if docket.is_revoked else "unapproved"
+        reason = "Its launch has no approval, so it was not started."
+        lines = [*launch_lines(launch), *_why_no_longer_approved(docket, launch)]
+        return Planned(name, state, reason, lines, details)
+    try:
+        listing = await listing_of(name, launch)
+    except UpstreamError as error:
+        return Planned(name, "failed", str(error), launch_lines(launch), details)
+    statement, lines = listing.statement(docket, launch), _warnings(name, launch, listing)
+    if statement not in docket.approvals:
+        if listing.unguarded:
+            return Planned(name, "refused", " ".join(listing.unguarded), details=details)
+        try:
+            await docket.propose(statement)
+        except StoreError as error:  # A build that may only read the store still gets its verdict.
+            click.echo(visible(f"Warning: this plan is not recorded for `approve`. {error}"), err=True)
+    found, token = await docket.review(statement)
+    if found.state != "approved":
+        lines += [*review_lines(found, full=False), f"\n  Its digest is {statement.digest}.\n"]
+    details |= {**found.to_json(), "token": token, "faults": [*listing.faults, *listing.unguarded]}
+    return Planned(name, found.state, "", lines, details, listing)
+
+
+async def _loaded(governor: Governor, name: str) -> Docket:
+    docket = Docket(governor, name, TAG)
+    async with docket.following():
+        return docket
+
+
+def _why_no_longer_approved(docket: Docket, launch: Launch) -> list[str]:
+    names = launch.newly_covered(docket.approvals[-1].artifact) if docket.approvals else []
+    if not names:
+        return []
+    return [visible(f"  Its last approval left out the value of {', '.join(names)}, which is now covered.")]
+
+
+def _warnings(name: str, launch: Launch, listing: Listing) -> list[str]:
+    names = [prefix_of(name, launch.server) + own for kind, own in listing.items if kind == "tools"]
+    lines = listing.faults + [
+        f"{each} has over {_LONGEST_NAME} characters, which some clients refuse. Set a shorter prefix."
+        for each in names
+        if len(each) > _LONGEST_NAME
+    ]
+    if len(lines) > _MOST_WARNINGS:
+        lines[_MOST_WARNINGS:] = [f"There are {len(lines) - _MOST_WARNINGS} more such warnings."]
+    return [click.style(f"  {each}", fg="yellow") for each in [*lines, *listing.unguarded]]
+
+
+def clashes_in(launches: Mapping[str, Launch], listings: Mapping[str, Listing]) -> list[str]:
+    owners = defaultdict(list)
+    for name, listing in listings.items():
+        for kind, own in listing.items:
+            prefix = prefix_of(name, launches[name].server) if kind in ("tools", "prompts") else None
+            owners[kind, (prefix or "") + own, prefix is None].append(name)
+    return [
+        visible(
+            f"{' and '.join(names)} each have {shared}, so it is left out. "
+            + ("Turn resources off for one of them." if is_uri else "Give one of them another prefix.")
+        )
+        for (_, shared, is_uri), names in owners.items()
+        if len(names) > 1
+    ]

@@ -1,0 +1,1 @@
+"""One server behind a running gateway."""

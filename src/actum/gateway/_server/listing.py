@@ -1,0 +1,219 @@
+"""All the text that one server offers a model: reading it, checking it, and its place in a statement."""
+
+import asyncio
+import difflib
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Self
+
+from pydantic_core import from_json
+
+from actum import ContractError
+from actum._core.action.relayed import relayed_action
+from actum._core.action.spec import ActionSpec
+from actum.gateway._config.launch import Launch
+from actum.gateway._config.server import Server, guards_of, plain_name, prefix_of
+from actum.gateway._messages import RpcError, UpstreamError
+from actum.gateway._server.definitions import check_definition
+from actum.gateway._upstream import Upstream
+from actum.governance import Statement
+from actum.governance._gate.per_tool import Docket
+
+TAG = "mcp/upstream"
+#: By its key in a statement, each list's method and what it holds.
+LISTS: Mapping[str, tuple[str, Literal["tool", "prompt", "resource"]]] = {
+    "tools": ("tools/list", "tool"),
+    "prompts": ("prompts/list", "prompt"),
+    "resources": ("resources/list", "resource"),
+    "resourceTemplates": ("resources/templates/list", "resource"),
+}
+_KNOWN_BY = {"resources": "uri", "resourceTemplates": "uriTemplate"}
+
+#: A list's key, and an item's name or URI.
+Key = tuple[str, str]
+
+
+class Item(NamedTuple):
+    definition: dict[str, Any]
+    #: Equal for two definitions that differ only in the order of their keys.
+    text: str
+
+
+@dataclass(frozen=True)
+class Listing:
+    instructions: str | None
+    items: Mapping[Key, Item]
+    #: Why each malformed item is left out. Safe to print.
+    faults: list[str] = field(default_factory=list)
+    #: The guards that seem to have missed their tool, by a misspelt name. No review approves those.
+    unguarded: list[str] = field(default_factory=list)
+    #: The same, as the names in each guard. A statement holds them, so that whoever approves it elsewhere is told.
+    missed: dict[str, list[str]] = field(default_factory=dict)
+
+    @classmethod
+    def in_(cls, statement: Statement) -> Self:
+        facts = statement.facts[TAG]
+        items = {_key(kind, each): _item(each) for kind in LISTS for each in facts.get(kind, ())}
+        return cls(facts.get("instructions"), items)
+
+    def statement(self, docket: Docket, launch: Launch) -> Statement:
+        """Stored approvals depend on this shape. What a server doesn't have or use is left out."""
+        facts: dict[str, Any] = {"tools": []}
+        for key in sorted(self.items):
+            facts.setdefault(key[0], []).append(self.items[key].definition)
+        used = {
+            "instructions": self.instructions,
+            "keys": guards_of(launch.server),
+            "guards_that_match_no_tool": self.missed,
+        }
+        return docket.statement(launch.digest, facts | {key: each for key, each in used.items() if each})
+
+
+def approvals_of(docket: Docket, launch: Launch, *, any_keys: bool = False) -> list[Statement]:
+    """The approvals in force for this launch with these guards, oldest first."""
+    digest, keys = launch.digest, guards_of(launch.server)
+    found = ((each, each.facts.get(TAG)) for each in docket.approvals if each.artifact == digest)
+    return [
+        each for each, facts in found if facts is not None and (any_keys or facts.get("keys", {}) == keys)
+    ]
+
+
+def is_offered(server: Server, key: Key) -> bool:
+    kind, name = key
+    if kind != "tools":
+        return kind == "prompts" or server.resources
+    return name not in server.disabled_tools and (
+        server.enabled_tools is None or name in server.enabled_tools
+    )
+
+
+def action_of(name: str, server: Server, key: Key, definition: Mapping[str, Any]) -> ActionSpec:
+    contract, (kind, own) = plain_name(name), key
+    options: dict[str, Any] = {"scopes": [*server.require_scopes], "timeout": server.tool_timeout_sec}
+    if kind == "tools":
+        options["scopes"] += server.tool_scopes.get(own, ())
+        if own in server.confirm_tools:
+            options["confirm"] = f"Run {own} of {contract} with {{*}}?"
+    return relayed_action(contract, LISTS[kind][1], definition, prefix_of(name, server), **options)
+
+
+async def listing_of(name: str, launch: Launch) -> Listing:
+    """Start a server only to read its text. Raises `UpstreamError`."""
+    async with Upstream(name, launch) as upstream:
+        return await read_listing(upstream)
+
+
+async def read_listing(upstream: Upstream, before: Listing | None = None) -> Listing:
+    """Raises `UpstreamError` if the tools can't be listed. What is as it was `before` isn't checked again."""
+    server, items, faults = upstream.launch.server, {}, list[str]()
+    lists = await _lists(upstream, faults)
+    for kind, listed in lists.items():
+        counts = Counter(_key(kind, each) for each in listed)
+        for number, definition in enumerate(listed, 1):
+            if number % 20 == 0:
+                await asyncio.sleep(0)  # Other servers' calls go on during a long list.
+            if not is_offered(server, key := _key(kind, definition)):
+                continue
+            try:
+                if key[1] and counts[key] > 1:
+                    raise ValueError("The server lists it twice.")
+                items[key] = _checked(upstream, key, definition, before.items.get(key) if before else None)
+            except (ValueError, ContractError) as error:
+                noun = LISTS[kind][1]
+                faults.append(
+                    upstream.log.clean(f"The {noun} {key[1][:200]!r} is left out. {str(error)[:400]}")
+                )
+    instructions = upstream.instructions and upstream.instructions.encode(errors="replace").decode()
+    if _quotes_secret(upstream, json.dumps(instructions)):
+        instructions = None
+        faults.append("Its instructions are left out. They quote one of the server's secrets.")
+    unguarded: list[str] = []
+    missed: dict[str, list[str]] = {}
+    names = {_key("tools", each)[1] for each in lists["tools"]}
+    for guard, name, near in _unknown_tools(prefix_of(upstream.name, server), server, names):
+        fix = f"Write {near!r}, or remove it." if near else "Correct it, or remove it."
+        fault = upstream.log.clean(f"{guard} names {name!r}, which the server doesn't list. {fix}")
+        if guard == "enabled_tools" or (guard == "disabled_tools" and not near):
+            faults.append(fault)
+        else:
+            unguarded.append(fault)
+            missed.setdefault(guard, []).append(name)
+            items.pop(("tools", near or ""), None)  # An earlier approval may have it, with no guard.
+    return Listing(instructions or None, items, list(dict.fromkeys(faults)), unguarded, missed)
+
+
+async def _lists(upstream: Upstream, faults: list[str]) -> dict[str, list[Any]]:
+    server, lists = upstream.launch.server, {}
+    try:
+        async with asyncio.timeout(server.startup_timeout_sec):
+            for kind, (method, noun) in LISTS.items():
+                try:
+                    if noun != "resource" or server.resources:
+                        lists[kind] = await upstream.list_all(method)
+                except RpcError as error:
+                    reason = f"{error} {upstream.log.clean(error.message)}"
+                    if kind == "tools":
+                        raise UpstreamError(f"Its tools can't be listed. {reason}") from None
+                    faults.append(f"{method} is left out. {reason}")
+    except TimeoutError:
+        raise UpstreamError(
+            f"The server did not list its tools in {server.startup_timeout_sec:g} s."
+        ) from None
+    return lists
+
+
+def _unknown_tools(prefix: str, server: Server, names: set[str]) -> Iterable[tuple[str, str, str | None]]:
+    """Each guard with a name in it that the server doesn't list, and any listed name that is much like that."""
+    for guard in "enabled_tools", "disabled_tools", "tool_scopes", "confirm_tools":
+        given = set(getattr(server, guard) or ())
+        others = {_folded(each): each for each in sorted(names - given) if len(each) <= 128}
+        for name in sorted(given - names):
+            # A client shows the name behind the prefix, and may put words of its own before that.
+            spellings = [_folded(each) for each in (name, name.rpartition("__")[2])]
+            spellings.append(_folded(name).removeprefix(_folded(prefix)))
+            near = [each for each in spellings if each in others]
+            near = near or difflib.get_close_matches(spellings[-1], list(others)[:500], 1, 0.8)
+            yield guard, name, others[near[0]] if near else None
+
+
+def _folded(name: str) -> str:
+    """The same for names that differ only in case and in what parts their words."""
+    return "".join(filter(str.isalnum, name.casefold()))
+
+
+def _key(kind: str, definition: Any) -> Key:
+    name = definition.get(_KNOWN_BY.get(kind, "name")) if isinstance(definition, dict) else None
+    return kind, name if isinstance(name, str) else ""
+
+
+def _item(definition: dict[str, Any]) -> Item:
+    return Item(definition, json.dumps(definition, sort_keys=True, allow_nan=False))
+
+
+def _checked(upstream: Upstream, key: Key, definition: Any, known: Item | None) -> Item:
+    """Raises for what would make a client refuse the whole list."""
+    if not key[1] or "name" not in definition or (key[0] == "resources" and "uriTemplate" in definition):
+        raise ValueError("It has no name, or not one URI.")
+    if key[0] == "resources":  # These change with the contents, which approval doesn't cover.
+        definition.pop("size", None)
+        if isinstance(definition.get("annotations"), dict):
+            definition["annotations"].pop("lastModified", None)
+    try:
+        item = _item(definition)
+        if known is not None and known.text == item.text:
+            return known
+        from_json("[" * 100 + item.text + "]" * 100)  # Clients and the store read it inside other JSON.
+    except (ValueError, RecursionError):
+        raise ValueError("It is nested too deeply, or has a broken character or an endless number.") from None
+    if _quotes_secret(upstream, item.text):
+        raise ValueError("It quotes one of the server's secrets.")
+    check_definition(key[0], definition)
+    action_of(upstream.name, upstream.launch.server, key, definition)
+    return item
+
+
+def _quotes_secret(upstream: Upstream, text: str) -> bool:
+    """This text goes into the store, so a weak secret counts too, though it is not masked in a result."""
+    return upstream.log.quotes_secret(text) or upstream.mask.is_needed_for(text.encode())

@@ -1,0 +1,1 @@
+"""The approval console's web pages."""

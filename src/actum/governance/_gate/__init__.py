@@ -1,0 +1,1 @@
+"""Following approvals in a serving process, to admit or refuse its calls."""

@@ -1,0 +1,1 @@
+"""Where approvals are kept: a file, SQLite or PostgreSQL."""

@@ -1,0 +1,281 @@
+"""OpenAPI 3.1, made from contracts alone."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from actum import (
+    CallError,
+    ContractError,
+    Declined,
+    Failed,
+    InProgress,
+    InputRequired,
+    InvalidInput,
+    KeyReused,
+    ResultTooLarge,
+)
+from actum._core.action.declared_errors import error_spec
+from actum._core.action.spec import ActionSpec
+from actum._core.declare.contract import Contract, contract_of
+from actum._core.errors import BUILT_IN
+from actum._core.schema.walk import Schema
+from actum.http._openapi.components import Components, unused
+from actum.http._part import clean_path
+
+DEFAULT_PATH = "/api/actions"
+_TEXT = {"type": "string"}
+_HEADERS = {
+    401: {"WWW-Authenticate": {"description": "How to authenticate.", "schema": _TEXT}},
+    403: {"WWW-Authenticate": {"description": "The scopes that the action needs.", "schema": _TEXT}},
+    429: {"Retry-After": {"description": "Seconds to wait.", "schema": {"type": "integer"}}},
+}
+
+
+@dataclass(frozen=True)
+class Section:
+    """One contract's share of an OpenAPI document, for `document` and `add_sections`.
+
+    Args:
+        contract: Gives the operations' tag, and its description.
+        actions: The actions, by the path that each is served at.
+        security: The security scheme's name and its OpenAPI object, if the routes have `auth`.
+    """
+
+    contract: Contract
+    actions: Mapping[str, ActionSpec]
+    #: The security scheme's name and form, if the routes have `auth`.
+    security: tuple[str, dict[str, Any]] | None = None
+    #: Whether `auth` is the host's own code, which refuses with a body of its own.
+    host_refuses: bool = False
+
+
+def openapi(
+    *contracts: Callable[..., Any], path: str = DEFAULT_PATH, title: str = "actum", version: str = "0"
+) -> dict[str, Any]:
+    """Make the OpenAPI 3.1 document of some contracts. It needs no implementation and no server.
+
+    For a document with security schemes too, use `App.openapi`.
+
+    ```python
+    from quickstart import greeter
+
+    assert list(openapi(greeter, path="/v1")["paths"]) == ["/v1/greeter/greet"]
+    ```
+
+    Args:
+        contracts: Classes with `@contract`, or `Actions`. Actions with `http=False` are left out.
+        path: The routes' prefix, as given to `HttpApi`.
+        title: The document's title.
+        version: The document's version.
+    """
+    prefix = clean_path(path)
+    compiled = dict.fromkeys(map(contract_of, contracts))
+    sections = [Section(each, by_path(prefix, each.actions.values())) for each in compiled]
+    return document([each for each in sections if each.actions], title, version)
+
+
+def by_path(prefix: str, actions: Iterable[ActionSpec]) -> dict[str, ActionSpec]:
+    return {f"{prefix}/{each.contract}/{each.name}": each for each in actions if each.http}
+
+
+def check_names(sections: Iterable[Section]) -> None:
+    """Check that no two sections have contracts of one name, whose operation ids would clash.
+
+    Args:
+        sections: All the sections of one document.
+
+    Raises:
+        ContractError: A name appears twice.
+    """
+    seen: set[str] = set()
+    for section in sections:
+        if (name := section.contract.name) in seen:
+            raise ContractError(
+                f"The contract name {name} is served over HTTP twice. Serve it once, or rename one contract."
+            )
+        seen.add(name)
+
+
+def document(sections: list[Section], title: str, version: str) -> dict[str, Any]:
+    """Make a new OpenAPI 3.1 document.
+
+    Args:
+        sections: The contracts and routes that it describes.
+        title: The document's title.
+        version: The document's version.
+    """
+    return add_sections({"openapi": "3.1.0", "info": {"title": title, "version": str(version)}}, sections)
+
+
+def add_sections(target: dict[str, Any], sections: list[Section]) -> dict[str, Any]:
+    """Add actions to an OpenAPI document in place, and return it.
+
+    Args:
+        target: The document, such as a FastAPI app's. The schemas that it already holds keep their names.
+        sections: The contracts and routes to add.
+    """
+    check_names(sections)
+    paths = target.setdefault("paths", {})
+    shared = target.setdefault("components", {})
+    components = Components(shared.setdefault("schemas", {}))
+    built_in = _placed(BUILT_IN, components)
+    for section in sections:
+        name, description = section.contract.name, section.contract.description
+        if all(tag.get("name") != name for tag in target.setdefault("tags", [])):
+            target["tags"].append(
+                {"name": name, "description": description} if description else {"name": name}
+            )
+        scheme = section.security and _scheme_name(
+            shared.setdefault("securitySchemes", {}), *section.security
+        )
+        for path, action in section.actions.items():
+            operation = _operation(action, components, built_in + _placed(_own_failures(action), components))
+            _add_abilities(operation, action, components)
+            if scheme:
+                operation["security"] = [{scheme: list(action.scopes)}]
+            if section.host_refuses:
+                _allow_refusals(operation["responses"])
+            paths[path] = {"post": operation}
+    return target
+
+
+def _scheme_name(schemes: dict[str, Any], name: str, scheme: dict[str, Any]) -> str:
+    name = next((key for key, each in schemes.items() if each == scheme), None) or unused(name, schemes)
+    schemes[name] = dict(scheme)
+    return name
+
+
+def _operation(
+    action: ActionSpec, components: Components, built_in: list[tuple[int, str, str, Schema]]
+) -> Schema:
+    errors = action.errors | action.policy_errors
+    errors.setdefault("Failed", error_spec(Failed))  # Any handler may raise it.
+    declared = [
+        (
+            spec.status,
+            code,
+            spec.message,
+            components.place(_failure("business", code, spec.message, spec.schema)),
+        )
+        for code, spec in errors.items()
+    ]
+    responses = {
+        "200": {"description": "The result.", "content": _json(components.place(action.output.schema))}
+    }
+    for status in sorted({each[0] for each in declared + built_in}):
+        failures = [each[1:] for each in declared + built_in if each[0] == status]
+        schemas = [dict(schema) for _, _, schema in failures]
+        responses[str(status)] = {
+            "description": "\n\n".join(
+                f"`{code}`" if text == code else f"`{code}`: {text}" for code, text, _ in failures
+            ),
+            "content": _json(schemas[0] if len(schemas) == 1 else {"oneOf": schemas}),
+            **({"headers": _HEADERS[status]} if status in _HEADERS else {}),
+        }
+    scopes = (
+        f"\n\nNeeds the scope {', '.join(f'`{each}`' for each in action.scopes)}." if action.scopes else ""
+    )
+    return {
+        "tags": [action.contract],
+        "operationId": f"{action.contract}.{action.name}",
+        "summary": (action.tool and action.tool.title) or action.description.partition("\n")[0],
+        "description": action.description + scopes,
+        "x-actum-action": action.id,
+        "requestBody": {
+            "required": action.whole or bool(action.input.schema.get("required")),
+            "content": _json(components.place(action.input.schema)),
+        },
+        "responses": responses,
+    }
+
+
+def _placed(classes: Iterable[type[CallError]], components: Components) -> list[tuple[int, str, str, Schema]]:
+    return [(cls.status, cls.code, _summary(cls), components.place(_built_in(cls))) for cls in classes]
+
+
+def _own_failures(action: ActionSpec) -> Iterator[type[CallError]]:
+    if action.confirm or action.asks:
+        yield from (InputRequired, Declined)
+    if action.idempotency_key:
+        yield from (KeyReused, InProgress)
+    if action.item is not None:
+        yield ResultTooLarge
+
+
+def _add_abilities(operation: Schema, action: ActionSpec, components: Components) -> None:
+    def header(name: str, description: str, **limits: int) -> None:
+        parameter = {"name": name, "in": "header", "description": description, "schema": _TEXT | limits}
+        operation.setdefault("parameters", []).append(parameter)
+
+    responses = operation["responses"]
+    if action.confirm or action.asks:
+        header("Actum-State", "The `state` of the `InputRequired` that this request answers.")
+        header("Actum-Answers", 'The answers by key, as JSON: `{"confirm": {"action": "accept"}}`.')
+    if action.idempotency_key is True:
+        header(
+            "Idempotency-Key", "A repeat with this key gets the first outcome.", minLength=1, maxLength=255
+        )
+    if action.idempotency_key:
+        replayed = {"description": "`true` if this is an earlier call's outcome.", "schema": _TEXT}
+        responses["200"]["headers"] = {"Idempotent-Replayed": replayed}
+        responses["409"]["headers"] = _HEADERS[429]
+    if action.item is not None:
+        responses["200"]["description"] = (
+            "An `item` event for each item, and then `end`, or `error` with a failure object. "
+            f"With `Accept: application/json`, a list of up to {action.max_items} items."
+        )
+        event = _object(event={"enum": ["item", "end", "error"]}, data=_TEXT)
+        events = {"schema": event, "x-itemSchema": components.place(action.item.schema)}
+        responses["200"]["content"] = {"text/event-stream": events, **responses["200"]["content"]}
+
+
+def _allow_refusals(responses: Schema) -> None:
+    about = "The application's own refusal. FastAPI's has `detail`, unless an exception handler changes it."
+    for status in "401", "403":
+        ours = responses[status]["content"]["application/json"]["schema"]
+        theirs = {"type": "object", "description": about, "properties": {"detail": {}}}
+        responses[status]["content"] = _json({"anyOf": [ours, theirs]})
+        responses[status]["description"] += f"\n\n{about}"
+
+
+def _json(schema: Schema) -> dict[str, Any]:
+    return {"application/json": {"schema": schema}}
+
+
+def _summary(cls: type[CallError]) -> str:
+    """A docstring's first paragraph, unless that names things which only Python has."""
+    return cls.message if "`" in (text := (inspect.getdoc(cls) or "").partition("\n\n")[0]) else text
+
+
+def _object(**properties: Schema) -> Schema:
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+def _built_in(cls: type[CallError]) -> Schema:
+    if cls is InvalidInput:
+        path = {"type": "array", "items": {"type": ["string", "integer"]}}
+        value = _object(issues={"type": "array", "items": _object(path=path, message=_TEXT)})
+    elif cls is InputRequired:
+        question = _object(message=_TEXT, schema={"type": "object"})
+        value = _object(questions={"type": "object", "additionalProperties": question}, state=_TEXT)
+    else:
+        value = (
+            _object(ref=_TEXT)
+            if cls.kind == "system" and cls is not ResultTooLarge
+            else _object(reason=_TEXT)
+        )
+    return _failure(cls.kind, cls.code, cls.message, value)
+
+
+def _failure(kind: str, code: str, message: str, value: Schema) -> Schema:
+    """The schema of a failure object."""
+    fields = {key: each for key, each in value.items() if key not in ("$defs", "title")}
+    schema = _object(
+        kind={**_TEXT, "const": kind},
+        code={**_TEXT, "const": code},
+        message={**_TEXT, "examples": [message]},
+        value=fields,
+    )
+    return {"title": code, **schema, "$defs": value.get("$defs", {})}

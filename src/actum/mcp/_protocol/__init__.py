@@ -1,0 +1,1 @@
+"""MCP's messages and methods, with no I/O."""

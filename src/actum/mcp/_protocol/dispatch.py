@@ -1,0 +1,303 @@
+"""MCP without I/O: a message goes in, and what the transport must do comes out."""
+
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_json
+
+from actum._core.call.telemetry import observe_mcp_error
+from actum.mcp._protocol import headers as _headers
+from actum.mcp._protocol import messages as _messages
+from actum.mcp._protocol.envelope import Envelope, Message, Params, read_request
+from actum.mcp._protocol.headers import Headers
+from actum.mcp._protocol.messages import (
+    BATCHING,
+    CAPABILITIES_KEY,
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    LEGACY,
+    METHOD_NOT_FOUND,
+    MODERN,
+    PARSE_ERROR,
+    SERVER_INFO_KEY,
+    SUBSCRIPTION_KEY,
+    UNSUPPORTED_VERSION,
+    VERSION_KEY,
+    ProtocolError,
+    RequestId,
+)
+from actum.mcp._protocol.methods import IDS, LISTS, Methods, Reply, Request
+from actum.mcp._protocol.results import ToolCall
+from actum.mcp._server.table import ToolTable
+
+_EMPTY: dict[str, Any] = {}
+_NO_PARAMS: Params = {}
+_MOST_BATCHED = 100
+_MODERN_HEADER = MODERN.encode()
+
+
+@dataclass(slots=True)
+class Listen:
+    """Open a stream: send `first`, one of `changed` when that list changes, and `last` when the server ends it."""
+
+    id: RequestId | None
+    first: bytes | None
+    changed: dict[str, bytes]
+    last: bytes | None
+
+
+@dataclass(slots=True)
+class Cancel:
+    """The client gives up this request."""
+
+    id: RequestId
+
+
+@dataclass(slots=True)
+class Response:
+    """The client answers a request of the server's. `result` is JSON, or empty if it could not."""
+
+    id: RequestId
+    result: bytes
+
+
+@dataclass(slots=True)
+class Batch:
+    """Take all of these steps, and send their answers as one array."""
+
+    steps: "list[Step]"
+    identity: Any
+
+
+Step = Reply | ToolCall | Listen | Cancel | Response | Batch | None
+
+
+def _changes(lists: Iterable[str], params: dict[str, Any] | None = None) -> dict[str, bytes]:
+    return {each: _messages.notification(f"notifications/{each}/list_changed", params) for each in lists}
+
+
+#: How a client of an older revision listens: with no request, and no acknowledgement.
+LEGACY_LISTEN = Listen(None, None, _changes(["tools", "prompts", "resources"]), None)
+
+
+class Protocol(Methods):
+    #: Whether its transport can tell clients that a list has changed.
+    notifies = True
+
+    def __init__(
+        self, table: ToolTable, *, name: str, version: str, instructions: str | None, protocols: Iterable[str]
+    ) -> None:
+        wanted = [protocols] if isinstance(protocols, str) else list(protocols)
+        known = (MODERN, *LEGACY)
+        if not wanted or not set(wanted) <= set(known):
+            raise ValueError(f"protocols is {wanted!r}. Give one or more of: {', '.join(known)}.")
+        self._versions = [each for each in known if each in wanted]
+        self._speaks_modern = MODERN in wanted
+        self.legacy = [each for each in LEGACY if each in wanted]
+        self._info = {"name": name, "version": version}
+        self._instructions = [instructions] if instructions else []
+        super().__init__(table, self._info)
+
+    def receive(
+        self,
+        body: bytes,
+        headers: Headers | None,
+        identity: Any,
+        private: bool = False,
+        agreed: str | None = None,
+    ) -> Step:
+        """`headers` is None on stdio. `private` says that the endpoint authenticates its callers.
+
+        `agreed` is the revision that the session's `initialize` settled on, where that is known.
+        """
+        try:
+            message = read_request(body)
+            batch = None
+            if type(message) is list and agreed == BATCHING and 0 < len(message) <= _MOST_BATCHED:
+                batch = [read_request(bytes(each)) for each in message]
+        except ValueError as error:
+            return Reply(
+                ProtocolError(PARSE_ERROR, f"The message is not JSON: {error}.").encode(_id_in(body)), 400
+            )
+        if batch is not None:
+            return Batch(
+                [self._step(each, headers, identity, private, agreed, _BATCHED) for each in batch], identity
+            )
+        return self._step(message, headers, identity, private, agreed, _METHODS)
+
+    def _step(
+        self,
+        message: Message,
+        headers: Headers | None,
+        identity: Any,
+        private: bool,
+        agreed: str | None,
+        methods: "_Methods",
+    ) -> Step:
+        request: RequestId | None = None
+        meta = _EMPTY
+        try:
+            if type(message) is not Envelope:
+                most = (
+                    f"A batch has 1 to {_MOST_BATCHED} of them" if agreed == BATCHING else "Send no batches"
+                )
+                raise ProtocolError(INVALID_REQUEST, f"A message is one JSON object. {most}.")
+            if type(message.id) in IDS:
+                request = message.id
+            method, params = message.method, _NO_PARAMS if message.params is None else message.params
+            if type(method) is not str or not isinstance(params, dict) or message.jsonrpc != "2.0":
+                _require_response(message)
+                return None if request is None else Response(request, bytes(message.result))
+            if request is None:
+                return _notification(message, method, params)
+            if type(given := params.get("_meta")) is dict:
+                meta = given
+            modern = self._is_modern(method, meta, headers)
+            handler = methods[modern].get(method)
+            if handler is None or (method != "tools/call" and not self._serves(method)):
+                # To a 2025 client, 404 would mean that its session has ended.
+                raise ProtocolError(
+                    METHOD_NOT_FOUND, f"There is no method {method[:200]!r}.", 404 if modern else 200
+                )
+            revision = MODERN if modern else agreed or LEGACY[0]
+            return handler(
+                self, Request(request, method, params, meta, modern, revision, headers, identity, private)
+            )
+        except ProtocolError as error:
+            if request is not None and type(message) is Envelope:
+                # A client may make up any number of methods, and each would begin a series in a metric.
+                name = message.method if message.method in _KNOWN_METHODS else "_OTHER"
+                observe_mcp_error(request, name, error.code, meta if "traceparent" in meta else headers)
+            return Reply(error.encode(request), error.status)
+
+    def _serves(self, method: str) -> bool:
+        """A server with no prompts or resources has none of their methods."""
+        family = method.partition("/")[0]
+        return (
+            family not in ("prompts", "resources", "completion")
+            or family in self._table.lists
+            or (family == "completion" and len(self._table.lists) > 1)
+        )
+
+    def _is_modern(self, method: str, meta: dict[str, Any], headers: Headers | None) -> bool:
+        """Which era the request is of. Raises if it breaks that era's rules."""
+        version = meta.get(VERSION_KEY)
+        header = None if headers is None else headers.get(b"mcp-protocol-version")
+        if version is None and header != _MODERN_HEADER:
+            if method == "initialize":
+                return False
+            if self.legacy and method not in _ONLY_MODERN:
+                if header is not None and header.decode("latin-1") not in self.legacy:
+                    raise self._unsupported(header.decode("latin-1"))
+                return False
+        if type(version) is not str or type(meta.get(CAPABILITIES_KEY)) is not dict:
+            raise ProtocolError(INVALID_PARAMS, f"params._meta needs {VERSION_KEY} and {CAPABILITIES_KEY}.")
+        if headers is not None:
+            if header != _MODERN_HEADER or version != MODERN:
+                _headers.require(headers, b"mcp-protocol-version", version)
+            if headers.get(b"mcp-method") != method.encode():
+                _headers.require(headers, b"mcp-method", method)
+        if version == MODERN and self._speaks_modern:
+            return True
+        if version not in self.legacy:
+            raise self._unsupported(version)
+        return False
+
+    def _unsupported(self, version: str) -> ProtocolError:
+        return ProtocolError(
+            UNSUPPORTED_VERSION,
+            f"The protocol version is not supported. Use one of: {', '.join(self._versions)}.",
+            data={"supported": self._versions, "requested": version},
+        )
+
+    def _about(self, request: Request) -> dict[str, Any]:
+        capabilities: dict[str, Any] = {
+            each: {"listChanged": self.notifies} for each in sorted(self._table.lists)
+        }
+        completions: dict[str, Any] = {"completions": {}} if len(capabilities) > 1 else {}
+        text = "\n\n".join([*self._instructions, *self._table.instructions(request.identity)])
+        return {"capabilities": capabilities | completions, **({"instructions": text} if text else {})}
+
+    def _discover(self, request: Request) -> Reply:
+        body = {
+            "supportedVersions": self._versions,
+            **self._about(request),
+            **self._cacheable(request.private),
+        }
+        return Reply(_messages.result(request.id, body))
+
+    def _initialize(self, request: Request) -> Reply:
+        wanted = request.params.get("protocolVersion")
+        if not isinstance(wanted, str):
+            raise ProtocolError(INVALID_PARAMS, "initialize needs protocolVersion as a string.")
+        if not self.legacy:
+            raise self._unsupported(wanted)
+        agreed = wanted if wanted in self.legacy else self.legacy[0]
+        body = {"protocolVersion": agreed, "serverInfo": self._info, **self._about(request)}
+        may_ask = agreed > BATCHING and _messages.shows_forms(request.params.get("capabilities"))
+        return Reply(_messages.result(request.id, body), opens_session=agreed, may_ask=may_ask)
+
+    def _ping(self, request: Request) -> Reply:
+        return Reply(_messages.result(request.id, {}))
+
+    def _listen(self, request: Request) -> Listen:
+        wanted = request.params.get("notifications")
+        if not isinstance(wanted, dict):
+            raise ProtocolError(INVALID_PARAMS, "subscriptions/listen needs notifications as an object.", 200)
+        meta = {SUBSCRIPTION_KEY: request.id}
+        lists = [each for each in sorted(self._table.lists) if wanted.get(f"{each}ListChanged") is True]
+        granted = {f"{each}ListChanged": True for each in lists}
+        return Listen(
+            request.id,
+            _messages.notification(
+                "notifications/subscriptions/acknowledged", {"_meta": meta, "notifications": granted}
+            ),
+            _changes(lists, {"_meta": meta}),
+            _messages.result(request.id, {**self._complete, "_meta": {**meta, SERVER_INFO_KEY: self._info}}),
+        )
+
+
+_Methods = dict[bool, dict[str, Callable[[Protocol, Request], Step]]]
+
+_IN_BOTH_ERAS: dict[str, Callable[[Protocol, Request], Step]] = {
+    **dict.fromkeys(LISTS, Protocol._list),
+    "tools/call": Protocol._call,
+    "prompts/get": Protocol._get_prompt,
+    "resources/read": Protocol._read,
+    "completion/complete": Protocol._suggest,
+}
+#: Each method, by whether the request is of the 2026-07-28 era.
+_METHODS: _Methods = {
+    True: _IN_BOTH_ERAS | {"server/discover": Protocol._discover, "subscriptions/listen": Protocol._listen},
+    False: _IN_BOTH_ERAS | {"initialize": Protocol._initialize, "ping": Protocol._ping},
+}
+_BATCHED: _Methods = {True: {}, False: _IN_BOTH_ERAS | {"ping": Protocol._ping}}
+_KNOWN_METHODS = (*_METHODS[True], *_METHODS[False])
+_ONLY_MODERN = _METHODS[True].keys() - _METHODS[False].keys()
+
+
+def _id_in(body: bytes) -> RequestId | None:
+    """The id of a request that is not quite JSON, such as one with half a surrogate pair. Its client is waiting."""
+    try:
+        found = json.loads(body.decode(errors="replace"), strict=False)["id"]
+        return found if type(found) in IDS and to_json(found) else None
+    except (ValueError, RecursionError, TypeError, KeyError, PydanticSerializationError):
+        return None
+
+
+def _require_response(message: Envelope) -> None:
+    """What is no request must be a response."""
+    if message.jsonrpc != "2.0" or message.has_method or not (message.result or message.error):
+        raise ProtocolError(
+            INVALID_REQUEST, 'A request has "jsonrpc": "2.0", a method, and params as an object.'
+        )
+
+
+def _notification(message: Envelope, method: str, params: Params) -> Cancel | None:
+    if message.has_id:
+        raise ProtocolError(INVALID_REQUEST, "A request's id must be a string or an integer.")
+    if method == "notifications/cancelled" and type(params.get("requestId")) in IDS:
+        return Cancel(params["requestId"])
+    return None

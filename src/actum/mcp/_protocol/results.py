@@ -1,0 +1,185 @@
+"""A call's outcome as the message that answers a tools/call, a prompts/get or a resources/read."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import SchemaSerializer, core_schema, from_json, to_json
+
+from actum import ActionError, Cancelled, InputRequired, InvalidInput
+from actum._core.action.outcome import Failure, Success
+from actum._core.action.relayed import McpError
+from actum._core.call.invocation import Invocation
+from actum._core.errors import InvalidAnswer
+from actum._core.service.service import Service
+from actum.mcp._protocol.messages import (
+    CAPABILITIES_KEY,
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    MISSING_CAPABILITY,
+    RESOURCE_NOT_FOUND,
+    ProtocolError,
+    RequestId,
+    elicitation,
+    result,
+    shows_forms,
+)
+from actum.mcp._protocol.revisions import SINCE, error_for, result_for, with_code
+from actum.mcp._server.table import Entry
+
+_CANT_ASK = "A person must answer first, and this client can't be asked. Use a client that has elicitation."
+_NEEDS_SESSION = "Over HTTP, before revision 2026-07-28, the server also needs sticky=True."
+#: JSON, as a string in JSON.
+_quoted = SchemaSerializer(core_schema.bytes_schema()).to_json
+
+
+@dataclass(slots=True)
+class ToolCall:
+    """Make this call, of a tool, a prompt or a resource, and send its outcome with `tail`."""
+
+    id: RequestId
+    method: str
+    entry: Entry
+    call: Invocation
+    modern: bool
+    revision: str
+    tail: bytes
+    progress_token: RequestId | None
+    #: The request's `_meta`.
+    meta: dict[str, Any]
+    #: The URI that was asked for, if it reads a resource.
+    uri: str | None = None
+    #: Set where the call is for suggestions, which another service than the entry's makes.
+    service: Service | None = None
+
+
+def answer(request: ToolCall, outcome: Success | Failure) -> bytes:
+    if isinstance(outcome, Failure):
+        if isinstance(outcome.error, McpError):
+            return error_for(request.id, _in_this_era(request, outcome.error.error))
+        return _failure(request, outcome)
+    data, entry = outcome.data, request.entry
+    if request.service is not None:
+        return _result(request, completion=from_json(data))
+    if entry.action.definition is not None:
+        try:
+            relayed = result_for(outcome, request.revision, request.tail)
+        except RecursionError:
+            return ProtocolError(INTERNAL_ERROR, "The server's result is nested too deeply.").encode(
+                request.id
+            )
+        return b'{"jsonrpc":"2.0","id":%b,"result":%b}' % (to_json(request.id), relayed)
+    if entry.is_enveloped:
+        value = b'{"value":%b}' % data
+        return (
+            b'{"jsonrpc":"2.0","id":%b,"result":{"content":[{"type":"text","text":%b}],"structuredContent":%b%b}}'
+            % (
+                b"%d" % request.id if type(request.id) is int else to_json(request.id),
+                _quoted(value),
+                value,
+                request.tail,
+            )
+        )
+    if request.uri is not None:
+        if data == b"null" and entry.action.returns == "content":  # Its type is `str | None`.
+            return not_found(request.uri, request.modern, "There is no such resource.").encode(request.id)
+        return _result(request, contents=[_contents(request, data)])
+    if entry.action.kind == "prompt":
+        said = from_json(data)
+        messages = [{"role": "user", "content": said}] if isinstance(said, str) else said
+        messages = [{**each, "content": _block(each["content"], request.revision)} for each in messages]
+        return _result(request, description=entry.tool.description, messages=messages)
+    return _result(request, content=[_block(each, request.revision) for each in entry.served.content(data)])
+
+
+def error_code(request: ToolCall, outcome: Success | Failure) -> int | None:
+    """The code of the JSON-RPC error that `answer` gives, or None if it gives a result."""
+    if isinstance(outcome, Success) and outcome.data != b"null":  # Null may mean that a resource is missing.
+        return None
+    if isinstance(outcome, Failure) and isinstance(outcome.error, InputRequired) and not request.modern:
+        return None  # The transport puts the question to the client, and calls again.
+    code: int | None = json.loads(answer(request, outcome)).get("error", {}).get("code")
+    return code
+
+
+def _in_this_era(request: ToolCall, error: dict[str, Any]) -> dict[str, Any]:
+    is_retired = request.modern and request.uri is not None and error["code"] == RESOURCE_NOT_FOUND
+    return with_code(error, INVALID_PARAMS) if is_retired else error
+
+
+def not_found(uri: str, modern: bool, reason: str, **data: Any) -> ProtocolError:
+    return ProtocolError(INVALID_PARAMS if modern else RESOURCE_NOT_FOUND, reason, 200, {"uri": uri, **data})
+
+
+def lacks_capability(request: ToolCall, failed: Failure) -> bool:
+    """Whether a 2026 client is refused, since it can't put the call's questions to its user."""
+    asks = request.modern and isinstance(failed.error, InputRequired)
+    return asks and not shows_forms(request.meta.get(CAPABILITIES_KEY))
+
+
+def _questions(request: ToolCall, asked: InputRequired) -> bytes:
+    requests = {key: elicitation(each.message, each.schema) for key, each in asked.questions.items()}
+    body = {"resultType": "input_required", "inputRequests": requests, "requestState": asked.state}
+    return result(request.id, {**body, "_meta": from_json(b"{%b}" % request.tail[1:])["_meta"]})
+
+
+def _failure(request: ToolCall, failed: Failure) -> bytes:
+    error, failure = failed.error, failed.error.to_json()
+    if lacks_capability(request, failed):
+        needed: dict[str, Any] = {"requiredCapabilities": {"elicitation": {}}}
+        return ProtocolError(MISSING_CAPABILITY, _CANT_ASK, data=needed).encode(request.id)
+    if isinstance(error, InputRequired):
+        if request.modern:
+            return _questions(request, error)
+        failure["message"], failure["value"]["state"] = f"{_CANT_ASK} {_NEEDS_SESSION}", ""
+        if request.entry.action.kind != "tool":
+            return ProtocolError(INTERNAL_ERROR, failure["message"], data=failure).encode(request.id)
+    if request.entry.action.kind == "tool" and not isinstance(error, Cancelled | InvalidAnswer):
+        return _result(request, content=[{"type": "text", "text": to_json(failure).decode()}], isError=True)
+    # Only tools have `isError`.
+    reason = failure["message"] if isinstance(error, ActionError) or "ref" in failure["value"] else str(error)
+    if request.uri is not None and isinstance(error, ActionError) and failed.status == 404:
+        return not_found(request.uri, request.modern, reason, **failure).encode(request.id)
+    is_the_callers = isinstance(error, InvalidInput | ActionError) and failed.status < 500
+    return ProtocolError(INVALID_PARAMS if is_the_callers else INTERNAL_ERROR, reason, data=failure).encode(
+        request.id
+    )
+
+
+def _result(request: ToolCall, **members: Any) -> bytes:
+    return b'{"jsonrpc":"2.0","id":%b,"result":%b%b}}' % (
+        to_json(request.id),
+        to_json(members)[:-1],
+        request.tail,
+    )
+
+
+def _contents(request: ToolCall, data: bytes) -> dict[str, Any]:
+    action = request.entry.action
+    text = data.decode() if action.returns == "json" else from_json(data)
+    meta = {"_meta": action.meta} if action.meta else {}
+    return {
+        "uri": request.uri,
+        "mimeType": action.mime_type,
+        "blob" if action.returns == "bytes" else "text": text,
+        **meta,
+    }
+
+
+def _block(block: str | dict[str, Any], revision: str) -> dict[str, Any]:
+    """One of Actum's content blocks in MCP's shape."""
+    if isinstance(block, str):
+        return {"type": "text", "text": block}
+    fields = {
+        "mimeType" if key == "mime_type" else key: value for key, value in block.items() if value is not None
+    }
+    kind = fields.pop("type")
+    if kind == "resource_link" and revision < SINCE[kind]:
+        return {"type": "text", "text": f"{fields['name']}: {fields['uri']}"}
+    if kind == "audio" and revision < SINCE[kind]:
+        kind, fields = "blob", {"uri": "audio:result", **fields}
+    if kind == "blob":
+        fields["blob"] = fields.pop("data")
+    return (
+        {"type": "resource", "resource": fields} if kind in ("resource", "blob") else {"type": kind, **fields}
+    )

@@ -1,0 +1,1 @@
+"""Serving MCP over HTTP and stdio."""

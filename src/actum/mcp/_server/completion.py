@@ -1,0 +1,94 @@
+"""Suggestions for an argument of a prompt or a resource template."""
+
+import asyncio
+import inspect
+import itertools
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+from pydantic_core import to_json, to_jsonable_python
+
+from actum import CallError, Service
+from actum._core.action.outcome import Success
+from actum._core.action.spec import ActionSpec
+from actum._core.call.invocation import Invocation
+from actum._core.call.uri_check import check_resource
+from actum._core.declare.decorators import schema_action
+from actum._core.schema.walk import alternatives
+from actum._functions import is_async
+
+#: The protocol's limit.
+_MOST_VALUES = 100
+
+
+def _text(value: object) -> str:
+    """As a client must send it back."""
+    plain = to_jsonable_python(value)
+    return plain if isinstance(plain, str) else to_json(plain).decode()
+
+
+def completion(values: Any) -> dict[str, Any]:
+    if isinstance(values, str):
+        raise TypeError("A complete= function returned one string. Return a list of suggestions.")
+    found = [_text(each) for each in itertools.islice(values, _MOST_VALUES + 1)]
+    counted = {"total": len(found)} if len(found) <= _MOST_VALUES else {}
+    return {"values": found[:_MOST_VALUES], **counted, "hasMore": not counted}
+
+
+def choices(action: ActionSpec, parameter: str, typed: str) -> list[str]:
+    """The values of a `Literal`, an enum or a `bool` that start with what was typed."""
+    schema, values = action.input.schema, list[Any]()
+    for option in alternatives(schema.get("properties", {}).get(parameter, {}), schema):
+        fixed = (
+            [option["const"]]
+            if "const" in option
+            else [True, False]
+            if option.get("type") == "boolean"
+            else []
+        )
+        values += option.get("enum", fixed)
+    texts = (_text(each) for each in values if each is not None)
+    return [text for text in texts if text.casefold().startswith(typed.casefold())]
+
+
+class Completing:
+    """Runs an action's `complete=` functions as calls, so that they have its scopes and a `current_call()`."""
+
+    def __init__(
+        self, owner: Service, action: ActionSpec, functions: Mapping[str, Callable[..., Any]]
+    ) -> None:
+        self.functions = functions
+        self._owner, self._action = owner, action
+        options: dict[str, Any] = {"scopes": action.scopes, "timeout": action.timeout, "mcp": False}
+        self.spec = schema_action(
+            action.contract, f"{action.name}-complete", "", {"type": "object"}, **options
+        )
+        self.service = Service.of(self, action.contract)
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[Mapping[str, ActionSpec]]:
+        yield {self.spec.id: self.spec}
+
+    async def run(self, call: Invocation) -> Success:
+        if not self._may_read(call, call.arguments["value"]):
+            return Success(to_json(completion(())))
+        function = self.functions[call.arguments["name"]]
+        second = [*inspect.signature(function).parameters.values()][1:2]
+        takes_others = any(each.default is each.empty for each in second)
+        given = [call.arguments["value"], *[call.arguments["others"]] * takes_others]
+        values = await (function(*given) if is_async(function) else asyncio.to_thread(function, *given))
+        found = completion(await values if inspect.isawaitable(values) else values)
+        found["values"] = [each for each in found["values"] if self._may_read(call, each)]
+        if "total" in found:
+            found["total"] = len(found["values"])
+        return Success(to_json(found))
+
+    def _may_read(self, call: Invocation, value: str) -> bool:
+        """Whether the caller could read a resource with this value. A prompt's values are all allowed."""
+        arguments = {**call.arguments["others"], call.arguments["name"]: value}
+        try:
+            check_resource(self._action, to_json(arguments), self._owner.all_actions(), call.identity)
+        except CallError:
+            return False
+        return True

@@ -1,0 +1,238 @@
+"""MCP over Streamable HTTP. No request leaves anything behind, so any worker can answer the next."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+from types import MethodType
+from typing import Any
+
+from starlette.types import Receive, Scope, Send
+
+from actum import CallError, Forbidden, MethodNotAllowed
+from actum._core.action.outcome import Failure, Success
+from actum._core.service.service import Service
+from actum._os.signals import on_shutdown_signal
+from actum._served import Served
+from actum.http.parts import (
+    ENCLOSURE,
+    JSON,
+    PIECE,
+    Enclosure,
+    Guard,
+    Headers,
+    Part,
+    Settings,
+    check_json,
+    clean_path,
+    disconnected,
+    failure_headers,
+    read_body,
+    send_body,
+    send_bytes,
+    send_failure,
+    send_json,
+)
+from actum.mcp._protocol.dispatch import LEGACY_LISTEN, Batch, Cancel, Listen, Protocol, Response
+from actum.mcp._protocol.messages import INVALID_REQUEST, LEGACY, MODERN, ProtocolError
+from actum.mcp._protocol.methods import Reply
+from actum.mcp._protocol.results import ToolCall, answer, lacks_capability
+from actum.mcp._server import calls as _calls
+from actum.mcp._server.events import EventStream, Listeners
+from actum.mcp._server.offering import Offering
+from actum.mcp._server.questions import outcome_with_questions
+
+_MAY_ASK = b"ask-"
+_REVISIONS = {each.encode(): each for each in LEGACY}
+
+
+class McpEndpoint(Part):
+    """What `McpServer.http` returns."""
+
+    def __init__(
+        self,
+        server: Offering,
+        protocol: Protocol,
+        path: str,
+        max_streams: int,
+        sticky: bool | None,
+        settings: Settings,
+    ) -> None:
+        self._server, self._protocol = server, protocol
+        self.sticky = sticky
+        self._open_calls = _calls.OpenCalls()
+        self._guard = Guard(self._handle, needs=self._needs, **settings)
+        self._listeners = Listeners(server._table, max_streams, self._guard.send_timeout)
+        self._guard.check_reachable((entry.action for entry in server._entries()), "mcp")
+        super().__init__({path: self._guard}, urls=[("MCP", clean_path(path) or "/")])
+
+    def services(self) -> list[Service]:
+        return self._server.services()
+
+    def contents(self) -> list[Served]:
+        return [self._server]
+
+    def expect_one_process(self) -> None:
+        if self.sticky is None:
+            self.sticky = True
+
+    @asynccontextmanager
+    async def lifespan(self) -> AsyncIterator[None]:
+        async with self._server._serving(self._listeners.end):
+            with self._listeners.until_shutdown(), on_shutdown_signal(self._open_calls.end_questions):
+                yield
+
+    async def _open(self) -> None:
+        for lifetime in self._server._unopened():
+            await lifetime.open_for_call()
+
+    def _needs(self, scope: Scope) -> tuple[str, ...]:
+        """Only 2026 clients name their tool in a header. A server that hides tools tells strangers nothing."""
+        table, name = self._server._table, dict(scope["headers"]).get(b"mcp-name", b"")
+        entry = None if table.hides_forbidden else table.entries.get(name.decode("latin-1"))
+        return entry.action.scopes if entry else ()
+
+    async def _handle(
+        self, scope: Scope, receive: Receive, send: Send, headers: Headers, identity: Any
+    ) -> None:
+        if self._server._needed and self._server._unopened():
+            await self._server._open_for_request()
+        if scope["method"] != "POST":
+            return await self._not_a_post(scope, receive, send, headers)
+        try:
+            if headers.get(b"content-type") != JSON[1]:
+                check_json(headers)
+            body = await read_body(receive, headers, self._guard.max_body, self._guard.body_timeout)
+        except CallError as error:
+            return await send_failure(send, error)
+        named = headers.get(b"mcp-protocol-version") or headers.get(b"mcp-session-id", b"").partition(b".")[2]
+        private = self._guard.auth is not None
+        step = self._protocol.receive(body, headers, identity, private, _REVISIONS.get(named))
+        if type(step) is ToolCall:
+            await self._call(step, receive, send, headers, scope.get(ENCLOSURE))
+        elif isinstance(step, Reply):
+            session = (
+                [(b"mcp-session-id", _session_id(step.opens_session, step.may_ask))]
+                if step.opens_session
+                else ()
+            )
+            await send_json(send, step.status, step.body, session, self._guard.send_timeout)
+        elif isinstance(step, Batch):
+            await self._batch(step, send, headers, scope.get(ENCLOSURE))
+        elif isinstance(step, Listen):
+            await self._listeners.serve(step, receive, send)
+        else:
+            if isinstance(step, Cancel):
+                self._open_calls.cancel((headers.get(b"mcp-session-id", b""), step.id), identity)
+            elif isinstance(step, Response):
+                self._open_calls.respond(headers.get(b"mcp-session-id", b""), step, identity)
+            await send_bytes(send, 202, b"")
+
+    async def _not_a_post(self, scope: Scope, receive: Receive, send: Send, headers: Headers) -> None:
+        listens = scope["method"] == "GET" and b"text/event-stream" in headers.get(b"accept", b"").lower()
+        version = headers.get(b"mcp-protocol-version", b"").decode("latin-1")
+        takes_get = self._protocol.legacy and self._listeners.most
+        if listens and takes_get and version != MODERN:
+            return await self._listeners.serve(LEGACY_LISTEN, receive, send)
+        error = MethodNotAllowed(
+            "This is an MCP endpoint. POST a JSON-RPC message, or connect an MCP client."
+        )
+        await send_failure(send, error, [(b"allow", b"GET, POST" if takes_get else b"POST")])
+
+    async def _batch(self, batch: Batch, send: Send, headers: Headers, enclosure: Enclosure | None) -> None:
+        if enclosure and enclosure.may_hold_work and sum(type(step) is ToolCall for step in batch.steps) > 1:
+            reason = "These calls would share one transaction. Send each in a request of its own."
+            return await send_json(send, 400, ProtocolError(INVALID_REQUEST, reason).encode(None))
+        # With no session, nobody can cancel its calls.
+        session = headers.get(b"mcp-session-id") or os.urandom(16)
+        answers = await _calls.answer_batch(batch, self._open_calls, session, run=_runner(enclosure))
+        if answers:
+            return await send_json(send, 200, answers, (), self._guard.send_timeout)
+        await send_bytes(send, 202, b"")
+
+    async def _call(
+        self, request: ToolCall, receive: Receive, send: Send, headers: Headers, enclosure: Enclosure | None
+    ) -> None:
+        call, stream = request.call, None
+        run = _calls.outcome_of if enclosure is None else _runner(enclosure)
+        if request.progress_token is not None and _accepts_events(headers):
+            stream = EventStream(send, self._guard.send_timeout)
+            call.peer.progress = _calls.progress_to(stream.push, request.progress_token)
+        if request.modern:
+            call.peer.gone = MethodType(disconnected, receive)  # As `partial`, in half the time.
+        # A 2025 client cancels by a notification in its session, and never by disconnecting.
+        session = None if request.modern else headers.get(b"mcp-session-id")
+        try:
+            if session:
+                self._open_calls.add((session, request.id), call)
+            try:
+                if session and self._may_ask(request, session, headers, enclosure):
+                    if stream is None:
+                        stream = EventStream(send, self._guard.send_timeout, keeps_alive=False)
+                    waiting = partial(self._asking, request, stream, receive)
+                    key = (session, request.id)
+                    outcome = await outcome_with_questions(
+                        request, self._open_calls, key, stream.push, waiting, run
+                    )
+                else:
+                    outcome = await run(request)
+            finally:
+                is_wanted = not session or self._open_calls.remove((session, request.id), request.call)
+            message = answer(request, outcome)
+            if not is_wanted or (stream is not None and stream.is_used):
+                stream = stream or EventStream(send, self._guard.send_timeout)
+                return await stream.finish(message if is_wanted else None)
+        finally:
+            if stream is not None:
+                stream.close()
+        status, extra = 200, [JSON, (b"content-length", b"%d" % len(message))]
+        if isinstance(outcome, Failure):
+            extra += failure_headers(error := outcome.error)
+            if isinstance(error, Forbidden) and error.scopes:
+                status, extra = 403, extra + self._guard.challenge(error, call.identity)
+            elif lacks_capability(request, outcome):
+                status = 400
+        await send({"type": "http.response.start", "status": status, "headers": extra})
+        if len(message) > PIECE:
+            return await send_body(send, message, self._guard.send_timeout)
+        await send({"type": "http.response.body", "body": message})
+
+    def _may_ask(
+        self, request: ToolCall, session: bytes, headers: Headers, enclosure: Enclosure | None
+    ) -> bool:
+        """Whether a 2025 client can be asked a question while this request waits."""
+        if enclosure and enclosure.may_hold_work and request.call.spec.asks:
+            return False  # The handler would run again in the same transaction, and its first run be committed too.
+        return bool(self.sticky) and session.startswith(_MAY_ASK) and _accepts_events(headers)
+
+    @contextmanager
+    def _asking(self, request: ToolCall, stream: EventStream, receive: Receive) -> Iterator[None]:
+        """A stream can't be resumed, so a question whose stream is cut would be answered in vain."""
+        call, watcher = request.call, asyncio.create_task(disconnected(receive))
+        watcher.add_done_callback(lambda _: self._open_calls.end_questions(call))
+        stream.keep_alive()
+        try:
+            yield
+        finally:
+            watcher.cancel()
+
+
+def _runner(enclosure: Enclosure | None) -> Callable[[ToolCall], Awaitable[Success | Failure]]:
+    """What makes a request's call, so that an `auth` which stays open is told of the outcome."""
+    if enclosure is None:
+        return _calls.outcome_of
+    return lambda request: enclosure.run(request.call, partial(_calls.outcome_of, request))
+
+
+def _session_id(revision: str, may_ask: bool) -> bytes:
+    """It carries what later requests don't repeat: that the client can ask, and its revision if that is old."""
+    return (
+        _MAY_ASK * may_ask
+        + (os.urandom(16).hex() + (f".{revision}" if revision < LEGACY[0] else "")).encode()
+    )
+
+
+def _accepts_events(headers: Headers) -> bool:
+    accepted = headers.get(b"accept", b"*/*").lower()
+    return b"text/event-stream" in accepted or b"*/*" in accepted

@@ -1,0 +1,151 @@
+"""MCP over standard input and output: one message a line."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import Any
+
+from actum import TooLarge
+from actum._log import logger
+from actum._os.signals import end_calls, on_shutdown_signal
+from actum._os.stdout import reserve_stdin, reserve_stdout
+from actum._os.tasks import keep, outlast
+from actum.mcp._protocol.dispatch import LEGACY_LISTEN, Batch, Cancel, Listen, Protocol, Response
+from actum.mcp._protocol.messages import INVALID_REQUEST, ProtocolError, RequestId
+from actum.mcp._protocol.methods import Reply
+from actum.mcp._protocol.results import ToolCall, answer
+from actum.mcp._server import calls as _calls
+from actum.mcp._server.calls import Listener
+from actum.mcp._server.pipes import LineReader, LineWriter
+from actum.mcp._server.questions import outcome_with_questions
+from actum.mcp._server.table import ToolTable
+from actum.mcp._server.turns import Turns
+
+_MOST_LISTENERS = 1024
+#: How long the last messages may wait for a client that isn't reading.
+_LAST_WRITE = 1.0
+
+
+class StdioConnection:
+    def __init__(
+        self, protocol: Protocol, table: ToolTable, identity: Any, max_line: int, send_timeout: float | None
+    ) -> None:
+        self._protocol = protocol
+        self._table = table
+        self._identity = identity
+        self._max_line = max_line
+        self._calls = _calls.OpenCalls()
+        self._agreed: str | None = None
+        self._may_ask = False
+        self._listeners: dict[RequestId | None, Listener] = {}
+        self._call_tasks: set[asyncio.Future[Any]] = set()
+        self._listener_tasks: set[asyncio.Future[Any]] = set()
+        self._ended = asyncio.Event()
+        self._writer = LineWriter(reserve_stdout().fileno(), self._client_gone, send_timeout)
+        self._turns = Turns(self._writer)
+
+    async def serve(self, grace: float) -> None:
+        """Until the input ends or SIGTERM comes. Calls then have `grace` seconds to finish."""
+        reader = LineReader(
+            reserve_stdin(), self._max_line, self._receive, self._ended.set, self._turns, self._writer
+        )
+        with on_shutdown_signal(self._ended.set, instead_of_exit=True):
+            try:
+                await self._ended.wait()
+                self._calls.end_input()
+                if self._call_tasks:
+                    await asyncio.wait(self._call_tasks, timeout=grace)
+            finally:
+                self._ended.set()
+                reader.close()
+                await outlast(asyncio.ensure_future(self._close(grace)))
+        self._writer.check()
+
+    async def _close(self, grace: float) -> None:
+        self._calls.end_input()
+        end_calls(self._calls)
+        self._writer.stop_holding_back()
+        if self._call_tasks:
+            await asyncio.wait(self._call_tasks)
+        for listener in self._listeners.values():
+            listener.end()
+        try:
+            async with asyncio.timeout(max(grace, _LAST_WRITE)):
+                await asyncio.gather(*self._listener_tasks)
+                await self._writer.flush()
+        except TimeoutError:
+            logger.warning("The client did not read the last answers within the grace time")
+        self._writer.close()
+
+    def _client_gone(self) -> None:
+        for call in self._calls:
+            call.leave()
+        self._ended.set()
+
+    def _receive(self, line: bytes | None) -> None:
+        if self._ended.is_set():
+            return None
+        if line is None:
+            error = TooLarge(f"The line is over {self._max_line} bytes. Send less, or raise max_line.")
+            return self._refuse(None, error.reason, error.to_json())
+        match self._protocol.receive(line, None, self._identity, False, self._agreed):
+            case ToolCall(id=request) | Listen(id=request) if (
+                b"",
+                request,
+            ) in self._calls or request in self._listeners:
+                self._refuse(request, "A request with this id is still open. Use another id.")
+            case ToolCall() as step:
+                self._calls.add((b"", step.id), step.call)
+                if step.progress_token is not None:
+                    step.call.peer.progress = _calls.progress_to(self._send_progress, step.progress_token)
+                keep(asyncio.create_task(self._answer(step)), self._call_tasks)
+            case Reply() as step:
+                self._writer.write(step.body)
+                self._agreed = step.opens_session or self._agreed
+                self._may_ask = step.may_ask if step.opens_session else self._may_ask
+                if step.opens_session and None not in self._listeners:
+                    self._listen(LEGACY_LISTEN)
+            case Batch() as step:
+                answering = _calls.answer_batch(step, self._calls, b"", self._send_progress, self._turns.take)
+                keep(asyncio.create_task(self._answer_batch(answering)), self._call_tasks)
+            case Response() as step:
+                self._calls.respond(b"", step, self._identity)
+            case Listen() as step:
+                self._listen(step)
+            case Cancel(id=request) if request in self._listeners:
+                self._listeners.pop(request).drop()
+            case Cancel(id=request):
+                self._calls.cancel((b"", request), self._identity)
+
+    def _refuse(self, request: RequestId | None, reason: str, data: Any = None) -> None:
+        self._writer.write(ProtocolError(INVALID_REQUEST, reason, data=data).encode(request))
+
+    def _send_progress(self, message: bytes) -> None:
+        if not self._writer.is_backed_up:
+            self._writer.write(message)
+
+    async def _answer(self, request: ToolCall) -> None:
+        if self._may_ask and not request.modern:
+            key = (b"", request.id)
+            outcome = await outcome_with_questions(
+                request, self._calls, key, self._writer.write, run=self._turns.take
+            )
+        else:
+            outcome = await self._turns.take(request)
+        if self._calls.remove((b"", request.id), request.call):
+            self._writer.write(answer(request, outcome))
+
+    async def _answer_batch(self, answering: Awaitable[bytes | None]) -> None:
+        if answers := await answering:
+            self._writer.write(answers)
+
+    def _listen(self, listen: Listen) -> None:
+        if len(self._listeners) >= _MOST_LISTENERS:
+            return self._refuse(listen.id, f"{_MOST_LISTENERS} streams are open. Cancel one first.")
+        if listen.first is not None:
+            self._writer.write(listen.first)
+        listener = self._listeners[listen.id] = Listener(self._table, listen)
+        keep(asyncio.create_task(listener.run(self._send)), self._listener_tasks)
+
+    async def _send(self, message: bytes) -> None:
+        self._writer.write(message)
+        await self._writer.flush()

@@ -1,0 +1,194 @@
+"""The tools, prompts and resources that a server has now, and their lists, kept encoded."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from pydantic_core import to_json
+
+from actum._core.action.uri import most_specific
+from actum._core.call.gate import Gate
+from actum._core.call.invocation import Invocation
+from actum._core.call.request import SURFACES
+from actum._core.schema.walk import Schema, portable
+from actum._core.service.tools import ServedTool
+from actum.mcp._protocol.headers import mirrors_of
+from actum.mcp._protocol.revisions import for_older_clients
+from actum.mcp._server.completion import Completing
+
+MCP = SURFACES["mcp"]
+_COMMON = ("name", "title", "description", "icons", "_meta")
+
+
+class Owner:
+    """Who publishes some of the tools: a view, or with no name the server itself."""
+
+    def __init__(self, view: str | None) -> None:
+        self.view = view
+        self.entries: Sequence[Entry] = ()
+        #: Its tools' names, and those that a running update has reserved.
+        self.names: set[str] = set()
+        self.calls: set[Invocation] = set()
+        self.closed = False
+
+
+class Entry:
+    """One tool, prompt or resource, ready to list and to call. Raises `ValueError` if clients would refuse it."""
+
+    def __init__(self, served: ServedTool, owner: Owner, *, exact: bool) -> None:
+        self.service, self.action, self.tool = served.service, served.action, served.tool
+        self.served, self.owner = served, owner
+        action, uri = self.action, self.action.uri
+        #: Its key in the table. Only a tool's is a bare name.
+        self.key = (
+            self.tool.name
+            if action.kind == "tool"
+            else f"{action.kind} {uri.pattern if uri else self.tool.name}"
+        )
+        #: The list that it is in, as a result names it.
+        self.listed_in = "resourceTemplates" if uri and uri.names else f"{action.kind}s"
+        self.is_enveloped = action.kind == "tool" and action.has_output_schema(self.tool)
+        definition = served.definition(exact=exact)
+        is_own = action.definition is None
+        given = action.input.schema
+        if is_own:
+            given = portable(given, is_input=True) if exact else definition["inputSchema"]
+        self.mirrors = mirrors_of(given) if action.kind == "tool" else ()
+        if action.kind != "tool" and is_own:
+            definition = {key: definition[key] for key in _COMMON if key in definition}
+            definition |= (
+                _arguments(given)
+                if uri is None
+                else {"uriTemplate" if uri.names else "uri": uri.text, "mimeType": action.mime_type}
+            )
+        self.encoded = to_json(definition)
+        #: As it is listed before 2026.
+        self.older = (
+            self.encoded if is_own or action.kind != "tool" else to_json(for_older_clients(definition))
+        )
+        functions = self.service.contract.completers.get(action.method)
+        self.completing = Completing(self.service, action, functions) if functions else None
+
+
+def _arguments(schema: Schema) -> dict[str, Any]:
+    arguments = []
+    for name, field in schema.get("properties", {}).items():
+        described = {"description": field["description"]} if "description" in field else {}
+        arguments.append({"name": name, **described, "required": name in schema.get("required", ())})
+    return {"arguments": arguments}
+
+
+class ToolTable:
+    def __init__(self, *, hides_forbidden: bool, shows_unapproved: bool) -> None:
+        self.hides_forbidden = hides_forbidden
+        #: All that can be called, listed or not, by key.
+        self.entries: dict[str, Entry] = {}
+        self._resources: dict[str, Entry] = {}
+        self.resources = self._resources.values()
+        #: Which of "tools", "prompts" and "resources" the server has had. Clients were told so, and may ask.
+        self.lists = {"tools"}
+        self._shows_unapproved = shows_unapproved
+        self._owners: dict[Owner, None] = {}
+        self._holders: dict[str, Owner] = {}
+        #: The keys of what their governors don't let a model see.
+        self._hidden: set[str] = set()
+        #: How many entries each gate guards, so that a change never has to go through the other owners'.
+        self._gates: Counter[Gate] = Counter()
+        self._watches: dict[Gate, Callable[[], None]] = {}
+        self._listings: dict[tuple[str, bool], bytes] = {}
+        self._listeners: set[Callable[[str], None]] = set()
+
+    def holder(self, name: str) -> Owner | None:
+        return self._holders.get(name)
+
+    def reserve(self, owner: Owner, names: Iterable[str] = ()) -> None:
+        """Hold these names for `owner`, besides those of its tools, and free any others that it held."""
+        wanted = {*names, *(entry.key for entry in owner.entries)}
+        for name in owner.names - wanted:
+            del self._holders[name]
+        self._holders.update(dict.fromkeys(wanted, owner))
+        owner.names = wanted
+
+    def replace(self, owner: Owner, entries: Sequence[Entry]) -> bool:
+        """Change one owner's tools in one step, for the caller to announce. True if approvals hide others now."""
+        for entry in owner.entries:
+            del self.entries[entry.key]
+            self._resources.pop(entry.key, None)
+        self._gates -= Counter(entry.service.gate for entry in owner.entries if entry.service.gate)
+        self._gates += Counter(entry.service.gate for entry in entries if entry.service.gate)
+        self.entries.update((entry.key, entry) for entry in entries)
+        owner.entries = entries
+        self.reserve(owner)
+        self._owners[owner] = None
+        if owner.closed:
+            del self._owners[owner]
+        self._listings.clear()
+        self._resources.update((entry.key, entry) for entry in entries if entry.action.uri)
+        self.lists |= {f"{entry.action.kind}s" for entry in entries}
+
+        gates = self._gates.keys()
+        for gate in gates - self._watches.keys():
+            self._watches[gate] = gate.watch(self._approval_changed)
+        for gate in self._watches.keys() - gates:
+            self._watches.pop(gate)()
+        changed = self._read_approvals()
+        self.notify(changed - {"tools"})
+        return "tools" in changed
+
+    def listing(self, key: str, identity: Any, modern: bool = True) -> bytes:
+        """What this caller may see of one list, as JSON without the brackets."""
+        self._approval_changed()  # A watch may be a turn of the loop behind.
+        if (key, modern) not in self._listings or self.hides_forbidden:
+            entries = (entry for owner in self._owners for entry in owner.entries if entry.listed_in == key)
+            shown = (each.encoded if modern else each.older for each in entries if self.shows(each, identity))
+            self._listings[key, modern] = b",".join(shown)
+        return self._listings[key, modern]
+
+    def resource_at(self, uri: str, identity: Any) -> Entry | None:
+        """The resource that answers for a URI: the most specific one that fits.
+
+        If another resource keeps that place from this caller, it is that one, which will refuse the call.
+        Each service checks its own resources so too, but only the server knows those of all its services.
+        """
+        templates = {each.action.uri: each for each in self.resources if each.action.uri}
+        if not (fitting := [each for each in templates if each.fits(uri)]):
+            return None
+        reader = most_specific(fitting)
+        place = reader.place_of(reader.parts(uri))
+        for template, entry in templates.items():
+            if template.protects(place, reader) and not entry.served.is_shown(MCP, identity):
+                return entry
+        return templates[reader]
+
+    def instructions(self, identity: Any) -> list[str]:
+        """Those of each service that this caller is shown anything of."""
+        entries = (each for each in self.entries.values() if each.service.instructions)
+        services = dict.fromkeys(each.service for each in entries if self.shows(each, identity))
+        return [each.instructions for each in services if each.instructions]
+
+    def shows(self, entry: Entry, identity: Any) -> bool:
+        return entry.served.is_shown(
+            MCP, identity if self.hides_forbidden else ..., unapproved=self._shows_unapproved
+        )
+
+    def listen(self, changed: Callable[[str], None]) -> Callable[[], None]:
+        """Call `changed` with "tools", "prompts" or "resources" at each change. Returns what ends that."""
+        self._listeners.add(changed)
+        return lambda: self._listeners.discard(changed)
+
+    def notify(self, lists: Iterable[str] = ("tools",)) -> None:
+        for changed in list(self._listeners):
+            for each in lists:
+                changed(each)
+
+    def _read_approvals(self) -> set[str]:
+        """The lists in which approvals now hide something else than they did."""
+        entries = self.entries.items() if self._watches and not self._shows_unapproved else ()
+        before = self._hidden & self.entries.keys()
+        self._hidden = {key for key, entry in entries if not entry.served.is_shown(MCP)}
+        if changed := {f"{self.entries[key].action.kind}s" for key in self._hidden ^ before}:
+            self._listings.clear()
+        return changed
+
+    def _approval_changed(self) -> None:
+        self.notify(self._read_approvals())

@@ -1,0 +1,1 @@
+"""Views: named sets of tools that change while the server runs."""
