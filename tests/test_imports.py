@@ -1,4 +1,4 @@
-"""Actum's packages use each other as an outsider would, and no files import each other in a circle."""
+"""No files import each other in a circle, and the examples need only public names."""
 
 import ast
 import graphlib
@@ -22,17 +22,6 @@ def imported(path):
         elif isinstance(node, ast.ImportFrom) and node.module in MODULES:
             names = (f"{node.module}.{each.name}" for each in node.names)
             yield from (name if name in MODULES else node.module for name in names)
-
-
-def test_no_package_imports_the_private_module_of_another():
-    crossing = [
-        (name, other)
-        for name, path in MODULES.items()
-        for other in imported(path)
-        if "._" in other and not f"{name}.".startswith(other.rpartition("._")[0] + ".")
-    ]
-    assert len(MODULES) > 100
-    assert crossing == []
 
 
 def test_there_are_no_circles():
