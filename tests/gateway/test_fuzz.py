@@ -10,8 +10,8 @@ from actum.gateway import ConfigError
 from actum.gateway._config.client_file import _CLIENTS_OWN, _KEYS, read_config
 from actum.gateway._config.init import client_entry, gateway_file
 from actum.gateway._config.launch import launch_of
-from actum.gateway._messages import Inbox, Log, UpstreamError
-from actum.gateway._stdio import Lines
+from actum.mcp._client.inbox import Inbox, Log, UpstreamError
+from actum.mcp._client.stdio import Lines
 from actum.mcp.wire import members
 from tests.gateway.test_files import FILES, save
 from tests.support.fuzz import fuzz, json_values

@@ -12,8 +12,9 @@ from dataclasses import replace
 import httpx2
 import pytest
 
-from actum.gateway import Command, Remote, _upstream
-from actum.gateway._messages import MOST_MESSAGE_BYTES, MayHaveRun, NeverSent, RpcError, StartFailed
+from actum.gateway import Command, Remote
+from actum.mcp._client import session as _upstream
+from actum.mcp._client.inbox import MOST_MESSAGE_BYTES, MayHaveRun, NeverSent, RpcError, StartFailed
 from tests.gateway.servers import MODERN, UNRULY, call, connect, gone, running, unruly, unruly_remote
 from tests.support.programs import free_port
 
@@ -271,7 +272,7 @@ GATEWAY = """
 import asyncio, sys
 from actum.gateway import Command
 from actum.gateway._config.launch import launch_of
-from actum.gateway._upstream import Upstream
+from actum.mcp._client.session import Upstream
 
 async def main():
     async with Upstream("odd", launch_of(Command(sys.executable, sys.argv[2:]))) as upstream:

@@ -9,12 +9,12 @@ from actum._settings import listed
 from actum.gateway._config.client_file import governor_of, launches_in, read_config
 from actum.gateway._config.launch import Launch, launch_of
 from actum.gateway._config.server import Command, ConfigError, Remote, Server
-from actum.gateway._messages import UpstreamError, logger
 from actum.gateway._roster import Roster
 from actum.gateway._server import swap as _swapping
 from actum.gateway._server.listing import TAG, listing_of
 from actum.governance import Governor, Statement
 from actum.governance._gate.per_tool import Docket
+from actum.mcp._client.inbox import UpstreamError, logger
 
 if TYPE_CHECKING:
     from actum.deploy import Outcome

@@ -20,7 +20,6 @@ from actum._os.tasks import detached, keep, outlast
 from actum.gateway._config.client_file import Config, launches_in, read_config
 from actum.gateway._config.launch import Launch
 from actum.gateway._config.server import ConfigError
-from actum.gateway._messages import logger
 from actum.gateway._review.settings import as_reviewed
 from actum.gateway._server.backend import Member
 from actum.gateway._server.call_log import CallLog
@@ -28,6 +27,7 @@ from actum.gateway._server.processes import log
 from actum.gateway._server.swap import swap_when_approved
 from actum.governance import Governor, StoreError
 from actum.mcp import McpServer
+from actum.mcp._client.inbox import logger
 
 if TYPE_CHECKING:
     from actum.limits import RateLimit

@@ -12,12 +12,12 @@ from actum._os.terminal import say, visible
 from actum.gateway._config.client_file import Config
 from actum.gateway._config.launch import Launch
 from actum.gateway._config.server import prefix_of
-from actum.gateway._messages import UpstreamError
 from actum.gateway._review.settings import changes_since, last_reviewed, settings_of
 from actum.gateway._review.terminal import launch_lines, review_lines
 from actum.gateway._server.listing import TAG, Listing, approvals_of, listing_of
 from actum.governance import Governor, StoreError
 from actum.governance._gate.per_tool import Docket, Reviewed, WaryGovernor
+from actum.mcp._client.inbox import UpstreamError
 
 #: Many clients and providers take no longer tool name.
 _LONGEST_NAME = 64

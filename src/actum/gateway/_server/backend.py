@@ -24,14 +24,14 @@ from actum._os.terminal import visible
 from actum.gateway._config.client_file import review_command
 from actum.gateway._config.launch import Launch
 from actum.gateway._config.server import LIMITS, Remote, Server, plain_name
-from actum.gateway._messages import MayHaveRun, NeverSent, RpcError, parse
-from actum.gateway._requests import TRACE_KEYS
-from actum.gateway._server.guards_in_force import guards_in_force, replaced_approvals
+from actum.gateway._server.approved_tools import guards_in_force, replaced_approvals
 from actum.gateway._server.listing import LISTS, TAG, Item, Key, Listing, action_of, approvals_of, is_offered
 from actum.gateway._server.processes import Owner, Runner, Runners, log
 from actum.gateway._server.work import Work
 from actum.governance import Governor, Statement, StoreError
 from actum.governance._gate.per_tool import Docket
+from actum.mcp._client.inbox import MayHaveRun, NeverSent, RpcError, parse
+from actum.mcp._client.requests import TRACE_KEYS
 
 if TYPE_CHECKING:
     from actum.limits import RateLimit

@@ -9,8 +9,8 @@ from actum._core.action.outcome import Failure, Success
 from actum._core.call.invocation import Invocation
 from actum._core.caller.identity import caller_of
 from actum.gateway._config.server import ConfigError
-from actum.gateway._messages import logger
 from actum.gateway._server.backend import Member
+from actum.mcp._client.inbox import logger
 
 
 class CallLog:

@@ -15,11 +15,11 @@ from actum._core.action.relayed import relayed_action
 from actum._core.action.spec import ActionSpec
 from actum.gateway._config.launch import Launch
 from actum.gateway._config.server import Server, guards_of, plain_name, prefix_of
-from actum.gateway._messages import RpcError, UpstreamError
 from actum.gateway._server.definitions import check_definition
-from actum.gateway._upstream import Upstream
 from actum.governance import Statement
 from actum.governance._gate.per_tool import Docket
+from actum.mcp._client.inbox import RpcError, UpstreamError
+from actum.mcp._client.session import Upstream
 
 TAG = "mcp/upstream"
 #: By its key in a statement, each list's method and what it holds.

@@ -12,10 +12,10 @@ from actum._core.caller.identity import Caller
 from actum._os.tasks import detached
 from actum._os.terminal import visible
 from actum.gateway._config.launch import Launch
-from actum.gateway._messages import Log, UpstreamError, logger
 from actum.gateway._server.listing import Listing, read_listing
-from actum.gateway._upstream import Upstream
 from actum.governance import Statement
+from actum.mcp._client.inbox import Log, UpstreamError, logger
+from actum.mcp._client.session import Upstream
 
 _RELIST = 60.0
 #: A server that says without end that its list has changed is asked only this often. So that a long list

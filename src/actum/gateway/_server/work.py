@@ -21,9 +21,9 @@ from typing import Any
 from actum import Overloaded
 from actum._core.call.invocation import Invocation
 from actum.gateway._config.server import Command
-from actum.gateway._messages import MayHaveRun, Result
 from actum.gateway._server.processes import Runner, log
-from actum.gateway._upstream import Upstream
+from actum.mcp._client.inbox import MayHaveRun, Result
+from actum.mcp._client.session import Upstream
 
 #: A call is cancelled after this many seconds with neither an answer nor progress.
 _LONGEST_SILENCE = 600.0

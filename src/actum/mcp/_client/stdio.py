@@ -11,7 +11,7 @@ from actum._os.tasks import detached, outlast
 from actum._os.terminal import visible
 from actum.gateway._config.launch import Program
 from actum.gateway._family import Family
-from actum.gateway._messages import (
+from actum.mcp._client.inbox import (
     EDGE,
     MOST_LOG_LINE,
     MOST_MESSAGE_BYTES,

@@ -12,7 +12,7 @@ import httpx2
 
 from actum._os.tasks import detached, keep
 from actum.gateway._config.launch import Address
-from actum.gateway._messages import (
+from actum.mcp._client.inbox import (
     MOST_MESSAGE_BYTES,
     REST,
     Inbox,

@@ -8,7 +8,9 @@ from typing import Any, Protocol, Self
 from actum._os.tasks import detached, outlast
 from actum.gateway._config.launch import Launch, Program
 from actum.gateway._config.server import ConfigError, Remote
-from actum.gateway._messages import (
+from actum.gateway._server.mask import Mask
+from actum.mcp import wire
+from actum.mcp._client.inbox import (
     KINDS,
     MOST_MESSAGE_BYTES,
     Inbox,
@@ -24,10 +26,8 @@ from actum.gateway._messages import (
     Unreachable,
     UpstreamError,
 )
-from actum.gateway._requests import CLIENT, Mirrors, encode, mirrored, mirrors_by_tool
-from actum.gateway._server.mask import Mask
-from actum.gateway._stdio import Process
-from actum.mcp import wire
+from actum.mcp._client.requests import CLIENT, Mirrors, encode, mirrored, mirrors_by_tool
+from actum.mcp._client.stdio import Process
 
 #: The revisions that open with `initialize`, newest first.
 _LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
@@ -284,7 +284,7 @@ class Upstream:
         if isinstance(self._target, Program):
             self._link = Process(self._target, self._inbox)
         else:
-            from actum.gateway._remote import Endpoint
+            from actum.mcp._client.http import Endpoint
 
             self._link = endpoint = Endpoint(
                 self._target, getattr(self.launch.server, "auth", None), self._inbox

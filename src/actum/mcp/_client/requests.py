@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from actum.gateway._messages import NeverSent, one_line, parse
 from actum.mcp import wire
+from actum.mcp._client.inbox import NeverSent, one_line, parse
 
 CLIENT = {"name": "actum-gateway", "version": version("actum")}
 _MODERN_META = {

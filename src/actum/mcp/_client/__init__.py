@@ -1,0 +1,1 @@
+"""The MCP client: talking to one server, over any transport."""
