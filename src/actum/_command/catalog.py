@@ -53,7 +53,7 @@ def lint(target: str, server_name: str | None, ignore: tuple[str, ...]) -> None:
     for each in found:
         click.echo(f"{visible(each.where)}: warning: {visible(each.message)} [{each.rule}]", stdout)
     kinds = Counter({"tool": 0})
-    kinds.update(action.kind for each in contracts for action in each.actions.values() if action.tool)
+    kinds.update(action.mcp.kind for each in contracts for action in each.actions.values() if action.mcp.tool)
     checked = ", ".join(f"{count} {kind}{'s' * (count != 1)}" for kind, count in kinds.items())
     click.echo(f"{len(found) or 'No'} warning{'s' * (len(found) != 1)} in {checked}.", stdout)
     click.get_current_context().exit(1 if found else 0)

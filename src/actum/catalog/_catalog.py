@@ -42,12 +42,12 @@ def catalog(*contracts: Callable[..., object] | Contract) -> dict[str, Any]:
 
 def _entry(action: ActionSpec) -> dict[str, Any]:
     where_used = {
-        "kind": action.kind != "tool" and action.kind,
-        "uri": action.uri and action.uri.text,
-        "mimeType": action.mime_type,
+        "kind": action.mcp.kind != "tool" and action.mcp.kind,
+        "uri": action.mcp.uri and action.mcp.uri.text,
+        "mimeType": action.mcp.mime_type,
         "tags": sorted(action.tags),
-        "meta": copy.deepcopy(action.meta),
-        "icons": copy.deepcopy(action.icons),
+        "meta": copy.deepcopy(action.mcp.meta),
+        "icons": copy.deepcopy(action.mcp.icons),
         "confirm": action.confirm,
         "asks": action.asks,
         "idempotencyKey": action.idempotency_key,
@@ -59,14 +59,14 @@ def _entry(action: ActionSpec) -> dict[str, Any]:
         "name": action.name,
         "version": action.version,
         "description": action.description,
-        "http": action.http,
-        "mcp": _tool(action.tool) if action.tool else False,
+        "http": action.http is not None,
+        "mcp": _tool(action.mcp.tool) if action.mcp.tool else False,
         **({"scopes": list(action.scopes)} if action.scopes else {}),
         **{key: value for key, value in where_used.items() if value},
         "input": _alone(action.input.schema),
         "success": _alone(action.output.schema),
         "errors": _errors(action.errors),
-        "httpSchemaErrors": _errors(action.policy_errors) if action.http else [],
+        "httpSchemaErrors": _errors(action.policy_errors),
     }
 
 

@@ -66,22 +66,22 @@ def lint(*contracts: object, server: str = "actum") -> Iterator[Finding]:
     others: dict[tuple[str, str], ActionSpec] = {}
     actions = [action for each in contracts for action in contract_of(each).actions.values()]
     for action in actions:
-        if action.tool is None:
+        if action.mcp.tool is None:
             continue
         where = f"{action.contract}.{action.name}"
         yield from (Finding(where, *each) for each in _published(action, actions))
-        if action.kind != "tool":
-            key = action.kind, action.uri.pattern if action.uri else action.tool.name
+        if action.mcp.kind != "tool":
+            key = action.mcp.kind, action.mcp.uri.pattern if action.mcp.uri else action.mcp.tool.name
             if (other := others.setdefault(key, action)) is not action:
-                rule, what = ("uri-taken", "URIs") if action.uri else ("name-taken", "prompt name")
+                rule, what = ("uri-taken", "URIs") if action.mcp.uri else ("name-taken", "prompt name")
                 yield Finding(where, rule, f"{other.id} has the same {what}. Change one of them.")
-            yield from (Finding(where, *each) for each in _hidden(action, action.tool))
+            yield from (Finding(where, *each) for each in _hidden(action, action.mcp.tool))
             yield from (Finding(where, *each) for each in _input(action) if each[0] == "input-root")
             continue
-        if (other := names.setdefault(action.tool.name, action)) is not action:
-            problem = f"{other.id} has the tool name {action.tool.name} too. Give one another tool_name=."
+        if (other := names.setdefault(action.mcp.tool.name, action)) is not action:
+            problem = f"{other.id} has the tool name {action.mcp.tool.name} too. Give one another tool_name=."
             yield Finding(where, "name-taken", problem)
-        for rule, message in (*_metadata(action, action.tool, server), *_input(action)):
+        for rule, message in (*_metadata(action, action.mcp.tool, server), *_input(action)):
             yield Finding(where, rule, message)
     if len(names) > _MOST_TOOLS:
         problem = f"There are {len(names)} tools, and some clients take {_MOST_TOOLS}. Split them, or set mcp=False."
@@ -122,11 +122,11 @@ def _metadata(action: ActionSpec, tool: Tool, server: str) -> Iterator[tuple[str
 
 
 def _published(action: ActionSpec, actions: list[ActionSpec]) -> Iterator[tuple[str, str]]:
-    if not all(icon["src"].lower().startswith(("https:", "data:")) for icon in action.icons):
+    if not all(icon["src"].lower().startswith(("https:", "data:")) for icon in action.mcp.icons):
         yield "icon-source", "Clients may refuse an icon whose src isn't https: or data:. Give one of those."
-    page = ui.get("resourceUri") if isinstance(ui := action.meta.get("ui"), dict) else None
+    page = ui.get("resourceUri") if isinstance(ui := action.mcp.meta.get("ui"), dict) else None
     if page is not None and not any(
-        each.uri and each.uri.fits(str(page)) and each.mime_type == _APP_PAGE for each in actions
+        each.mcp.uri and each.mcp.uri.fits(str(page)) and each.mcp.mime_type == _APP_PAGE for each in actions
     ):
         yield (
             "app-page",
@@ -143,7 +143,7 @@ def _hidden(action: ActionSpec, tool: Tool) -> Iterator[tuple[str, str]]:
         *(spec.message for spec in action.errors.values()),
     ]
     texts += [str(node.get(key, "")) for node in nodes for key in ("title", "description")]
-    texts.append(json.dumps([action.meta, action.icons], ensure_ascii=False))
+    texts.append(json.dumps([action.mcp.meta, action.mcp.icons], ensure_ascii=False))
     characters = dict.fromkeys("".join(texts).translate(_HARMLESS))
     if hidden := [visible(each) for each in characters if visible(each) != each and not each.isspace()]:
         yield (

@@ -197,10 +197,11 @@ def _security(auth: Auth | None, scheme: Mapping[str, Any] | None) -> tuple[str,
 
 def _by_policy(service: Service, action: ActionSpec, failed: Failure) -> ActionError | CallError:
     """The contract's own answer to a codec's failure, where it has a policy."""
-    if action.policy is None or failed.phase is None or failed.cause is None:
+    policy = action.http.policy if action.http else None
+    if policy is None or failed.phase is None or failed.cause is None:
         return failed.error
     try:
-        mapped = action.policy.map(SchemaFailure(failed.phase, failed.cause))
+        mapped = policy.map(SchemaFailure(failed.phase, failed.cause))
         if (declared := as_declared(mapped, action.policy_errors)) is not None:
             return declared
         raise TypeError(f"map returned a {type(mapped).__name__}, which is not among the policy's errors.")

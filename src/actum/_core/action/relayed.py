@@ -2,13 +2,13 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 from pydantic_core import from_json
 
 from actum._core.action.declared_errors import ActionError, ContractError
-from actum._core.action.spec import ActionSpec, JsonCodec, Kind, Tool
+from actum._core.action.spec import ActionSpec, JsonCodec, Kind, McpSpec, Tool
 from actum._core.action.uri import UriTemplate
 from actum._core.codec.raw_json import JsonObject
 from actum._core.declare.decorators import schema_action
@@ -23,6 +23,22 @@ class McpError(ActionError, status=502):
     """
 
     error: dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, slots=True)
+class RelayedSpec(McpSpec):
+    """An action that is listed in another server's words, and whose result is that server's whole answer."""
+
+    is_relayed: ClassVar[bool] = True
+
+    #: The other server's own JSON for it.
+    definition: Mapping[str, Any]
+
+    def own_listing(self, name: str) -> dict[str, Any]:
+        return dict(self.definition) if self.uri else {**self.definition, "name": name}
+
+    def reports_failure(self, result: object) -> bool:
+        return isinstance(result, dict) and bool(result.get("isError"))
 
 
 class _RelayedInput(JsonCodec):
@@ -69,12 +85,6 @@ def relayed_action(
         open_world=hints.get("openWorldHint") is not False,
     )
     schema = definition.get("inputSchema", {"type": "object"}) if kind == "tool" else {"type": "object"}
-    return replace(
-        schema_action(contract, "relayed", tool.description, {"type": "object"}, mcp=tool, **options),
-        name=name,
-        method=name,
-        kind=kind,
-        uri=uri,
-        input=_RelayedInput(schema),
-        definition=definition,
-    )
+    action = schema_action(contract, "relayed", tool.description, {"type": "object"}, mcp=tool, **options)
+    mcp = RelayedSpec(tool=tool, tool_is_declared=True, kind=kind, uri=uri, definition=definition)
+    return replace(action, name=name, method=name, input=_RelayedInput(schema), mcp=mcp)

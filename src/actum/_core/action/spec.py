@@ -4,7 +4,7 @@ import base64
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, NotRequired, Protocol, TypedDict, cast
+from typing import Any, ClassVar, Literal, NotRequired, Protocol, TypedDict, cast
 
 from pydantic_core import from_json, to_json
 
@@ -131,6 +131,44 @@ class BytesCodec:
         return b'"%b"' % base64.b64encode(value)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True, slots=True)
+class HttpSpec:
+    """How an action is served over HTTP."""
+
+    #: How to answer input that fails to decode, or a result that fails to encode.
+    policy: SchemaErrorPolicy | None = None
+    #: What the policy may answer. A handler can't raise these.
+    policy_errors: dict[str, ErrorSpec] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, slots=True)
+class McpSpec:
+    """How models are shown an action, by MCP and by the toolkit."""
+
+    #: Whether another server lists it and makes its whole result. A subclass that says so overrides the methods.
+    is_relayed: ClassVar[bool] = False
+
+    #: None if models aren't shown it. For a resource or a prompt, it has the name, title and description.
+    tool: Tool | None
+    #: Whether `mcp=` gave the tool whole, so that nothing in it is inferred.
+    tool_is_declared: bool = False
+    kind: Kind = "tool"
+    #: A resource's address, and the type of its content.
+    uri: UriTemplate | None = None
+    mime_type: str | None = None
+    #: Published as they are.
+    meta: dict[str, Any] = field(default_factory=dict)
+    icons: list[dict[str, Any]] = field(default_factory=list)
+
+    def own_listing(self, name: str) -> dict[str, Any] | None:
+        """What to list under `name`, or None to make that from the action's schemas."""
+        return None
+
+    def reports_failure(self, result: object) -> bool:
+        """Whether the value of a `Success` tells the model that the work failed."""
+        return False
+
+
 @dataclass(frozen=True, eq=False, kw_only=True, slots=True, weakref_slot=True)
 class ActionSpec:
     """All that surfaces and the call path know of an action. `@action` and `schema_action` make them."""
@@ -147,25 +185,14 @@ class ActionSpec:
     #: Whether its one parameter is the whole input.
     whole: bool = False
     errors: dict[str, ErrorSpec]
-    policy: SchemaErrorPolicy | None
-    #: What the policy may answer over HTTP. A handler can't raise these.
-    policy_errors: dict[str, ErrorSpec]
     scopes: tuple[str, ...]
     timeout: float | None
     cancellable: bool
-    http: bool
-    tool: Tool | None
-    #: Whether `mcp=` gave the tool whole, so that nothing in it is inferred.
-    tool_is_declared: bool
+    #: None if it has no route.
+    http: HttpSpec | None
+    mcp: McpSpec
     read_only: bool
     tags: frozenset[str]
-    #: Published as they are.
-    meta: dict[str, Any]
-    icons: list[dict[str, Any]]
-    #: For a resource or a prompt, `tool` has the name, title and description that MCP lists.
-    kind: Kind
-    uri: UriTemplate | None
-    mime_type: str | None = None
     returns: Returns = "json"
     #: The question that a person must say yes to first, and whether its handler may ask others.
     confirm: str | None = None
@@ -179,8 +206,6 @@ class ActionSpec:
     idempotent: bool = False
     #: Whether it has no question, stream or key, so that the call path has nothing to do about those.
     is_plain: bool = field(init=False)
-    #: Another MCP server's own JSON for it. `relayed_action` sets it.
-    definition: Mapping[str, Any] | None = None
     #: Why it is not approved, where that is decided for each action. Models don't see it, and calls are refused.
     withheld: str | None = None
     #: Its id, such as "weather.forecast@1".
@@ -192,14 +217,53 @@ class ActionSpec:
             self, "is_plain", not (self.confirm or self.asks or self.item or self.idempotency_key)
         )
 
+    # BEGIN old flat fields
+    @property
+    def tool(self) -> Tool | None:
+        return self.mcp.tool
+
+    @property
+    def tool_is_declared(self) -> bool:
+        return self.mcp.tool_is_declared
+
+    @property
+    def kind(self) -> Kind:
+        return self.mcp.kind
+
+    @property
+    def uri(self) -> UriTemplate | None:
+        return self.mcp.uri
+
+    @property
+    def mime_type(self) -> str | None:
+        return self.mcp.mime_type
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        return self.mcp.meta
+
+    @property
+    def icons(self) -> list[dict[str, Any]]:
+        return self.mcp.icons
+
+    @property
+    def definition(self) -> Mapping[str, Any] | None:
+        return getattr(self.mcp, "definition", None)
+
+    # END old flat fields
+    @property
+    def policy_errors(self) -> dict[str, ErrorSpec]:
+        """The errors that HTTP may answer with, besides those that the handler raises."""
+        return self.http.policy_errors if self.http else {}
+
     def fact(self, tool: Tool) -> Fact:
         """All that a model sees of this action as `tool`."""
         used: Any = {
-            "kind": self.kind != "tool" and self.kind,
-            "uri": self.uri and self.uri.text,
-            "mime_type": self.mime_type,
-            "meta": self.meta,
-            "icons": self.icons,
+            "kind": self.mcp.kind != "tool" and self.mcp.kind,
+            "uri": self.mcp.uri and self.mcp.uri.text,
+            "mime_type": self.mcp.mime_type,
+            "meta": self.mcp.meta,
+            "icons": self.mcp.icons,
             "confirm": self.confirm,
         }
         fact: Fact = {
@@ -221,7 +285,7 @@ class ActionSpec:
 
     def has_output_schema(self, tool: Tool) -> bool:
         """Whether MCP lists an `outputSchema` for this action as `tool`."""
-        return tool.output == "json" and self.returns != "blocks" and self.kind != "prompt"
+        return tool.output == "json" and self.returns != "blocks" and self.mcp.kind != "prompt"
 
     def conform(self, data: bytes) -> bytes:
         """A result that was encoded under another declaration, held to this one. Raises `BadResult`."""

@@ -1,4 +1,4 @@
-"""A contract: a name, the functions that declare its actions, and those actions compiled."""
+"""A contract is a name and its actions. A class or plain functions can declare one."""
 
 import functools
 import inspect
@@ -14,6 +14,7 @@ from actum._core.codec.annotations import type_arguments
 from actum._core.codec.output.codec import OutputCodecs
 from actum._core.declare.options import NAME
 from actum._core.declare.signature import Builder, Undefined
+from actum._core.local.per_call import PerCall
 
 SPEC = "__actum_contract__"
 DECLARATION = "__actum_action__"
@@ -32,51 +33,113 @@ class Declaration:
     shared_name: str | None = None
 
 
+class Source:
+    """The Python code that declares a contract. Only what runs or names that code needs it."""
+
+    def __init__(self, cls: type = object) -> None:
+        #: The class that declares the contract, or `object` if none does.
+        self.cls = cls
+        #: The method or function that declares each action. All of these are by the action's `method`.
+        self.members: dict[str, Any] = {}
+        #: The functions that suggest values, by parameter.
+        self.completers: dict[str, Mapping[str, Callable[..., Any]]] = {}
+        #: What is entered for each call in place of the service's own, where an action has `resources=`.
+        self.resources: dict[str, tuple[PerCall[Any], ...]] = {}
+        self.builders: dict[str, Builder] = {}
+
+    def check_types(self, implementation: type) -> None:
+        """An heir that gives a type to a type variable expects input of that type, which nothing would check."""
+        given = {
+            each
+            for base, own in type_arguments(implementation).items()
+            if base in self.cls.__mro__
+            for each in own.items()
+        }
+        for builder in self.builders.values():
+            if any(
+                variable in builder.open_types and value is not Any and value is not variable
+                for variable, value in given
+            ):
+                raise ContractError(
+                    f"{implementation.__name__} gives a type to {builder.contract}.{builder.name}, "
+                    f'which its contract leaves open. Put @contract("{builder.contract}") on '
+                    f"{implementation.__name__}, so that the type is enforced."
+                )
+
+
 class Contract:
-    """A name and its actions. One that declares none is for a backend that finds them as it opens."""
+    """A name and its actions, as data. `@contract` and `Actions` make one from Python code.
+
+    ```python
+    echo = schema_action("mirror", "echo", "Give the input back.", {"type": "object"})
+    mirror = Contract("mirror", [echo])
+    assert list(mirror.actions) == ["mirror.echo@1"]
+    ```
+
+    Args:
+        name: The contract's part of each action's id and route.
+        specs: Its actions. Leave them out for a backend that finds its actions as it opens.
+        description: What the actions are for, for help and OpenAPI.
+    """
+
+    def __init__(self, name: str, specs: Iterable[ActionSpec] = (), *, description: str = "") -> None:
+        if not isinstance(name, str) or not NAME.fullmatch(name):
+            raise ContractError(f"{name!r} can't name a contract. Use letters, digits, '_' and '-'.")
+        self.name = name
+        self.description = inspect.cleandoc(description)
+        self.source = Source()
+        self._given = _by_id(name, specs)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @functools.cached_property
+    def actions(self) -> Mapping[str, ActionSpec]:
+        """Each action's `ActionSpec` by its id, in the order of their declaration."""
+        return self._given
+
+    def action_of(self, method: Callable[..., Any]) -> ActionSpec | None:
+        """The action that a method such as `Weather.forecast`, or a function of an `Actions`, declares."""
+        return None
+
+    # BEGIN old flat fields
+    @property
+    def cls(self) -> type:
+        return self.source.cls
+
+    @property
+    def members(self) -> dict[str, Any]:
+        return self.source.members
+
+    @property
+    def completers(self) -> dict[str, Mapping[str, Callable[..., Any]]]:
+        return self.source.completers
+
+    def _check_types(self, implementation: type) -> None:
+        self.source.check_types(implementation)
+
+    # END old flat fields
+
+
+class DeclaredContract(Contract):
+    """A contract whose actions are compiled from functions, at the latest when they are first used."""
 
     def __init__(
         self,
         name: str,
-        cls: type = object,
-        errors: Iterable[type[ActionError]] = (),
-        policy: SchemaErrorPolicy | None = None,
-        names: Mapping[str, Any] | None = None,
-        output: str = "json",
+        description: str,
+        errors: Iterable[type[ActionError]],
+        policy: SchemaErrorPolicy | None,
+        output: str,
     ) -> None:
-        if not isinstance(name, str) or not NAME.fullmatch(name):
-            raise ContractError(f"{name!r} can't name a contract. Use letters, digits, '_' and '-'.")
+        super().__init__(name, description=description)
         is_whole = isinstance(policy, SchemaErrorPolicy) and policy.errors and callable(policy.map)
         if policy is not None and not is_whole:
             raise ContractError(f"{name}: give schema_error=SchemaErrorPolicy(errors=[...], map=...).")
         if output not in ("json", "content"):
             raise ContractError(f"{name}: output is {output!r}. Give 'json' or 'content'.")
-        #: The class that declares it, or `object` if none does.
-        self.cls = cls
-        self.name = name
-        self.description = "" if cls is object else inspect.cleandoc(cls.__doc__ or "")
-        #: The method or function that declares each action, by the action's `method`.
-        self.members: dict[str, Any] = {}
-        #: The functions that suggest values, by the action's `method` and then by parameter.
-        self.completers: dict[str, Mapping[str, Callable[..., Any]]] = {}
         self._errors, self._policy, self._output = list(errors), policy, output
-        self._builders: dict[str, Builder] = {}
         self._results = OutputCodecs()
-        arguments = type_arguments(cls)
-        found = {
-            key: (base, each)
-            for base in reversed(cls.__mro__)
-            for key, each in vars(base).items()
-            if _declaration(each)
-        }
-        for method, (base, member) in found.items():
-            self._add(method, member, _declaration(member), names or {}, arguments.get(base))
-        if cls is not object:
-            with suppress(Undefined):
-                _ = self.actions
-
-    def __repr__(self) -> str:
-        return f"{self.cls.__module__}.{self.cls.__qualname__}" if self.members else self.name
 
     def _add(
         self,
@@ -87,63 +150,87 @@ class Contract:
         types: Mapping[Any, Any] | None = None,
     ) -> None:
         shared = self._errors, self._policy, self._output, self._results
-        builder = Builder(self.name, method, declared.kind, declared.options, *shared)
+        source, options = self.source, declared.options
+        builder = Builder(self.name, method, declared.kind, options, *shared)
         builder.listed_as = declared.shared_name or builder.name
-        builder.read(member, names, types or {}, has_self=self.cls is not object)
+        builder.read(member, names, types or {}, has_self=source.cls is not object)
         with suppress(Undefined):  # The module may yet define it. The first use asks again.
             builder.spec()
-        self.members[method], self._builders[method] = member, builder
-        self.completers[method] = dict(declared.options.get("complete") or {})
+        source.members[method], source.builders[method] = member, builder
+        source.completers[method] = dict(options.get("complete") or {})
+        if options.get("resources") is not None:
+            source.resources[method] = tuple(options["resources"])
         _names.setdefault(_key(member), set()).add((self.name, builder.name))
 
     @functools.cached_property
     def actions(self) -> Mapping[str, ActionSpec]:
         """Each action's `ActionSpec` by its id, in the order of their declaration."""
-        if not self.members and self.cls is not object:
+        source = self.source
+        if not source.members and source.cls is not object:
             raise ContractError(f"The contract {self.name} has no actions. Put @action on a method.")
-        if not self.members and type(self) is not Contract:
+        if not source.members:
             raise ContractError(f"{self!r} has no actions. Import the modules that add them first.")
-        by_name: dict[str, ActionSpec] = {}
-        for method, builder in self._builders.items():
-            action = builder.spec()
-            if self.cls is object:
-                _check_unmarked(self.members[method], builder)
-            if (other := by_name.setdefault(action.name, action)) is not action:
-                may_share = {action.kind, other.kind} == {"tool", "prompt"}
-                raise ContractError(
-                    f"{self.name}.{action.name} names both {other.method} and {method}. Rename one of them."
-                    + may_share * f" The tool can keep its name for MCP with tool_name={action.name!r}."
-                )
-        return {action.id: action for action in by_name.values()}
+        if source.cls is object:
+            for method, builder in source.builders.items():
+                _check_unmarked(source.members[method], builder)
+        return _by_id(self.name, [builder.spec() for builder in source.builders.values()])
 
     @functools.cached_property
     def _by_member(self) -> Mapping[object, ActionSpec]:
         """By each member itself too, since an `Actions` may have the same method of several objects."""
-        members = [(self.members[each.method], each) for each in reversed(list(self.actions.values()))]
+        members = [(self.source.members[each.method], each) for each in reversed(list(self.actions.values()))]
         return {key: action for member, action in members for key in (member, _key(member))}
 
     def action_of(self, method: Callable[..., Any]) -> ActionSpec | None:
         """The action that a method such as `Weather.forecast`, or a function of an `Actions`, declares."""
         return self._by_member.get(method) or self._by_member.get(_key(method)) if callable(method) else None
 
-    def _check_types(self, implementation: type) -> None:
-        """An heir that gives a type to a type variable expects input of that type, which nothing would check."""
-        given = {
-            each
-            for base, own in type_arguments(implementation).items()
-            if base in self.cls.__mro__
-            for each in own.items()
+
+class ClassContract(DeclaredContract):
+    """What `@contract` makes of a class. `names` are the local names that its annotations may use."""
+
+    def __init__(
+        self,
+        name: str,
+        cls: type,
+        errors: Iterable[type[ActionError]],
+        policy: SchemaErrorPolicy | None,
+        names: Mapping[str, Any],
+        output: str,
+    ) -> None:
+        super().__init__(name, cls.__doc__ or "", errors, policy, output)
+        self.source = Source(cls)
+        arguments = type_arguments(cls)
+        found = {
+            key: (base, each)
+            for base in reversed(cls.__mro__)
+            for key, each in vars(base).items()
+            if _declaration(each)
         }
-        for builder in self._builders.values():
-            if any(
-                variable in builder.open_types and value is not Any and value is not variable
-                for variable, value in given
-            ):
-                raise ContractError(
-                    f"{implementation.__name__} gives a type to {self.name}.{builder.name}, "
-                    "which its contract leaves open. "
-                    f'Put @contract("{self.name}") on {implementation.__name__}, so that the type is enforced.'
-                )
+        for method, (base, member) in found.items():
+            self._add(method, member, _declaration(member), names, arguments.get(base))
+        with suppress(Undefined):
+            _ = self.actions
+
+    def __repr__(self) -> str:
+        return f"{self.source.cls.__module__}.{self.source.cls.__qualname__}"
+
+
+def _by_id(contract: str, specs: Iterable[ActionSpec]) -> dict[str, ActionSpec]:
+    by_name: dict[str, ActionSpec] = {}
+    for action in specs:
+        if not isinstance(action, ActionSpec):
+            raise ContractError(f"{contract} was given {action!r}. Give a list of what schema_action makes.")
+        if action.contract != contract:
+            raise ContractError(f"{contract} was given {action.id}. Make the action for this contract.")
+        if (other := by_name.setdefault(action.name, action)) is not action:
+            problem = (
+                f"{contract}.{action.name} names both {other.method} and {action.method}. Rename one of them."
+            )
+            if {action.mcp.kind, other.mcp.kind} == {"tool", "prompt"}:
+                problem += f" The tool can keep its name for MCP with tool_name={action.name!r}."
+            raise ContractError(problem)
+    return {action.id: action for action in by_name.values()}
 
 
 def _declaration(member: object) -> Any:
@@ -177,7 +264,9 @@ def contracts_of(value: object) -> list[Contract]:
         return [value]
     cls = value if isinstance(value, type) else type(value)
     found: list[Contract] = [vars(base)[SPEC] for base in cls.__mro__ if SPEC in vars(base)]
-    return [each for each in found if not any(each.cls in other.cls.__mro__[1:] for other in found)]
+    return [
+        each for each in found if not any(each.source.cls in other.source.cls.__mro__[1:] for other in found)
+    ]
 
 
 def contract_of(declared: object) -> Contract:

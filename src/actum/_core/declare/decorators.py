@@ -20,9 +20,10 @@ from typing import (
 
 from actum._core.action.declared_errors import ActionError, ContractError, SchemaErrorPolicy, error_classes
 from actum._core.action.spec import ActionSpec, JsonCodec, Kind, Tool
-from actum._core.declare.contract import DECLARATION, SPEC, Contract, Declaration
+from actum._core.declare.contract import DECLARATION, SPEC, ClassContract, Declaration, DeclaredContract
 from actum._core.declare.options import NAME
 from actum._core.declare.signature import Builder
+from actum._core.local.per_call import PerCall
 from actum._core.schema.walk import Schema
 
 C = TypeVar("C", bound=Callable[..., Any])
@@ -41,6 +42,7 @@ class _Options(TypedDict, total=False):
     timeout: float | None
     cancellable: bool
     asks: bool
+    resources: Iterable[PerCall[Any]] | None
     tags: Iterable[str]
     meta: Mapping[str, Any] | None
     icons: Sequence[Mapping[str, Any]] | None
@@ -111,6 +113,7 @@ def action(method: Any = None, /, **options: Any) -> Any:
         idempotency_key: Makes it safe to retry: a repeat with the same key gets the first call's outcome.
             True takes the key from the caller, and a parameter's name takes it from that argument.
         max_items: For a stream, how many items may be collected for a caller that takes one result: 10,000.
+        resources: The `PerCall`s to enter for each call, in place of the service's. `[]` enters none.
         tags: Labels for `select` to choose by.
         meta: MCP's `_meta` for the tool, published as it is given.
         icons: MCP's icons for the tool, each like `{"src": "https://..."}`.
@@ -209,7 +212,7 @@ def contract(
     def declare(cls: C) -> C:
         if not isinstance(cls, type):
             raise ContractError(f"@contract({name!r}) was put on {cls!r}. Put it on a class.")
-        setattr(cls, SPEC, Contract(name, cls, shared, schema_error, _local_names(), output))
+        setattr(cls, SPEC, ClassContract(name, cls, shared, schema_error, _local_names(), output))
         return cls
 
     return declare
@@ -260,7 +263,7 @@ class FunctionClient(Protocol):
     def __getattr__(self, name: str) -> Callable[..., Any]: ...
 
 
-class Actions(Contract):
+class Actions(DeclaredContract):
     """Plain functions as a contract and its implementation. It goes wherever either of those does.
 
     ```python
@@ -288,8 +291,7 @@ class Actions(Contract):
         schema_error: SchemaErrorPolicy | None = None,
         output: Literal["json", "content"] = "json",
     ) -> None:
-        super().__init__(name, object, error_classes(name, errors), schema_error, None, output)
-        self.description = inspect.cleandoc(description)
+        super().__init__(name, description, error_classes(name, errors), schema_error, output)
 
     def __repr__(self) -> str:
         return f"Actions({self.name!r})"
@@ -341,7 +343,7 @@ class Actions(Contract):
         self._add(name, function, declaration, _local_names())
 
     def _kind_of(self, name: str) -> Kind | None:
-        return self._builders[name].kind if name in self._builders else None
+        return self.source.builders[name].kind if name in self.source.builders else None
 
     # A contract's type is what makes its client, so this types `Service(git)` and its like.
     if TYPE_CHECKING:
@@ -353,7 +355,7 @@ def _decorate(
     add: Callable[[Any, Declaration], None], function: Any, kind: Kind, options: dict[str, Any]
 ) -> Any:
     # Copied now: a generator would be empty when an heir reads it again, and a list may be changed later.
-    for option in "scopes", "errors", "tags", "icons":
+    for option in "scopes", "errors", "tags", "icons", "resources":
         if isinstance(given := options.get(option), Iterable) and not isinstance(given, str | Mapping):
             options[option] = list(given)
 

@@ -17,7 +17,18 @@ NAME = re.compile(r"[A-Za-z0-9_-]+")
 _SCOPE = re.compile(r"[\x21\x23-\x5b\x5d-\x7e]+")  # RFC 6749's scope-token
 _TOOL_OPTIONS = ("title", "tool_name", "read_only", "destructive", "idempotent", "open_world", "output")
 _DEFAULTS: dict[str, Any] = {"version": 1, "http": True, "scopes": (), "timeout": None, "cancellable": True}
-_OPTIONS = ("name", "description", "title", "errors", "tags", "meta", "icons", "asks", *_DEFAULTS)
+_OPTIONS = (
+    "name",
+    "description",
+    "title",
+    "errors",
+    "tags",
+    "meta",
+    "icons",
+    "asks",
+    "resources",
+    *_DEFAULTS,
+)
 _OWN_OPTIONS = {
     "tool": ("mcp", *_TOOL_OPTIONS[1:], "confirm", "max_items", "idempotency_key"),
     "prompt": ("complete",),
@@ -103,14 +114,14 @@ def read_published(options: Mapping[str, Any], returns: Returns) -> dict[str, An
 
 def check_arguments(options: Mapping[str, Any], spec: ActionSpec) -> None:
     """MCP gives a resource or a prompt its arguments by name, and only those that it knows of."""
-    if spec.kind == "tool":
+    if spec.mcp.kind == "tool":
         return
     schema, completers = inline(spec.input.schema), options.get("complete") or {}
     names = schema.get("properties", {})
-    if spec.uri is not None and (unknown := [each for each in spec.uri.names if each not in names]):
+    if spec.mcp.uri is not None and (unknown := [each for each in spec.mcp.uri.names if each not in names]):
         raise ValueError(f"its URI has {{{unknown[0]}}}, which is no parameter. Add it, or mend the URI")
-    if spec.uri is not None and (
-        missing := [each for each in schema.get("required", ()) if each not in spec.uri.names]
+    if spec.mcp.uri is not None and (
+        missing := [each for each in schema.get("required", ()) if each not in spec.mcp.uri.names]
     ):
         raise ValueError(
             f"its URI lacks the parameter {missing[0]}. Add {{{missing[0]}}}, or give it a default"

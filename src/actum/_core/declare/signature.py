@@ -19,7 +19,7 @@ from actum._core.action.declared_errors import (
     error_classes,
     error_spec,
 )
-from actum._core.action.spec import ActionSpec, BytesCodec, Kind, Returns, Tool
+from actum._core.action.spec import ActionSpec, BytesCodec, HttpSpec, Kind, McpSpec, Returns, Tool
 from actum._core.codec import annotations as _annotations
 from actum._core.codec.compiler import compile_type
 from actum._core.codec.injected import refuse_foreign_content
@@ -94,19 +94,18 @@ class Builder:
         policy_errors = self._by_code(error_classes(where, policy.errors if policy else ()))
         self._by_code([each.cls for each in (*errors.values(), *policy_errors.values())])
         tool = self._checked(read_tool, self.kind, self.listed_as, description, returns, self._output)
+        published = self._checked(read_published, returns)
+        tags, is_declared = published.pop("tags"), isinstance(self.options.get("mcp"), Tool)
         return {
             **read,
-            **self._checked(read_published, returns),
+            "tags": tags,
             "contract": self.contract,
             "name": self.name,
             "method": self.method,
-            "kind": self.kind,
             "description": description,
             "errors": errors,
-            "policy": policy,
-            "policy_errors": policy_errors,
-            "tool": tool,
-            "tool_is_declared": isinstance(self.options.get("mcp"), Tool),
+            "http": HttpSpec(policy=policy, policy_errors=policy_errors) if read["http"] else None,
+            "mcp": McpSpec(tool=tool, tool_is_declared=is_declared, kind=self.kind, **published),
             "read_only": tool.read_only if tool else self.options.get("read_only") is True,
             "idempotent": tool.idempotent if tool else self.options.get("idempotent") is True,
         }

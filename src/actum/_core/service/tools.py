@@ -40,8 +40,8 @@ class ServedTool:
     def definition(self, *, exact: bool = False) -> dict[str, Any]:
         """The tool as MCP lists it. With `exact`, its schemas are as pydantic made them, references and all."""
         action, tool = self.action, self.tool
-        if action.definition is not None:
-            return {**action.definition, **({} if action.uri else {"name": tool.name})}
+        if (listed := action.mcp.own_listing(tool.name)) is not None:
+            return listed
         given, result = action.input.schema, action.output.schema
         return {
             "name": tool.name,
@@ -64,8 +64,8 @@ class ServedTool:
                 "idempotentHint": tool.idempotent,
                 "openWorldHint": tool.open_world,
             },
-            **({"icons": action.icons} if action.icons else {}),
-            **({"_meta": action.meta} if action.meta else {}),
+            **({"icons": action.mcp.icons} if action.mcp.icons else {}),
+            **({"_meta": action.mcp.meta} if action.mcp.meta else {}),
         }
 
     def content(self, encoded: bytes) -> list[Any]:
@@ -92,10 +92,10 @@ def tools_now(services: Iterable[Service], *kinds: Kind) -> list[ServedTool]:
     for service in services:
         logged.setdefault(service, _clashes.pop(service, set()))
         for action in service.actions.values():
-            if action.tool is not None and action.kind in kinds and has_object_root(action):
-                served = _served(service, action, action.tool)
-                key = action.uri.pattern if action.uri else served.tool.name
-                rivals.setdefault((action.kind, key), []).append(served)
+            if action.mcp.tool is not None and action.mcp.kind in kinds and has_object_root(action):
+                served = _served(service, action, action.mcp.tool)
+                key = action.mcp.uri.pattern if action.mcp.uri else served.tool.name
+                rivals.setdefault((action.mcp.kind, key), []).append(served)
     found = []
     for clash, sharing in rivals.items():
         offered = [each for each in sharing if each.action.withheld is None] or sharing[:1]
@@ -108,7 +108,7 @@ def tools_now(services: Iterable[Service], *kinds: Kind) -> list[ServedTool]:
             action = offered[0].action
             logger.error(
                 "The %s %r is left out, as %s each have it. Give one of them another prefix, or leave it out.",
-                *(action.kind, action.uri.text if action.uri else offered[0].tool.name),
+                *(action.mcp.kind, action.mcp.uri.text if action.mcp.uri else offered[0].tool.name),
                 " and ".join(each.service.name for each in offered),
             )
     return found
@@ -125,23 +125,23 @@ def tools_of(services: Iterable[Service], *kinds: Kind) -> dict[str, ServedTool]
     tools: dict[str, ServedTool] = {}
     for service in services:
         for action in service.actions.values():
-            if action.tool is None or action.kind not in kinds:
+            if action.mcp.tool is None or action.mcp.kind not in kinds:
                 continue
             if not has_object_root(action):
                 raise ContractError(
                     f"{action.id}: the parameter {action.parameters[0]} is the whole input, and a tool's input "
                     "must be one object. Remove the `/` so that it is a named parameter, or set mcp=False."
                 )
-            served = _served(service, action, action.tool)
+            served = _served(service, action, action.mcp.tool)
             tool = served.tool
             if (other := tools.setdefault(tool.name, served)) is not served:
                 if other.action is action:
                     raise ContractError(
-                        f"Two services offer {action.id} as a {action.kind}. Give only one of them."
+                        f"Two services offer {action.id} as a {action.mcp.kind}. Give only one of them."
                     )
                 raise ContractError(
-                    f"The {action.kind} name {tool.name} is taken by both {other.action.id} and {action.id}. "
-                    f"Give one of them another {'tool_name' if action.kind == 'tool' else 'name'}=, "
+                    f"The {action.mcp.kind} name {tool.name} is taken by both {other.action.id} and {action.id}. "
+                    f"Give one of them another {'tool_name' if action.mcp.kind == 'tool' else 'name'}=, "
                     "or a prefix with select()."
                 )
     return tools

@@ -180,7 +180,7 @@ def _operation(
     return {
         "tags": [action.contract],
         "operationId": f"{action.contract}.{action.name}",
-        "summary": (action.tool and action.tool.title) or action.description.partition("\n")[0],
+        "summary": (action.mcp.tool and action.mcp.tool.title) or action.description.partition("\n")[0],
         "description": action.description + scopes,
         "x-actum-action": action.id,
         "requestBody": {
