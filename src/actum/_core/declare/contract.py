@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from actum._core.action.declared_errors import ActionError, ContractError, SchemaErrorPolicy
 from actum._core.action.spec import ActionSpec, Kind
@@ -14,7 +14,9 @@ from actum._core.codec.annotations import type_arguments
 from actum._core.codec.output.codec import OutputCodecs
 from actum._core.declare.options import NAME
 from actum._core.declare.signature import Builder, Undefined
-from actum._core.local.per_call import PerCall
+
+if TYPE_CHECKING:  # Running a call needs contracts, so importing this for real would be a circle.
+    from actum._core.local.per_call import PerCall
 
 SPEC = "__actum_contract__"
 DECLARATION = "__actum_action__"
