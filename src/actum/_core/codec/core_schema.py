@@ -1,7 +1,6 @@
 """Rewriting a pydantic-core schema, for the directions that pydantic has no mode for.
 
-A variant is compiled with `_use_prebuilt=False`. Otherwise pydantic-core would use a model's own
-validator or serializer and ignore the changes.
+A rewritten schema must be compiled by `rebuilding.py`.
 """
 
 from collections.abc import Callable

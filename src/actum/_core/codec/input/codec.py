@@ -14,7 +14,8 @@ from actum._core.codec.compiler import compile_type
 from actum._core.codec.core_schema import all_nodes
 from actum._core.codec.injected import refuse_foreign
 from actum._core.codec.input import validators as _input_variants
-from actum._core.codec.input.cost import BulkLimit
+from actum._core.codec.input.budget import BUDGET, HeldArguments, Share
+from actum._core.codec.input.cost import UNCOUNTED, BulkLimit
 from actum._core.codec.issues import issues
 from actum._core.codec.numbers import ROUNDED, refuse_overflow, rounded_numbers
 from actum._core.errors import InvalidInput
@@ -53,13 +54,16 @@ class InputCodec:
             self.schema["properties"].get(key, {}).setdefault("description", text)
 
     def decode(self, payload: bytes) -> dict[str, Any]:
-        """The arguments by name. Raises `InvalidInput`."""
+        """The arguments by name. Raises `InvalidInput`, or `Overloaded` if there is no memory for them now."""
+        share = None
         try:
             if len(payload) <= self._plain_up_to:
                 value = self._validator.validate_json(payload)
             else:
+                share = self._share_for(payload)
                 value = self._validate_with_care(payload)
         except ValidationError as error:
+            del share  # The error's traceback would keep it.
             raise InvalidInput(issues(error, payload)) from error
         # pydantic reads these two constants, which JSON doesn't have. Searching for a number is quickest.
         if (78 in payload and b"NaN" in payload) or (73 in payload and b"Infinity" in payload):
@@ -67,11 +71,14 @@ class InputCodec:
                 from_json(payload, allow_inf_nan=False)
             except ValueError as error:
                 raise InvalidInput([{"path": [], "message": f"Invalid JSON: {error}"}]) from error
-        return {self.names[0]: value} if self.whole else value
+        arguments = {self.names[0]: value} if self.whole else value
+        return arguments if share is None else HeldArguments(arguments, share)
+
+    def _share_for(self, payload: bytes) -> Share | None:
+        size = self._bulk.weigh(payload) if len(payload) > self._bulk.harmless else 0
+        return BUDGET.take(payload, size) if size > UNCOUNTED else None
 
     def _validate_with_care(self, payload: bytes) -> Any:
-        if len(payload) > self._bulk.harmless:
-            self._bulk.check(payload)
         if self._has_untyped_parts:
             try:
                 refuse_overflow(payload)

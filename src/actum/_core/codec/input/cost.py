@@ -24,8 +24,11 @@ from actum._core.errors import InvalidInput
 
 #: The limits are those of input of this size. For larger input they grow in step with it.
 _USUAL_SIZE = 4 * 1024 * 1024
-#: The most bytes that the decoded values may take, by estimate.
-_MOST_MEMORY = 320 * 1024 * 1024
+#: The most bytes that the decoded values may take, by estimate: those of one call, and those of all calls together.
+MOST_MEMORY = 320 * 1024 * 1024
+#: An input that takes less than this is left out of the budget that calls share.
+UNCOUNTED = 128 * 1024
+_ROUGHLY_COUNTED = 1024 * 1024
 #: The most that the depths of all commas and brackets may add up to.
 _MOST_NESTING = 32 * 1024 * 1024
 #: The most levels that pydantic's parser reads.
@@ -33,6 +36,7 @@ _DEEPEST = 200
 
 # About how many bytes each of these takes in CPython.
 _INSTANCE, _FIELD, _EMPTY_COLLECTION, _PARSED_VALUE = 450, 30, 70, 250
+_PLAIN_OBJECT = 160
 _ARRAY = {"deque": 800, "set": 250, "frozenset": 250}
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
@@ -50,34 +54,33 @@ class BulkLimit:
         )
         self._per_array = max(map(_array_size, repeated), default=0)
         self._per_value = max(map(_value_size, repeated), default=0)
-        per_byte = max(self._per_object, self._per_array) + self._per_value
-        #: Input of up to this many bytes can't pass a limit, so it needs no `check`.
-        self.harmless = min(
-            _MOST_MEMORY // max(per_byte, 1),
-            _MOST_NESTING // _DEEPEST if self._is_recursive else _MOST_MEMORY,
-        )
+        per_byte = max(self._per_object, self._per_array) + self._per_value + _PLAIN_OBJECT
+        #: Input of up to this many bytes can't pass a limit or cost much, so it needs no `weigh`.
+        self.harmless = UNCOUNTED // per_byte
 
-    def check(self, payload: bytes) -> None:
-        """Raises `InvalidInput`."""
-        scale = max(1, len(payload) / _USUAL_SIZE)
+    def weigh(self, payload: bytes) -> int:
+        """About how many bytes the decoded values take, besides their text. Raises `InvalidInput`."""
+        may_be_deep = self._is_recursive and len(payload) * _DEEPEST > _MOST_NESTING
         # Marks inside strings only raise the estimate, so a low one needs no closer look.
-        if not self._is_recursive and self._memory(payload) <= _MOST_MEMORY * scale:
-            return
+        if not may_be_deep and (rough := sum(self._memory(payload))) <= _ROUGHLY_COUNTED:
+            return rough
+        scale = max(1, len(payload) / _USUAL_SIZE)
         marks = _STRING.sub(b"", payload).translate(None, _NO_MARK)
-        if self._memory(marks) > _MOST_MEMORY * scale:
+        typed, plain = self._memory(marks)
+        if typed > MOST_MEMORY * scale:
             raise _refused("The input has too many items to hold in memory. Send them in several calls")
-        if (
-            self._is_recursive
-            and sum(accumulate(array("b", marks.translate(_STEPS)))) > _MOST_NESTING * scale
-        ):
+        if may_be_deep and sum(accumulate(array("b", marks.translate(_STEPS)))) > _MOST_NESTING * scale:
             raise _refused(
                 "The input has too many values that are deeply nested. Send fewer, or nest them less"
             )
+        return max(typed, plain)
 
-    def _memory(self, text: bytes) -> int:
+    def _memory(self, text: bytes) -> tuple[int, int]:
+        """The bytes that it takes as the costliest parts of this type, and as plain dicts and lists."""
         objects, arrays = text.count(b"{"), text.count(b"[")
         values = text.count(b",") + objects + arrays
-        return objects * self._per_object + arrays * self._per_array + values * self._per_value
+        typed = objects * self._per_object + arrays * self._per_array + values * self._per_value
+        return typed, objects * _PLAIN_OBJECT + arrays * _EMPTY_COLLECTION + values * _FIELD
 
 
 def _refused(message: str) -> InvalidInput:

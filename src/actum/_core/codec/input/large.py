@@ -33,6 +33,7 @@ from actum._core.codec.core_schema import (
 )
 from actum._core.codec.input.unions import discriminated
 from actum._core.codec.issues import LONGEST_KEY, MOST_LISTED, first_errors
+from actum._core.codec.rebuilding import validator_of
 
 #: Up to this many bytes, every issue is found, unless the type is wide or recursive.
 _SMALL = 16 * 1024
@@ -50,7 +51,7 @@ _NO_REASON = PydanticCustomError("invalid", "Input is not valid. Send less of it
 class Decoder:
     def __init__(self, schema: Any, config: Any = None) -> None:
         self._schema, self._config = discriminated(schema), config
-        self._thorough = SchemaValidator(self._schema, config, _use_prebuilt=False)
+        self._thorough = validator_of(self._schema, config)
 
     def validate_json(self, data: bytes) -> Any:
         """Raises `ValidationError`."""
@@ -75,12 +76,12 @@ class Decoder:
     def _judge(self) -> SchemaValidator:
         judge = rewrite(rewrite(self._schema, _cheaply_missing), _one_error)
         judge = {"type": "default", "schema": judge, "on_error": "default", "default": _NO_REASON}
-        return SchemaValidator(judge, self._config, _use_prebuilt=False)
+        return validator_of(judge, self._config)
 
     @cached_property
     def _explainer(self) -> SchemaValidator:
         explainer = before(lambda value: value, rewrite(self._schema, _explaining))
-        return SchemaValidator(explainer, self._config, _use_prebuilt=False)
+        return validator_of(explainer, self._config)
 
 
 def _most_errors(schema: Node) -> int:

@@ -112,7 +112,9 @@ class _Unions:
                 return replaced(node, {**node["lax_schema"], **own})
             if node["type"] != "union":
                 return node
-            return self._by_required_tag(node) or self._without_rivals(node, name)
+            return self._by_required_tag(node) or self._without_nested_rivals(
+                self._without_rivals(node, name)
+            )
 
         return rewrite(schema, change)
 
@@ -141,6 +143,34 @@ class _Unions:
         for first, second in combinations(rivals.values(), 2):
             if not first.differs_from(second):
                 return self._refuse(union, first.node, second.node)
+        return self._choosing(union, rivals)
+
+    def _without_nested_rivals(self, union: Node) -> Node:
+        """Unions that are only nested multiply the work too, though by no more than their type allows."""
+        objects = [member for each in self._flat(union) if (member := self._member(each))]
+        if len(objects) < 2:
+            return union
+        nesting = [(each, self._keys_of_unions(each)) for each in objects if not each.is_reshaped]
+        rivals: dict[int, _Member] = {}
+        for (one, keys), (other, other_keys) in combinations(nesting, 2):
+            if keys & other_keys:
+                rivals |= {id(one.node): one, id(other.node): other}
+        can_choose = all(one.differs_from(other) for one, other in combinations(rivals.values(), 2))
+        return self._choosing(union, rivals) if can_choose else union
+
+    def _keys_of_unions(self, member: _Member) -> set[str]:
+        """The keys under which it has, at any depth, a union of several objects."""
+        *_, record = self._way(member.node)
+        keys: set[str] = set()
+        for name, field in named_fields(record).items():
+            inside = [field, *(self._definitions[each] for each in references(field, self._definitions))]
+            unions = [each for each in all_nodes(inside) if each["type"] in _UNIONS]
+            if any(sum(part["type"] in OBJECTS for part in self._containers(each)) > 1 for each in unions):
+                keys |= input_keys(name, field)
+        return keys
+
+    def _choosing(self, union: Node, rivals: dict[int, _Member]) -> Node:
+        """The union, with one choice in place of its rivals, which are given by the `id` of their nodes."""
         if not rivals:
             return union
         flat = self._flat(union)

@@ -30,6 +30,7 @@ from actum._core.codec.core_schema import (
 from actum._core.codec.input.large import Decoder, with_few_errors
 from actum._core.codec.input.unions import discriminated
 from actum._core.codec.numbers import ROUNDED, refuse_overflow
+from actum._core.codec.rebuilding import serializer_of, validator_of
 
 _DATES = {
     "date": "Input should be a date with dashes, such as 2030-01-31",
@@ -41,6 +42,9 @@ _NOT_UNIX_TIME = re.compile(
 )
 #: 20300304, with or without a time of day.
 _CALENDAR = re.compile(r"(?:19|20|21)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:\d{4}|\d{6})?(?:\.0)?")
+#: Compiling one takes several microseconds for each character, during which no other call runs.
+_LONGEST_PATTERN = 4096
+_VAST_EXPONENT = re.compile(r"[eE][+-]?[\d_]{4}")
 
 
 def decoder(schema: Any, config: Any, parameters: type | None) -> Decoder:
@@ -67,6 +71,18 @@ def _guarded(node: Node) -> Node:
         guard = {"type": "tagged-union", "discriminator": _unless_digits, "custom_error_type": "date_digits"}
         choices = {"[date]": without(node, "ref")}
         return replaced(node, {**guard, "choices": choices, "custom_error_message": _DATES[node["type"]]})
+    if node["type"] == "generator":  # pydantic would check each item only as the handler reads it.
+        items = {**without(node, "ref", "serialization"), "type": "list"}
+        return replaced(node, dict(core_schema.no_info_after_validator_function(iter, items)))
+    if _is_pattern(node):
+        return replaced(
+            node, dict(core_schema.no_info_before_validator_function(_short, without(node, "ref")))
+        )
+    if node["type"] == "fraction":
+        guard = {"type": "tagged-union", "discriminator": _unless_vast, "custom_error_type": "fraction_size"}
+        choices = {"[fraction]": without(node, "ref")}
+        message = "Input should have an exponent of at most three digits"
+        return replaced(node, {**guard, "choices": choices, "custom_error_message": message})
     if node["type"] == "decimal":
         return replaced(node, _with_every_digit(without(node, "ref")))
     if node["type"] == "json":
@@ -83,6 +99,23 @@ def _guarded(node: Node) -> Node:
     if _has_sqlmodels_init(node):
         return {**node, "custom_init": False}
     return replaced(node, _through_own_init(node["cls"])) if node.get("custom_init") else node
+
+
+def _is_pattern(node: Node) -> bool:
+    function = node["function"]["function"] if node["type"] == "function-plain" else None
+    is_pydantics = str(getattr(function, "__module__", "")).startswith("pydantic.")
+    return is_pydantics and getattr(function, "__name__", "").startswith("pattern_")
+
+
+def _short(pattern: Any) -> Any:
+    if isinstance(pattern, str) and len(pattern) > _LONGEST_PATTERN:
+        raise ValueError(f"A regular expression should have at most {_LONGEST_PATTERN} characters")
+    return pattern
+
+
+def _unless_vast(value: object) -> str | None:
+    """A `Fraction` works out every digit of "1e3000000"."""
+    return None if isinstance(value, str) and _VAST_EXPONENT.search(value) else "[fraction]"
 
 
 def _with_every_digit(decimal: Node) -> Node:
@@ -152,7 +185,7 @@ def _through_own_init(cls: Any) -> Node:
         root = rewrite(definitions_of(schema).get(own.get("schema_ref", ""), own), guard_own)
         definitions = rewrite(schema.get("definitions", []), guard)
         whole = {"type": "definitions", "schema": without(root, "ref"), "definitions": definitions}
-        return SchemaValidator(whole, _use_prebuilt=False)
+        return validator_of(whole)
 
     def build(value: Any) -> Any:
         if isinstance(value, cls):
@@ -257,7 +290,7 @@ def writer(schema: Any, config: Any) -> SchemaSerializer:
             node["serialization"] = {"type": "function-wrap", "function": _leaving_unset(node)}
         return without(map_fields(node, as_expected), "computed_fields") if node["type"] in OBJECTS else node
 
-    return SchemaSerializer(rewrite(schema, change), _wire_config(config), _use_prebuilt=False)
+    return serializer_of(rewrite(schema, change), _wire_config(config))
 
 
 def _wire_config(config: Node) -> Any:

@@ -1,7 +1,6 @@
 """A result: checked and encoded for the wire, and decoded again for a caller."""
 
 import re
-import sys
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +19,7 @@ from actum._core.codec.input.unions import discriminated
 from actum._core.codec.issues import issues
 from actum._core.codec.numbers import from_numpy
 from actum._core.codec.output import validators as _output_variants
+from actum._core.codec.rebuilding import serializer_of
 from actum._core.errors import describe
 
 if TYPE_CHECKING:  # Neither is needed until a result is, so start-up leaves them out.
@@ -44,7 +44,7 @@ class _Writer:
 
     def __init__(self, core: Any, sure: type | None = None) -> None:
         self._declared, self._core = core, discriminated(core)
-        self._serializer = SchemaSerializer(self._core, _use_prebuilt=self._core == core)
+        self._serializer = SchemaSerializer(core) if self._core == core else serializer_of(self._core)
         self._has_rules, self._has_untyped = _output_variants.survey(core)
         #: A value of exactly this class can't break the type. Asking for the check costs more than encoding it.
         self._sure = sure
@@ -105,7 +105,7 @@ class _Writer:
 
     @cached_property
     def _quick(self) -> "QuickCheck | None":
-        if not self._has_rules or sys.implementation.name != "cpython":  # msgspec runs on no other.
+        if not self._has_rules:
             return None
         from actum._core.codec.output.columns import QuickCheck
 

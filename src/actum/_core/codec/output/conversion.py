@@ -15,11 +15,12 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
-from pydantic_core import SchemaSerializer, SchemaValidator, ValidationError, to_jsonable_python
+from pydantic_core import SchemaValidator, ValidationError, to_jsonable_python
 
 from actum._core.codec.core_schema import OBJECTS, VALIDATORS, Node, fields_node, replaced, rewrite, without
 from actum._core.codec.core_schema import members as members_of
 from actum._core.codec.numbers import from_numpy
+from actum._core.codec.rebuilding import serializer_of, validator_of
 
 _COLLECTIONS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _FROM_TEXT = {"date", "datetime", "time", "timedelta", "uuid", "decimal"}
@@ -39,7 +40,7 @@ class Converter:
         self._definitions = {each["ref"]: each for each in schema.get("definitions", ())}
         self._compiled: dict[tuple[str, int], Any] = {}
         #: Writes a converted value. A computed field has no value until then, so this converts those.
-        self.serializer = SchemaSerializer(rewrite(schema, self._computing), _use_prebuilt=False)
+        self.serializer = serializer_of(rewrite(schema, self._computing))
 
     def convert(self, value: Any) -> Any:
         """Raises `Unconvertible`, or whatever a model's validator or a row's attribute raises."""
@@ -192,7 +193,7 @@ def _builder(schema: Any) -> SchemaValidator:
             inner["extra_behavior"] = "allow" if rule == "allow" else "forbid"
         return node
 
-    return SchemaValidator(rewrite(schema, change), _use_prebuilt=False)
+    return validator_of(rewrite(schema, change))
 
 
 def _shallow(node: Node, value: Any) -> Any:

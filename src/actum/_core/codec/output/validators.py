@@ -17,6 +17,7 @@ from actum._core.codec.core_schema import (
     without,
 )
 from actum._core.codec.input.large import Decoder
+from actum._core.codec.rebuilding import validator_of
 
 
 def reader(schema: Any) -> Decoder:
@@ -135,7 +136,7 @@ def checker(schema: Any) -> SchemaValidator:
             return {**without(map_fields(node, by_name), "extras_schema"), "extra_behavior": "ignore"}
         return {**node, "allow_inf_nan": False} if kind == "float" else node
 
-    return SchemaValidator(rewrite(schema, change, _is_pydantics_parser), _use_prebuilt=False)
+    return validator_of(rewrite(schema, change, _is_pydantics_parser))
 
 
 def _is_pydantics_parser(node: Node) -> bool:

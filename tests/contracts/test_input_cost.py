@@ -1,0 +1,78 @@
+"""Small valid input can't take a server's memory or time, alone or with others."""
+
+import asyncio
+import json
+import re
+from collections.abc import Iterable
+from fractions import Fraction
+from typing import Literal
+
+import pytest
+from pydantic import BaseModel, Field, create_model
+
+from actum import InvalidInput, Overloaded
+from actum.toolkit import Toolkit
+from tests.contracts.test_recursive_unions import Leaf, Reads, codec
+from tests.support.actions import declare
+
+
+class Row(BaseModel):
+    pass
+
+
+#: Its presence makes each object of the input count as large, though the test sends only small ones.
+Wide = create_model("Wide", **{f"field_{number}": (int, Field(default_factory=int)) for number in range(50)})
+
+
+async def test_calls_in_flight_share_one_budget_for_their_decoded_input():
+    started, finish = asyncio.Semaphore(0), asyncio.Event()
+
+    async def run(self, rows: list[Row], wide: list[Wide] = []) -> int:
+        started.release()
+        await finish.wait()
+        return len(rows)
+
+    async with Toolkit(declare(run)()) as toolkit:
+        held = []
+        for _ in range(2):
+            held.append(asyncio.create_task(toolkit.call("run", {"rows": [{}] * 5000})))
+            await started.acquire()
+        try:
+            with pytest.raises(Overloaded):
+                await asyncio.wait_for(toolkit.call("run", {"rows": [{}] * 5000}), 10)
+            held.append(asyncio.create_task(toolkit.call("run", {"rows": [{}]})))
+        finally:
+            finish.set()
+        assert await asyncio.gather(*held) == [5000, 5000, 1]
+        for _ in range(4):  # Calls that have ended hold nothing, and nor do refused ones.
+            assert await toolkit.call("run", {"rows": [{}] * 10_000}) == 10_000
+            with pytest.raises(InvalidInput):
+                await toolkit.call("run", {"rows": [{}] * 10_000 + [1]})
+
+
+@pytest.mark.parametrize("tag", [{"kind": "c"}, {}])
+def test_nested_unions_whose_tags_have_defaults_read_a_value_only_a_few_times(tag):
+    Reads.count, annotation, value = 0, Leaf, 1
+    for _ in range(5):
+        a, b, c = (create_model(each, of=annotation, kind=(Literal[each], each)) for each in "abc")
+        annotation, value = a | b | c, {"of": value, **tag}
+    assert codec(annotation).decode(json.dumps(value).encode())["it"].of.kind == tag.get("kind", "a")
+    assert Reads.count <= 3
+
+
+def test_an_iterable_in_a_model_is_checked_before_the_handler_starts():
+    holder = codec(create_model("Holder", rows=Iterable[Row]))
+    assert list(holder.decode(b'{"rows": [{}]}')["it"].rows) == [Row()]
+    with pytest.raises(InvalidInput, match="rows.0.dryrun: Unknown field"):
+        holder.decode(b'{"rows": [{"dryrun": true}]}')
+
+
+@pytest.mark.parametrize(
+    ("annotation", "usual", "costly"),
+    [(re.Pattern, "a|b", "(a|b)" * 1000), (re.Pattern[str], "a", "a" * 5000), (Fraction, "1e3", "1e3000000")],
+    ids=["pattern", "text pattern", "fraction"],
+)
+def test_a_value_that_takes_long_to_build_is_refused(annotation, usual, costly):
+    assert codec(annotation).decode(json.dumps(usual).encode())["it"] in (re.compile(usual), 1000)
+    with pytest.raises(InvalidInput, match="at most"):
+        codec(annotation).decode(json.dumps(costly).encode())
