@@ -21,7 +21,6 @@ from actum._core.action.declared_errors import (
     error_spec,
 )
 from actum._core.action.outcome import Failure, Success, escaped
-from actum._core.action.relayed import McpError, relayed_action
 from actum._core.action.spec import ActionSpec, Codec, Fact, JsonCodec, Tool, conform
 from actum._core.action.uri import MAX_URI, most_specific
 from actum._core.call.interceptors import BackendError, Interceptor, translate
@@ -38,7 +37,8 @@ from actum._core.codec.output.codec import BadResult
 from actum._core.codec.payload import encode_payload
 from actum._core.codec.raw_json import JsonObject
 from actum._core.declare.contract import Contract, contract_of, contracts_of, declared_as
-from actum._core.declare.decorators import Actions, action, contract, prompt, resource, schema_action
+from actum._core.declare.decorators import Actions, action, contract, prompt, resource
+from actum._core.declare.from_schema import schema_action
 from actum._core.errors import (
     BUILT_IN,
     CallError,
@@ -126,7 +126,6 @@ __all__ = [
     "KeyReused",
     "Lifetime",
     "LocalBackend",
-    "McpError",
     "McpRequest",
     "Message",
     "MethodNotAllowed",
@@ -181,7 +180,6 @@ __all__ = [
     "prompt",
     "public_fields",
     "relay",
-    "relayed_action",
     "resource",
     "schema_action",
     "schema_digest_of",

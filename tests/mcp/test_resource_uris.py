@@ -19,10 +19,11 @@ from actum import (
     select,
 )
 from actum.app import create_app
-from actum.core import Success, relayed_action
+from actum.core import Success
 from actum.deploy import Managed, Worker
 from actum.governance import Governor
 from actum.mcp import McpServer
+from actum.mcp._relayed import relayed_action
 from actum.testing import http_client
 from actum.toolkit import Toolkit
 from tests.governance.world import actum

@@ -11,7 +11,7 @@ from actum._core.action.declared_errors import ActionError, ContractError
 from actum._core.action.spec import ActionSpec, JsonCodec, Kind, McpSpec, Tool
 from actum._core.action.uri import UriTemplate
 from actum._core.codec.raw_json import JsonObject
-from actum._core.declare.decorators import schema_action
+from actum._core.declare.from_schema import schema_action
 from actum._core.errors import InvalidInput
 
 

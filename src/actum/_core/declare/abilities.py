@@ -6,7 +6,7 @@ from typing import Any
 from actum._core.action.spec import MAX_ITEMS, ActionSpec, Kind
 from actum._core.caller.identity import caller_of
 from actum._core.errors import InvalidInput
-from actum._core.questions.forms import check_fields, check_template, is_argument, key_text
+from actum._core.questions.confirm import check_fields, check_template, is_argument, key_text
 
 _LONGEST_KEY = 255
 

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from actum._core.action.declared_errors import ActionError, ContractError, SchemaErrorPolicy
 from actum._core.action.spec import ActionSpec, Kind
@@ -14,9 +14,6 @@ from actum._core.codec.annotations import type_arguments
 from actum._core.codec.output.codec import OutputCodecs
 from actum._core.declare.options import NAME
 from actum._core.declare.signature import Builder, Undefined
-
-if TYPE_CHECKING:  # Running a call needs contracts, so importing this for real would be a circle.
-    from actum._core.local.per_call import PerCall
 
 SPEC = "__actum_contract__"
 DECLARATION = "__actum_action__"
@@ -45,8 +42,8 @@ class Source:
         self.members: dict[str, Any] = {}
         #: The functions that suggest values, by parameter.
         self.completers: dict[str, Mapping[str, Callable[..., Any]]] = {}
-        #: What is entered for each call in place of the service's own, where an action has `resources=`.
-        self.resources: dict[str, tuple[PerCall[Any], ...]] = {}
+        #: The `PerCall`s to enter in place of the service's own, where an action has `resources=`.
+        self.resources: dict[str, tuple[Any, ...]] = {}
         self.builders: dict[str, Builder] = {}
 
     def check_types(self, implementation: type) -> None:

@@ -1,4 +1,4 @@
-"""The decorators that declare a contract, on a class or on plain functions, and an action from JSON Schema."""
+"""The decorators that declare a contract, on a class or on plain functions."""
 
 import functools
 import hashlib
@@ -19,12 +19,11 @@ from typing import (
 )
 
 from actum._core.action.declared_errors import ActionError, ContractError, SchemaErrorPolicy, error_classes
-from actum._core.action.spec import ActionSpec, JsonCodec, Kind, Tool
+from actum._core.action.spec import Kind, Tool
 from actum._core.declare.contract import DECLARATION, SPEC, ClassContract, Declaration, DeclaredContract
+from actum._core.declare.from_schema import schema_action as schema_action
 from actum._core.declare.options import NAME
-from actum._core.declare.signature import Builder
 from actum._core.local.per_call import PerCall
-from actum._core.schema.walk import Schema
 
 C = TypeVar("C", bound=Callable[..., Any])
 P = ParamSpec("P")
@@ -216,35 +215,6 @@ def contract(
         return cls
 
     return declare
-
-
-def schema_action(
-    contract: str, method: str, description: str, input: Schema, output: Schema | None = None, **options: Any
-) -> ActionSpec:
-    """An action whose input and result are described in JSON Schema, for a `Backend` to offer.
-
-    Actum publishes the schemas and doesn't enforce them, so the backend must check the input.
-
-    Args:
-        contract: The contract's name.
-        method: The action's name.
-        description: What it does, for a model to read.
-        input: The schema of the input, which must be an object.
-        output: The schema of the result, if it has one.
-        options: Those of `@action`.
-    """
-    if not NAME.fullmatch(contract) or input.get("type") != "object":
-        raise ContractError(
-            f"{contract}.{method}: give a plain contract name, and an input schema of type object."
-        )
-    builder, parameters = Builder(contract, method, "tool", options), tuple(input.get("properties", ()))
-    return ActionSpec(
-        **builder.common(description),
-        **builder.abilities(input.get("properties", {})),
-        input=JsonCodec(input),
-        output=JsonCodec(output or {}),
-        parameters=parameters,
-    )
 
 
 class FunctionClient(Protocol):
