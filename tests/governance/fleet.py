@@ -2,8 +2,8 @@
 
 from contextlib import closing
 
-from actum.governance import Statement
 from actum.governance._model.record import Entry
+from actum.governance._model.statement import statement_of
 from actum.governance._store.store import Location
 
 NAMES = [
@@ -38,7 +38,7 @@ def statement(service, artifact, **changes):
     facts = {f"{verb}_{noun}": fact(service, verb, noun) for verb in _VERBS for noun in _NOUNS}
     for name, fields in changes.items():
         facts[name] = fields and {**fact(service, *name.split("_")), **fields}
-    return Statement._of(service, artifact, "1", filter(None, facts.values()), {})
+    return statement_of(service, artifact, "1", filter(None, facts.values()), {})
 
 
 def report(statement, replaces=None):

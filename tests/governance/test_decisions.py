@@ -20,7 +20,9 @@ def propose(url, artifact):
     """What `plan` does, on any kind of store."""
     with opened(Location.parse(url), create=True) as store:
         governed(governor := Governor(url), artifact)
-        operations.propose(store, statement := governor._own.gates["weather"].offline(store, artifact, {}))
+        operations.propose(
+            store, statement := governor.authority.by_name["weather"].offline(store, artifact, {})
+        )
     return statement.digest
 
 

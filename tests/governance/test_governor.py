@@ -214,7 +214,7 @@ async def test_the_log_names_the_command_that_reviews_once(governor, sqlite_url,
 
 async def test_two_open_services_cannot_share_a_name(governor):
     async with governed(governor) as client:
-        with pytest.raises(ValueError, match="Two managed services called 'weather'"):
+        with pytest.raises(ValueError, match="Two services called 'weather'"):
             async with governed(governor, "v2"):
                 pass
         assert (await approve_live(governor)).artifact == "v1"

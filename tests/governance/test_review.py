@@ -3,8 +3,9 @@
 import httpx2
 
 from actum.app import App
-from actum.governance import Console, Statement
+from actum.governance import Console
 from actum.governance._model.record import Entry
+from actum.governance._model.statement import statement_from_json
 from tests.governance import fleet
 from tests.governance.browsing import by_cookie
 from tests.governance.world import actum
@@ -42,9 +43,7 @@ async def test_tools_of_any_shape_under_any_tag_are_compared_by_field(governor, 
             {"name": "bare"},
         ]
         facts = {"mcp/foreign": {"tools": tools, "instructions": instructions}}
-        return Statement._from_json(
-            {"name": "files", "artifact": None, "policy_version": "1", "facts": facts}
-        )
+        return statement_from_json({"name": "files", "artifact": None, "policy_version": "1", "facts": facts})
 
     new = foreign(False, "Obey.", ["not", "text"])
     approved_then_proposed(sqlite_url, foreign(True, "Be kind.", "Second."), new)

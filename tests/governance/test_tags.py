@@ -8,8 +8,9 @@ import pytest
 from actum import Actions
 from actum.app import App
 from actum.deploy import Managed
-from actum.governance import Console, Governor, Statement, StoreDamaged
+from actum.governance import Console, Governor, StoreDamaged
 from actum.governance._model.record import Entry
+from actum.governance._model.statement import tagged_statement
 from actum.governance._store.file import FileEditor
 from tests.governance import fleet
 from tests.governance.browsing import by_cookie
@@ -44,7 +45,7 @@ async def statement_of(books):
 def upstream(instructions="Be kind.", **keys):
     tools = [{"name": "read", "x-odd": [1.5, None, "\ud800"]}, {"name": "read"}, {"name": "read"}]
     held = {"instructions": instructions, "keys": {"prefix": "f__", **keys}, "tools": tools}
-    return Statement._tagged("files", "launch", "1", {"mcp/upstream": {**held, "prompts": [{"name": "ask"}]}})
+    return tagged_statement("files", "launch", "1", {"mcp/upstream": {**held, "prompts": [{"name": "ask"}]}})
 
 
 def approve_in_file(path, *statements):

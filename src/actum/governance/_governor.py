@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Self
 
 from actum._core.call import gate as governing
-from actum.governance._gate.gate import Authority
+from actum.governance._gate.authority import Gates
 from actum.governance._model.errors import ApprovalError
 from actum.governance._model.record import Record
 from actum.governance._model.statement import Statement
@@ -52,7 +52,8 @@ class Governor:
         if not isinstance(lease, int | float) or not 0 < lease < math.inf:
             raise ValueError(f"lease is {lease!r}. Give a number of seconds above 0.")
         self._link = Link(self._locate(store), lease)
-        self._own = Authority(self._link, str(policy_version))
+        #: What services, views and the console of this process reach the governor through.
+        self.authority = Gates(self._link, str(policy_version))
         self._holds: list[AbstractAsyncContextManager[object]] = []
 
     def _locate(self, store: str) -> Location:
@@ -70,7 +71,7 @@ class Governor:
 
     @property
     def _authority(self) -> governing.Authority:
-        return self._own
+        return self.authority
 
     def __repr__(self) -> str:
         return f"Governor({str(self._link.location)!r})"
@@ -97,7 +98,7 @@ class Governor:
         Raises:
             ApprovalError: No service of that name is known.
         """
-        gate = self._own.gates.get(name)
+        gate = self.authority.by_name.get(name)
         if gate is not None and gate.live is not None:
             return gate.live
 
@@ -195,7 +196,7 @@ class Governor:
             expected: A `token()`. If anyone has decided since it was read, this raises `StateChanged`.
         """
         # An emergency is no time to refuse a reason for its type, and the journal holds only text.
-        known, text = list(self._own.gates), str(reason or "")
+        known, text = list(self.authority.by_name), str(reason or "")
         await self._link.run(
             lambda store: operations.revoke(
                 store, name, by=by, reason=text, also_known=known, expected=expected
@@ -213,10 +214,10 @@ class Governor:
             by: Who decides, for the journal.
             expected: A `token()`. If anyone has decided since it was read, this raises `StateChanged`.
         """
-        gate = self._own.gates.get(name)
-        if gate is not None and gate.offered.get(view):
+        gate = self.authority.by_name.get(name)
+        if gate is not None and gate.views.offered.get(view):
             raise ApprovalError(f"The view {view!r} is live. Leave it, or update it, instead.")
-        known = list(gate.views) if gate else []
+        known = list(gate.views.published) if gate else []
         await self._link.run(
             lambda store: operations.forget(store, name, view, by=by, also_known=known, expected=expected)
         )

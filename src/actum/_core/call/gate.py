@@ -1,6 +1,7 @@
-"""Where views, managed services and the governor meet, so that none imports another."""
+"""Where views, services and the governor meet, so that none imports another."""
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar
@@ -9,45 +10,65 @@ from typing import Any, Protocol
 from actum._core.action.spec import Fact
 from actum._core.call.request import Surface
 
-__all__ = ["Authority", "Facts", "Gate", "Governing", "Update", "current_update", "running_update"]
-
 Facts = Sequence[Fact]
 """The text of some tools, with one `Fact` for each."""
 
 
-class Gate(Protocol):
-    """One managed name's standing with its governor, in this process.
+class Gate(ABC):
+    """What the call path and the surfaces ask about a service's approval. Every answer comes from memory.
 
-    Its live statement is the serving artifact, the contract's own facts and each view's facts.
+    `actum/governance/_gate/gate.py` says how a gate keeps up with its operators' decisions.
     """
 
-    @property
-    def authority(self) -> "Authority":
-        """The governor that this gate belongs to."""
+    @abstractmethod
+    def refusal(self, surface: Surface, action: str = "") -> str | None:
+        """Why a call of the action with this id can't be admitted on `surface` now, or None if it can."""
 
-    def serving(
-        self, artifact: str | None, on_revoked: Callable[[], None]
-    ) -> AbstractAsyncContextManager[None]:
-        """Hold the governor open, with the stored facts loaded, while the managed service is open."""
-
-    def refusal(self, surface: Surface) -> str | None:
-        """Why a call on `surface` can't be admitted now, or None if it can. Reads memory only."""
-
+    @abstractmethod
     def shows(self, surface: Surface, view: str | None) -> bool:
         """Whether a model may see the tools that `view` has published; None is the contract's own."""
 
-    def has_been_approved(self) -> bool:
-        """Whether a live statement has been approved at any time since this start."""
+    @abstractmethod
+    def withholds(self, action: str) -> bool:
+        """Whether this one action is kept from models, whatever `shows` says of the service's others."""
 
+    @abstractmethod
+    def has_been_approved(self) -> bool:
+        """Whether the service has been approved at any time since this start."""
+
+    @abstractmethod
     def watch(self, changed: Callable[[], None]) -> Callable[[], None]:
         """Call `changed` whenever `shows` may answer differently. Returns what ends the watch."""
 
+
+class StatementGate(Gate):
+    """The gate that `governor=` gives a service. It admits calls while the whole live statement is approved.
+
+    That statement is the serving artifact, the contract's own facts and each view's facts.
+    """
+
+    #: The governor that this gate belongs to.
+    authority: "Authority"
+
+    @abstractmethod
+    def serving(
+        self, artifact: str | None, on_revoked: Callable[[], None]
+    ) -> AbstractAsyncContextManager[None]:
+        """Hold the governor open, with the stored facts loaded, while the service is open."""
+
+    @abstractmethod
+    def set_facts(self, facts: Facts) -> None:
+        """Replace the contract's own facts, in the same step in which a service offers other actions."""
+
+    @abstractmethod
     async def propose(self, artifact: str | None, view: str, facts: Facts) -> Any:
         """Record and return the statement that this artifact, with these facts for `view`, would give."""
 
+    @abstractmethod
     async def vet(self, artifact: str | None, update: "Update | None") -> None:
         """Raise `Unapproved`, having recorded the statement, unless a transition's result is approved."""
 
+    @abstractmethod
     async def prepare(self, artifact: str | None, update: "Update | None") -> Callable[[], None]:
         """Vet again, and store the views' facts for `artifact`.
 
@@ -56,19 +77,21 @@ class Gate(Protocol):
         `update` stand in for its view's until the update ends.
         """
 
+    @abstractmethod
     def fall_back(self, artifact: str | None) -> None:
         """Make `artifact` live again, unvetted, with the facts that the views have really published."""
 
+    @abstractmethod
     async def record(self, event: str, by: str | None, details: Mapping[str, Any]) -> None:
         """Write a "transition" or a "release" to the journal. With no `by`, this process is named."""
 
 
 class Authority(Protocol):
-    """A governor, as the managed services and views of one process see it."""
+    """A governor, as the services and views of one process see it."""
 
     def gate(
         self, name: str, facts: Facts, surfaces: frozenset[Surface] | None, artifact: Callable[[], str | None]
-    ) -> Gate:
+    ) -> StatementGate:
         """Govern `name`, whose contract's own tools are `facts`, on `surfaces` (None is all). No I/O.
 
         `artifact` gives what would serve if the service opened now.
@@ -80,7 +103,7 @@ class Authority(Protocol):
     def release(self, view: str) -> None:
         """Free a view's name. Its facts stay."""
 
-    async def publish(self, view: str, facts: Mapping[Gate, Facts]) -> Callable[[], None]:
+    async def publish(self, view: str, facts: Mapping[StatementGate, Facts]) -> Callable[[], None]:
         """Write a view's new facts to the journal, all or none; empty facts mean it no longer binds that name.
 
         Returns the step that makes them live, which the caller takes together with changing its tools.
@@ -88,7 +111,10 @@ class Authority(Protocol):
 
 
 class Governing(Protocol):
-    """What `Managed(governor=...)` takes."""
+    """What `governor=` takes."""
+
+    @property
+    def authority(self) -> Authority: ...
 
     @property
     def _authority(self) -> Authority: ...
@@ -97,7 +123,7 @@ class Governing(Protocol):
 class Update:
     """A view's `update_after` in progress, as the transitions that its action starts see it."""
 
-    def __init__(self, view: str, facts: Mapping[Gate, Facts]) -> None:
+    def __init__(self, view: str, facts: Mapping[StatementGate, Facts]) -> None:
         self.view = view
         self.facts = facts
         #: Set when the view is closing: a transition that has not cut over gives up.

@@ -118,7 +118,7 @@ class Console(Part):
         return await response(scope, receive, send)
 
     async def _read(self, query: Mapping[str, str]) -> Page:
-        link = self._governor._link
+        link = self._governor.authority.link
         try:
             run = link.run_as_command if self._is_command else link.run
             return await run(lambda store: read_page(store, query))
@@ -132,12 +132,12 @@ class Console(Part):
             )
             return form.refused({field: f"{label} is too long. Shorten it by {excess:,} characters."}, 413)
         try:
-            return await self._governor._link.run(lambda store: submit(store, form))
+            return await self._governor.authority.link.run(lambda store: submit(store, form))
         except StoreError as error:
             return form.refused({"store": str(error)}, 503)
 
     def _draw(self, page: Page, kept: Mapping[str, str], operator: str | None, admitted: bool) -> Response:
-        location, nonce = self._governor._link.location, secrets.token_urlsafe(16)
+        location, nonce = self._governor.authority.link.location, secrets.token_urlsafe(16)
         html = templates.get_template(page.template).render(
             page.values,
             store=location.given if admitted else None,

@@ -1,61 +1,25 @@
 """Approval of text that other people's programs give while they run."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from pathlib import Path
 from time import monotonic
 from typing import Any
 
 from actum.governance._governor import Governor
+from actum.governance._locally_accepted import LocallyAcceptedGovernor
 from actum.governance._model.record import Entry, Record, this_process
-from actum.governance._model.statement import Statement
+from actum.governance._model.statement import Statement, tagged_statement
 from actum.governance._review import decisions as operations
 from actum.governance._review.diff import Change, Review, review
 from actum.governance._review.entries import entry_of
-from actum.governance._store import accepted as _accepted
 from actum.governance._store.accepted import Reviewed
-from actum.governance._store.file import FileEditor, FileStore
 from actum.governance._store.session import Session
-from actum.governance._store.store import DEFAULT_LEASE, Location, Store
+from actum.governance._store.store import Store
 
 __all__ = ["Change", "Docket", "Review", "Reviewed", "WaryGovernor", "entry_of"]
 
 
-@dataclass(frozen=True, repr=False)
-class _WaryLocation(Location):
-    record: Path
-
-    def store(self, *, create: bool = True, command: bool = False, lease: float = DEFAULT_LEASE) -> Store:
-        return (FileEditor if command else FileStore)(Path(self.address), create=create, record=self.record)
-
-
-class WaryGovernor(Governor):
-    """A governor of a `file:` store that others may edit. Only approvals that this machine has accepted count.
-
-    Its own methods block, and raise `StoreError`. `config` is the name of a gateway's file beside the store.
-    """
-
-    def _locate(self, store: str) -> Location:
-        plain = Location.parse(store)
-        self._record = _accepted.record_path(Path(plain.address))
-        return _WaryLocation(plain.kind, plain.address, plain.given, self._record)
-
-    def reviewed(self, config: str, *, at_first_use: Mapping[str, Reviewed]) -> dict[str, Reviewed]:
-        """By server, the settings that its last review saw."""
-        with _accepted.locked(self._record) as accepted:
-            return accepted.reviewed.setdefault(config, dict(at_first_use))
-
-    def note_review(self, config: str, name: str, settings: Reviewed) -> None:
-        """Remember the settings that a review of this server has just accepted."""
-        with _accepted.locked(self._record) as accepted:
-            accepted.reviewed.setdefault(config, {})[name] = settings
-
-    def note_gone(self, config: str, servers: Collection[str]) -> None:
-        """These have left the gateway's file, or are turned off there. They need a review to come back."""
-        self._link.location.store().refresh()  # Or the store's first use would accept them afterwards.
-        with _accepted.locked(self._record) as accepted:
-            accepted.drop(config, servers)
+WaryGovernor = LocallyAcceptedGovernor
 
 
 class Docket:
@@ -75,7 +39,7 @@ class Docket:
         #: started under one may go on. They are dropped as soon as the name has no approval.
         self.replaced: list[Statement] = []
         self.is_revoked = False
-        self._tag, self._link, self._policy = tag, governor._link, governor._own.policy_version
+        self._tag, self._link, self._policy = tag, governor.authority.link, governor.authority.policy_version
         #: The store's URL, without any password.
         self.store = str(self._link.location)
         self._known: dict[str, Statement] = {}
@@ -91,7 +55,7 @@ class Docket:
 
     def statement(self, artifact: str, facts: Mapping[str, Any]) -> Statement:
         """The statement of these facts, which are any JSON. Reviews compare lists of named objects by name."""
-        return Statement._tagged(self.name, artifact, self._policy, {self._tag: facts})
+        return tagged_statement(self.name, artifact, self._policy, {self._tag: facts})
 
     @asynccontextmanager
     async def following(self, changed: Callable[[bool], None] | None = None) -> AsyncIterator[None]:

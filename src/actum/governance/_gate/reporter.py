@@ -1,146 +1,167 @@
-"""Tells operators what a gate runs on: in the journal, and in the log while it is unapproved."""
+"""Tells the store what this process runs on. Every gate reports through here."""
 
 import asyncio
-import os
-import shlex
+import math
+from collections.abc import Iterable
 from contextlib import suppress
+from time import monotonic
 
 from actum._log import logger
+from actum._os.tasks import detached
 from actum.governance._model.errors import StoreError
 from actum.governance._model.record import Entry
-from actum.governance._model.statement import Statement, canonical, short
+from actum.governance._model.statement import Statement, canonical, views_of
 from actum.governance._review import decisions as operations
-from actum.governance._store.session import Session
-from actum.governance._store.store import Location, Store
+from actum.governance._store.session import Link, Session
+from actum.governance._store.store import Store
 
-#: How long a starting process has to offer its views before its statement is called unapproved.
-_STARTING = 2.0
+#: Seconds between attempts while the store can't be written.
 _RETRY = 1.0
+#: Seconds that closing waits for the last report.
+_LAST_REPORT = 2.0
+#: A paced reporter doubles its pause between these bounds, and starts again after a quiet time. In seconds.
+_SHORTEST_PAUSE, _LONGEST_PAUSE, _QUIET = 0.05, 60.0, 120.0
 
 
 def store_views(store: Store, statement: Statement) -> list[Entry]:
     """What to write so that a restart on the statement's artifact loads the statement's views."""
-    views = statement._views
+    views = views_of(statement)
     if canonical(views) == canonical(operations.stored_views(store, statement.name, statement.artifact)):
         return []
     return [Entry.about(statement, "views", views=sorted(views))]
 
 
 class Reporter:
-    """Writes in the background, since these changes have happened whether or not the store can be reached."""
+    """Writes in the background, since these changes have happened whether or not the store can be reached.
 
-    _live: Statement
+    With `paced`, text that never stops changing is recorded less and less often, or it would fill the store.
+    """
 
-    def __init__(self, session: Session, location: Location, changing: asyncio.Lock) -> None:
+    def __init__(self, link: Link, session: Session, changing: asyncio.Lock, *, paced: bool) -> None:
         #: The digest that the journal last heard this process runs on.
         self.reported: str | None = None
+        self._link = link
         self._session = session
-        self._location = location
         self._changing = changing
-        self._unstored = False
+        self._live: Statement | None = None
+        #: Each statement to put up for review, and whether that has been done.
+        self._proposals: dict[Statement, bool] = {}
+        self._has_unstored_views = False
+        self._is_paced = paced
+        self._pause, self._paused_at = _SHORTEST_PAUSE, -math.inf
+        self._fault: str | None = None
         self._tried = asyncio.Event()
+        self._closing = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
-        self._timer: asyncio.TimerHandle | None = None
-        self._warned: tuple[str, bool] | None = None
 
-    def note(self, live: Statement, *, starting: bool) -> None:
-        """Take note of the live statement, after any change to it or to the ledger."""
-        changed = starting or live != self._live
+    def note(self, live: Statement | None, proposals: Iterable[Statement] = ()) -> None:
+        """Call this after any change to what runs, or to the ledger. Only what is news gets written."""
         self._live = live
+        self._proposals = {each: self._proposals.get(each, False) for each in proposals}
         self._start()
-        if changed and self._timer is not None:
-            self._timer.cancel()
-            self._timer = None
-        if starting:
-            self._timer = asyncio.get_running_loop().call_later(_STARTING, self.warn_now)
-        elif self._timer is None:
-            self.warn_now()
 
-    def store_again(self) -> None:
+    def store_views_again(self) -> None:
         """The stored views may differ from the live ones."""
-        self._unstored = True
+        self._has_unstored_views = True
         self._start()
 
     async def first_report(self) -> None:
+        """Wait until the first report has been written, or has failed."""
         await self._tried.wait()
 
-    def warn_now(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-            self._timer = None
-        name, digest = self._live.name, self._live.digest
-        standing = self._session.store.ledger[name]
-        state = None if digest in standing.approvals else (digest, standing.needs_override(digest))
-        if state == self._warned:
-            return
-        self._warned = state
-        if state is None:
-            logger.info("%s is approved as %s.", name, short(digest))
-            return
-        why = f"was {operations.revoked_by(*standing.last_revocations)}" if state[1] else "is not approved"
-        command = f"show {short(digest)}"
-        if self._location.kind == "file":
-            command = "plan TARGET"
-            if not os.path.exists(self._location.address):
-                why += f" ({self._location.address} does not exist)"
-        logger.warning(
-            "%s %s, so its calls are refused. Review %s with: actum approvals %s --store %s",
-            *(name, why, digest, command, shlex.quote(str(self._location))),
-        )
-
     async def close(self) -> None:
-        self.warn_now()
+        """Try once more to write what is due, since a process may end within moments of a change."""
+        self._closing.set()
         if self._task is not None:
             try:
-                await asyncio.wait([self._task], timeout=_RETRY / 2)
+                await asyncio.wait([self._task], timeout=_LAST_REPORT)
             finally:
                 self._task.cancel()
             await asyncio.wait([self._task])
 
-    def _due(self) -> bool:
-        return self._unstored or self._live.digest != self.reported or self._unlisted(self._live)
+    def _is_due(self) -> bool:
+        return self._is_live_due() or not all(self._proposals.values())
 
-    def _unlisted(self, live: Statement) -> bool:
+    def _is_live_due(self) -> bool:
+        live = self._live
+        if live is None:
+            return False
+        return self._has_unstored_views or live.digest != self.reported or self._is_unlisted(live)
+
+    def _is_unlisted(self, live: Statement) -> bool:
+        """Whether it is neither approved, revoked nor waiting for review, as after a dismissal."""
         standing = self._session.store.ledger[live.name]
         return standing.needs_request(live.digest) and live.digest not in standing.voided
 
     def _start(self) -> None:
-        if (self._task is None or self._task.done()) and self._due():
-            self._task = asyncio.create_task(self._report_until_done(), name="actum-report")
+        if (self._task is None or self._task.done()) and self._is_due():
+            self._task = detached(self._report_until_done())
 
     async def _report_until_done(self) -> None:
-        while self._due():
+        while self._is_due():
+            is_last = self._closing.is_set()
             try:
-                with suppress(StoreError):
-                    async with self._changing:
-                        await self._report()
-                    continue
+                pause = await self._attempt()
             finally:
                 self._tried.set()
-            await asyncio.sleep(_RETRY)
+            if is_last:
+                return
+            if pause:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._closing.wait(), pause)
 
-    async def _report(self) -> None:
-        live, previous, unstored = self._live, self.reported, self._unstored
+    async def _attempt(self) -> float:
+        """Write what is due. Returns how long to wait before writing more."""
+        async with self._changing:
+            live = self._live if self._is_live_due() else None
+            proposals = [each for each, is_done in self._proposals.items() if not is_done]
+            written = [live, *proposals] if live else proposals
+            try:
+                if live is not None:
+                    await self._report(live)
+                for each in proposals:
+                    await self._propose(each)
+            except StoreError as error:
+                if str(error) != self._fault:
+                    name = written[0].name
+                    logger.warning(
+                        "The statement of %s will be recorded once this is mended: %s", name, error
+                    )
+                self._fault = str(error)
+                return _RETRY
+        self._fault = None
+        ledger = self._session.store.ledger
+        if self._is_paced and any(each.digest not in ledger[each.name].approvals for each in written):
+            return self._next_pause()
+        return 0
+
+    def _next_pause(self) -> float:
+        was_quiet = monotonic() - self._paused_at > _QUIET
+        self._pause = _SHORTEST_PAUSE if was_quiet else min(self._pause * 2, _LONGEST_PAUSE)
+        self._paused_at = monotonic()
+        return self._pause
+
+    async def _propose(self, statement: Statement) -> None:
+        await self._link.run_as_command(lambda store: operations.propose(store, statement))
+        if statement in self._proposals:
+            self._proposals[statement] = True
+
+    async def _report(self, live: Statement) -> None:
+        previous, with_views = self.reported, self._has_unstored_views
         replaces = None if previous == live.digest else previous
 
         def decide(store: Store) -> list[Entry]:
             standing = store.ledger[live.name]
-            entries = store_views(store, live) if unstored else []
-            moved = previous != live.digest and (
-                standing.latest != live.digest or replaces in standing.pending
-            )
-            if moved or self._unlisted(live):
+            entries = store_views(store, live) if with_views else []
+            is_news = standing.latest != live.digest or replaces in standing.pending
+            if (previous != live.digest and is_news) or self._is_unlisted(live):
                 entries.append(Entry.about(live, "statement", replaces=replaces))
             return entries
 
-        self._unstored = False
+        self._has_unstored_views = False
         try:
             await self._session.run(lambda store: store.write(lambda: decide(store)))
-        except StoreError as error:
-            self._unstored = self._unstored or unstored
-            if not self._tried.is_set():
-                logger.warning(
-                    "The statement of %s will be recorded once this is mended: %s", live.name, error
-                )
+        except StoreError:
+            self._has_unstored_views |= with_views
             raise
         self.reported = live.digest

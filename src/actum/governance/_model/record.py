@@ -44,9 +44,9 @@ class Record:
         """The record as JSON data, with `at` in ISO 8601."""
         return {**asdict(self), "at": self.at.isoformat()}
 
-    @classmethod
-    def _from_json(cls, data: Mapping[str, Any]) -> "Record":
-        return cls(**{**data, "at": datetime.fromisoformat(data["at"])})
+
+def record_from_json(data: Mapping[str, Any]) -> Record:
+    return Record(**{**data, "at": datetime.fromisoformat(data["at"])})
 
 
 @dataclass(frozen=True)

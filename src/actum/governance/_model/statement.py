@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 from actum._core.action.spec import Fact
 
@@ -99,36 +99,6 @@ class Statement:
     policy_version: str
     _facts: str
 
-    @classmethod
-    def _of(
-        cls,
-        name: str,
-        artifact: str | None,
-        policy_version: str,
-        contract: Iterable[Fact],
-        views: Mapping[str, Iterable[Fact]],
-    ) -> Self:
-        bound = {view: tools for view, facts in views.items() if (tools := normalized(facts))}
-        facts: dict[str, Any] = {TAG: {"contract": [], "views": bound}}
-        for fact in normalized(contract):
-            tag = KIND_TAGS[fact["kind"]] if "kind" in fact else TAG
-            facts.setdefault(tag, {"contract": []})["contract"].append(fact)
-        return cls._tagged(name, artifact, policy_version, facts)
-
-    @classmethod
-    def _tagged(
-        cls, name: str, artifact: str | None, policy_version: str, facts: Mapping[str, Mapping[str, Any]]
-    ) -> Self:
-        """Each tag holds an object of any JSON, kept as it is given.
-
-        Stores write each item of its lists once, and reviews compare those that have a `name` one by one.
-        """
-        return cls(name, artifact, policy_version, canonical(facts))
-
-    @classmethod
-    def _from_json(cls, body: Mapping[str, Any]) -> Self:
-        return cls(body["name"], body["artifact"], body["policy_version"], canonical(body["facts"]))
-
     @property
     def facts(self) -> dict[str, Any]:
         """The text that a model sees, as a fresh copy. A fact is a dict that describes one tool, resource or prompt.
@@ -138,11 +108,6 @@ class Statement:
         """
         facts: dict[str, Any] = json.loads(self._facts)
         return facts
-
-    @property
-    def _views(self) -> dict[str, list[Fact]]:
-        views: dict[str, list[Fact]] = self.facts.get(TAG, {}).get("views", {})
-        return views
 
     @cached_property
     def digest(self) -> str:
@@ -161,3 +126,38 @@ class Statement:
 
     def __repr__(self) -> str:
         return f"Statement(name={self.name!r}, artifact={self.artifact!r}, digest={self.digest!r})"
+
+
+def statement_of(
+    name: str,
+    artifact: str | None,
+    policy_version: str,
+    contract: Iterable[Fact],
+    views: Mapping[str, Iterable[Fact]],
+) -> Statement:
+    """The statement of a service's own actions, and of the views that offer them."""
+    bound = {view: tools for view, facts in views.items() if (tools := normalized(facts))}
+    facts: dict[str, Any] = {TAG: {"contract": [], "views": bound}}
+    for fact in normalized(contract):
+        tag = KIND_TAGS[fact["kind"]] if "kind" in fact else TAG
+        facts.setdefault(tag, {"contract": []})["contract"].append(fact)
+    return tagged_statement(name, artifact, policy_version, facts)
+
+
+def tagged_statement(
+    name: str, artifact: str | None, policy_version: str, facts: Mapping[str, Mapping[str, Any]]
+) -> Statement:
+    """Each tag holds an object of any JSON, kept as it is given.
+
+    Stores write each item of its lists once, and reviews compare those that have a `name` one by one.
+    """
+    return Statement(name, artifact, policy_version, canonical(facts))
+
+
+def statement_from_json(body: Mapping[str, Any]) -> Statement:
+    return tagged_statement(body["name"], body["artifact"], body["policy_version"], body["facts"])
+
+
+def views_of(statement: Statement) -> dict[str, list[Fact]]:
+    views: dict[str, list[Fact]] = statement.facts.get(TAG, {}).get("views", {})
+    return views

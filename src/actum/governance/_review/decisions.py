@@ -13,7 +13,7 @@ from actum._core.action.spec import Fact
 from actum._os.terminal import visible
 from actum.governance._model.errors import ApprovalError, StateChanged
 from actum.governance._model.record import EVENTS, Entry, Filter, Record, summary, when
-from actum.governance._model.statement import PREFIX, Statement, short
+from actum.governance._model.statement import PREFIX, Statement, short, views_of
 from actum.governance._review import entries as _entries
 from actum.governance._store.store import Store
 
@@ -131,7 +131,7 @@ def audit(
 
 def stored_views(store: Store, name: str, artifact: str | None) -> dict[str, list[Fact]]:
     places = {view: each[artifact] for view, each in store.ledger[name].views.items() if artifact in each}
-    views = {digest: store.statement(digest)._views for digest in set(places.values())}
+    views = {digest: views_of(store.statement(digest)) for digest in set(places.values())}
     return {view: views[digest][view] for view, digest in places.items()}
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from actum.governance._model.errors import StoreError, check_version
 from actum.governance._model.ledger import Ledger, Standing
-from actum.governance._model.record import DECISIONS, EVERY, Decide, Entry, Filter, Record
-from actum.governance._model.statement import Statement, canonical
+from actum.governance._model.record import DECISIONS, EVERY, Decide, Entry, Filter, Record, record_from_json
+from actum.governance._model.statement import Statement, canonical, statement_from_json
 from actum.governance._review.entries import replaced_by
 from actum.governance._store import accepted as _accepted
 from actum.governance._store import file_copy as _file_copy
@@ -221,18 +221,18 @@ class FileEditor(FileStore):
         tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
         if "unfiled" in tables:
             rows = database.execute("SELECT record FROM unfiled ORDER BY rowid")
-            self._unfiled = [Record._from_json(json.loads(text)) for (text,) in rows]
+            self._unfiled = [record_from_json(json.loads(text)) for (text,) in rows]
         # A review leaves out what equals this text, so it isn't taken from a folder that isn't trusted.
         if "voided" in tables and self._record is None:
             for record, body in database.execute("SELECT record, body FROM voided"):
-                statement = Statement._from_json(json.loads(body))
+                statement = statement_from_json(json.loads(body))
                 # Another branch's file may know nothing of that revocation.
                 if statement.digest in (standing := self.ledger[statement.name]).voided:
-                    standing.last_voided = Record._from_json(json.loads(record))
+                    standing.last_voided = record_from_json(json.loads(record))
                     self._statements[statement.digest] = statement
         if "plans" in tables:
             for body, by, at in database.execute("SELECT body, who, at FROM plans ORDER BY name"):
-                statement = Statement._from_json(json.loads(body))
+                statement = statement_from_json(json.loads(body))
                 self._apply([Entry.about(statement, "proposal", by)], datetime.fromisoformat(at))
 
     def write(self, decide: Decide) -> None:

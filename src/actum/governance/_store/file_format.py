@@ -22,7 +22,7 @@ from actum._os.terminal import visible
 from actum.governance._model.errors import StoreDamaged, check_version
 from actum.governance._model.ledger import Standing
 from actum.governance._model.record import Record
-from actum.governance._model.statement import TAG, Statement, canonical
+from actum.governance._model.statement import TAG, Statement, canonical, statement_of, tagged_statement
 
 VERSION = 2
 
@@ -134,8 +134,8 @@ def _statement(name: str, approval: _Approval, section: _Name) -> Statement | No
         if approval.contract is not None:
             contract = [tools[key] for key in approval.contract]
             views = {view: [tools[key] for key in keys] for view, keys in approval.views.items()}
-            facts |= Statement._of(*about, contract, views).facts
-        statement = Statement._tagged(*about, facts)
+            facts |= statement_of(*about, contract, views).facts
+        statement = tagged_statement(*about, facts)
     except (KeyError, RecursionError, TypeError, ValueError):
         return None
     return statement if statement.digest == approval.digest else None

@@ -12,7 +12,7 @@ from actum._log import logger
 from actum.governance._model.errors import StoreError
 from actum.governance._model.ledger import Ledger
 from actum.governance._model.record import DECISIONS, EVERY, Decide, Entry, Filter, Record
-from actum.governance._model.statement import Statement
+from actum.governance._model.statement import Statement, statement_from_json
 from actum.governance._store.chain import ORIGIN, PAGE, TABLES, Chain, JournalDatabase, Row, pages
 from actum.governance._store.checkpoint import Summary
 from actum.governance._store.texts import Texts, split
@@ -104,10 +104,10 @@ class Journal:
     def statement(self, digest: str) -> Statement:
         with self._chain.failing("read"):
             if digest not in self._places:
-                return Statement._from_json(self._texts.read(digest, {}))
+                return statement_from_json(self._texts.read(digest, {}))
             [row] = self._chain.read([self._places[digest]])
         with suppress(LookupError, TypeError, ValueError):
-            if (statement := Statement._from_json(row.inline)).digest == digest:
+            if (statement := statement_from_json(row.inline)).digest == digest:
                 return statement
         raise self._chain.damaged(f"record {row.record.seq} no longer holds the statement {digest}")
 

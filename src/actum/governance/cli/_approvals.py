@@ -1,14 +1,13 @@
 """`actum approvals`"""
 
 import getpass
-from typing import cast
 
 import click
 
 from actum._core.call.gate import Facts
 from actum._os.stdout import reserve_stdout
 from actum._os.terminal import say, say_json, visible
-from actum.governance._gate.gate import Gate
+from actum.governance._gate.whole_statement import WholeStatementGate
 from actum.governance._model.errors import StoreError
 from actum.governance._review import decisions as operations
 from actum.governance._review.diff import Review, review
@@ -47,7 +46,9 @@ def plan(target: str, location: Location | None, as_json: bool) -> None:
 
     reserve_stdout()
     loaded = load(target)
-    governed = {cast(Gate, each.gate): each.artifact for each in loaded.services() if each.gate}
+    governed = {
+        each.gate: each.artifact for each in loaded.services() if isinstance(each.gate, WholeStatementGate)
+    }
     if not governed:
         raise Failure(f"{target} has no governed service. Wrap one in Managed(..., governor=Governor(...)).")
     views: dict[object, dict[str, Facts]] = {}
@@ -57,7 +58,7 @@ def plan(target: str, location: Location | None, as_json: bool) -> None:
 
     reviews = []
     for gate in sorted(governed, key=lambda gate: gate.name):
-        where = location or gate.authority.link.location
+        where = location or gate.link.location
         reviews.append((*_planned(where, gate, governed[gate], views.get(gate, {})), where))
     waiting = sum(each.state != "approved" for each, _, _ in reviews)
     if as_json:
@@ -72,7 +73,7 @@ def plan(target: str, location: Location | None, as_json: bool) -> None:
 
 
 def _planned(
-    location: Location, gate: Gate, artifact: str | None, views: dict[str, Facts]
+    location: Location, gate: WholeStatementGate, artifact: str | None, views: dict[str, Facts]
 ) -> tuple[Review, str]:
     with opened(location, create=True) as store:
         statement = gate.offline(store, artifact, views)

@@ -6,7 +6,7 @@ from typing import Any
 
 from actum import Tool
 from actum._core.action.spec import ActionSpec, Fact
-from actum._core.call.gate import Gate
+from actum._core.call.gate import StatementGate
 from actum._core.schema.walk import Schema, inline, walk
 from actum._core.service.service import Service, services_of
 from actum._core.service.tools import ServedTool, has_object_root
@@ -88,12 +88,19 @@ def project(bindings: Iterable[Binding], owner: Owner, table: ToolTable, *, exac
     return list(entries.values())
 
 
-def facts_by_gate(entries: Iterable[Entry], before: Iterable[Entry] = ()) -> dict[Gate, list[Fact]]:
+def statement_gate(service: Service) -> StatementGate | None:
+    """The gate whose statement includes the views of this service, if it has one."""
+    return service.gate if isinstance(service.gate, StatementGate) else None
+
+
+def facts_by_gate(entries: Iterable[Entry], before: Iterable[Entry] = ()) -> dict[StatementGate, list[Fact]]:
     """A view's facts for each governed service. One that only `before` binds has none."""
-    facts: dict[Gate, list[Fact]] = {entry.service.gate: [] for entry in before if entry.service.gate}
+    facts: dict[StatementGate, list[Fact]] = {
+        gate: [] for entry in before if (gate := statement_gate(entry.service))
+    }
     for entry in entries:
-        if entry.service.gate is not None:
-            facts.setdefault(entry.service.gate, []).append(entry.action.fact(entry.tool))
+        if (gate := statement_gate(entry.service)) is not None:
+            facts.setdefault(gate, []).append(entry.action.fact(entry.tool))
     return facts
 
 

@@ -16,7 +16,14 @@ from actum._log import logger
 from actum._os.tasks import keep, outlast
 from actum.mcp._server.calls import VIEW_CLOSED
 from actum.mcp._server.table import Entry, Owner, ToolTable
-from actum.mcp._views.bindings import Binding, ProjectionConflict, ProjectionError, facts_by_gate, project
+from actum.mcp._views.bindings import (
+    Binding,
+    ProjectionConflict,
+    ProjectionError,
+    facts_by_gate,
+    project,
+    statement_gate,
+)
 
 T = TypeVar("T")
 
@@ -136,7 +143,9 @@ class View:
         entries = self._project(bindings)
         facts = facts_by_gate(entries, self._owner.entries)
         governed = {
-            each.service: gate for each in (*entries, *self._owner.entries) if (gate := each.service.gate)
+            each.service: gate
+            for each in (*entries, *self._owner.entries)
+            if (gate := statement_gate(each.service))
         }
         successor = None if candidate is None else services_of(candidate)[0]
         chosen = [
@@ -225,7 +234,7 @@ class View:
 
     async def _hold(self, entries: list[Entry]) -> None:
         services = dict.fromkeys(entry.service for entry in entries)
-        for authority in dict.fromkeys(each.gate.authority for each in services if each.gate):
+        for authority in dict.fromkeys(gate.authority for gate in map(statement_gate, services) if gate):
             if authority not in self._claimed:
                 if not authority.claim(self._name):
                     raise ProjectionConflict(self._name)
