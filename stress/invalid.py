@@ -61,6 +61,23 @@ async def send_floats_with_a_key(server, count):
             expect((await connection.ask(request))[0], 200)
 
 
+async def send_costly_together():
+    """Each body is valid and has 60 KB, and takes 30 MB once it is decoded. How many were turned away."""
+    request = post("/api/actions/load/hold", {"sparse": [{}] * 15_000, "seconds": 2})
+
+    async def ask():
+        with server.connection() as connection:
+            async with asyncio.timeout(PATIENCE):
+                return (await connection.ask(request))[0]
+
+    async with serving(PATIENCE) as server:
+        resource.prlimit(server.pid, resource.RLIMIT_AS, (1024**3, 1024**3))
+        statuses = await asyncio.gather(*(ask() for _ in range(60)))
+        expect(set(statuses), {200, 429})
+        expect(await ask(), 200)
+    return statuses.count(429)
+
+
 async def run():
     async with serving(PATIENCE) as server:
         await send_floats_with_a_key(server, 1)  # This opens the key store, which stays open.
@@ -75,4 +92,10 @@ async def run():
         await send_floats_with_a_key(server, SIZE // 5)
         after = await server.at_rest(before)
     invalid = after["peak_kib"] - before["resident_kib"]
-    return {"refused": list(INVALID), "valid_kib": valid, "invalid_kib": invalid, "cap_kib": cap // 1024}
+    return {
+        "refused": list(INVALID),
+        "costly_turned_away": await send_costly_together(),
+        "valid_kib": valid,
+        "invalid_kib": invalid,
+        "cap_kib": cap // 1024,
+    }

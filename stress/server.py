@@ -70,6 +70,11 @@ class Load:
     ) -> None:
         """Take rows, in any of several shapes."""
 
+    @action(mcp=False)
+    async def hold(self, sparse: list[Sparse], seconds: float) -> None:
+        """Keep rows in memory for a while."""
+        await asyncio.sleep(seconds)
+
     @action(mcp=False, idempotency_key=True)
     async def keep(self, values: list[float]) -> None:
         """Take numbers, once for each key."""

@@ -68,11 +68,18 @@ def test_an_iterable_in_a_model_is_checked_before_the_handler_starts():
 
 
 @pytest.mark.parametrize(
-    ("annotation", "usual", "costly"),
-    [(re.Pattern, "a|b", "(a|b)" * 1000), (re.Pattern[str], "a", "a" * 5000), (Fraction, "1e3", "1e3000000")],
-    ids=["pattern", "text pattern", "fraction"],
+    "costly",
+    [["(a|b)" * 10_000], ["(?i)" + "[ -\uffff]" * 20], [r"[ -\uffff]" * 20], [f"a{n}" for n in range(5000)]],
+    ids=["long", "wide ranges", "escaped ranges", "many"],
 )
-def test_a_value_that_takes_long_to_build_is_refused(annotation, usual, costly):
-    assert codec(annotation).decode(json.dumps(usual).encode())["it"] in (re.compile(usual), 1000)
-    with pytest.raises(InvalidInput, match="at most"):
-        codec(annotation).decode(json.dumps(costly).encode())
+def test_patterns_that_take_long_to_compile_are_refused(costly):
+    patterns = codec(list[re.Pattern[str]])
+    with pytest.raises(InvalidInput, match="too long to compile"):
+        patterns.decode(json.dumps(costly).encode())
+    assert patterns.decode('["[α-ω]+|b"]'.encode())["it"] == [re.compile("[α-ω]+|b")]
+
+
+def test_a_fraction_of_millions_of_digits_is_refused():
+    assert codec(Fraction).decode(b'"1e3"')["it"] == 1000
+    with pytest.raises(InvalidInput, match="at most three digits"):
+        codec(Fraction).decode(b'"1e3000000"')

@@ -16,12 +16,14 @@ from actum._core.codec.injected import refuse_foreign
 from actum._core.codec.input import validators as _input_variants
 from actum._core.codec.input.budget import BUDGET, HeldArguments, Share
 from actum._core.codec.input.cost import UNCOUNTED, BulkLimit
+from actum._core.codec.input.patterns import COMPILED, Compiled, is_pattern
 from actum._core.codec.issues import issues
 from actum._core.codec.numbers import ROUNDED, refuse_overflow, rounded_numbers
 from actum._core.errors import InvalidInput
 from actum._core.schema.walk import Schema
 
 _CONFIG: Any = {"allow_inf_nan": False}
+_LETTER_N, _LETTER_I = ord("N"), ord("I")
 _PATH_MARK = to_json(_input_variants.PATH_KEY)[:-1]
 
 
@@ -65,8 +67,8 @@ class InputCodec:
         except ValidationError as error:
             del share  # The error's traceback would keep it.
             raise InvalidInput(issues(error, payload)) from error
-        # pydantic reads these two constants, which JSON doesn't have. Searching for a number is quickest.
-        if (78 in payload and b"NaN" in payload) or (73 in payload and b"Infinity" in payload):
+        # pydantic reads these two constants, which JSON doesn't have. Searching for one byte first is quickest.
+        if (_LETTER_N in payload and b"NaN" in payload) or (_LETTER_I in payload and b"Infinity" in payload):
             try:
                 from_json(payload, allow_inf_nan=False)
             except ValueError as error:
@@ -84,15 +86,17 @@ class InputCodec:
                 refuse_overflow(payload)
             except ValueError as error:
                 raise InvalidInput([{"path": [], "message": f"Invalid JSON: {error}"}]) from error
-        elif not self._has_decimals:
-            self._plain_up_to = self._bulk.harmless
-        if not self._has_decimals:
+        if not self._has_decimals and not self._has_patterns:
+            if not self._has_untyped_parts:
+                self._plain_up_to = self._bulk.harmless
             return self._validator.validate_json(payload)
-        token = ROUNDED.set(rounded_numbers(payload))
+        rounded = ROUNDED.set(rounded_numbers(payload) if self._has_decimals else {})
+        compiled = COMPILED.set(Compiled())
         try:
             return self._validator.validate_json(payload)
         finally:
-            ROUNDED.reset(token)
+            ROUNDED.reset(rounded)
+            COMPILED.reset(compiled)
 
     def encode(self, named: Mapping[str, Any]) -> bytes:
         """Python arguments by name, in the shape that `decode` expects. `decode` is what judges them."""
@@ -118,6 +122,10 @@ class InputCodec:
     @cached_property
     def _has_decimals(self) -> bool:
         return any(node["type"] == "decimal" for node in all_nodes(self._core))
+
+    @cached_property
+    def _has_patterns(self) -> bool:
+        return any(map(is_pattern, all_nodes(self._core)))
 
     @cached_property
     def _has_untyped_parts(self) -> bool:

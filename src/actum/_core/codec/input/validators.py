@@ -28,6 +28,7 @@ from actum._core.codec.core_schema import (
     without,
 )
 from actum._core.codec.input.large import Decoder, with_few_errors
+from actum._core.codec.input.patterns import affordable, is_pattern
 from actum._core.codec.input.unions import discriminated
 from actum._core.codec.numbers import ROUNDED, refuse_overflow
 from actum._core.codec.rebuilding import serializer_of, validator_of
@@ -42,8 +43,6 @@ _NOT_UNIX_TIME = re.compile(
 )
 #: 20300304, with or without a time of day.
 _CALENDAR = re.compile(r"(?:19|20|21)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:\d{4}|\d{6})?(?:\.0)?")
-#: Compiling one takes several microseconds for each character, during which no other call runs.
-_LONGEST_PATTERN = 4096
 _VAST_EXPONENT = re.compile(r"[eE][+-]?[\d_]{4}")
 
 
@@ -74,9 +73,9 @@ def _guarded(node: Node) -> Node:
     if node["type"] == "generator":  # pydantic would check each item only as the handler reads it.
         items = {**without(node, "ref", "serialization"), "type": "list"}
         return replaced(node, dict(core_schema.no_info_after_validator_function(iter, items)))
-    if _is_pattern(node):
+    if is_pattern(node):
         return replaced(
-            node, dict(core_schema.no_info_before_validator_function(_short, without(node, "ref")))
+            node, dict(core_schema.no_info_before_validator_function(affordable, without(node, "ref")))
         )
     if node["type"] == "fraction":
         guard = {"type": "tagged-union", "discriminator": _unless_vast, "custom_error_type": "fraction_size"}
@@ -99,18 +98,6 @@ def _guarded(node: Node) -> Node:
     if _has_sqlmodels_init(node):
         return {**node, "custom_init": False}
     return replaced(node, _through_own_init(node["cls"])) if node.get("custom_init") else node
-
-
-def _is_pattern(node: Node) -> bool:
-    function = node["function"]["function"] if node["type"] == "function-plain" else None
-    is_pydantics = str(getattr(function, "__module__", "")).startswith("pydantic.")
-    return is_pydantics and getattr(function, "__name__", "").startswith("pattern_")
-
-
-def _short(pattern: Any) -> Any:
-    if isinstance(pattern, str) and len(pattern) > _LONGEST_PATTERN:
-        raise ValueError(f"A regular expression should have at most {_LONGEST_PATTERN} characters")
-    return pattern
 
 
 def _unless_vast(value: object) -> str | None:
