@@ -59,9 +59,9 @@ def create_app(
         "allowed_hosts": listed("allowed_hosts", settings.get("allowed_hosts")),
     }
     calls, auth = {**settings, **shared}, settings.get("auth")
-    api = HttpApi(*server._given, *plain, **calls)
+    api = HttpApi(*server.own_services(), *plain, **calls)
     docs = Docs(
-        api, title=name or server._name, version=version or server._version, assets_url=assets_url, **shared
+        api, title=name or server.name, version=version or server.version, assets_url=assets_url, **shared
     )
     tools = [each for each in server.services() if any(action.tool for action in each.actions.values())]
     parts: list[Part] = [
@@ -70,8 +70,8 @@ def create_app(
         docs,
         Health(*api.services(), *tools),
     ]
-    if isinstance(auth, Bearer) and auth._resource is not None:
-        parts.append(auth._resource)
+    if isinstance(auth, Bearer) and auth.resource is not None:
+        parts.append(auth.resource)
     app = App(*parts)
     app._default_docs = docs
     return app

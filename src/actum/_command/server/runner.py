@@ -159,7 +159,7 @@ def _build(label: str, guarding: dict[str, Any]) -> _Site:
         try:
             if surface is None:
                 return _Site.of(create_app(*target.implementations(), name=target.name, **guarding))
-            return _Site.of(create_app(surface, name=surface._name, **guarding))
+            return _Site.of(create_app(surface, name=surface.name, **guarding))
         except (ContractError, ValueError) as error:
             raise TargetError(str(error)) from error
     if guarding:

@@ -14,10 +14,9 @@ from actum._core.call.request import McpRequest
 from actum._core.call.telemetry import is_observed
 from actum._core.caller.identity import caller_of
 from actum.mcp._protocol import messages as _messages
-from actum.mcp._protocol.dispatch import Batch, Cancel, Listen, Response, Step
 from actum.mcp._protocol.messages import RequestId
-from actum.mcp._protocol.methods import Reply
 from actum.mcp._protocol.results import ToolCall, answer, error_code
+from actum.mcp._protocol.steps import Batch, Cancel, Listen, Reply, Response, Step
 from actum.mcp._server.table import ToolTable
 
 VIEW_CLOSED = "The view that offered this tool was closed."

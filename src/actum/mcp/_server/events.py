@@ -10,8 +10,8 @@ from starlette.types import Message, Receive, Send
 from actum import Overloaded
 from actum._os.signals import on_shutdown_signal
 from actum.http.parts import disconnected, send_failure, send_json, with_deadline
-from actum.mcp._protocol.dispatch import Listen
 from actum.mcp._protocol.messages import METHOD_NOT_FOUND, ProtocolError
+from actum.mcp._protocol.steps import Listen
 from actum.mcp._server.calls import Listener
 from actum.mcp._server.table import ToolTable
 

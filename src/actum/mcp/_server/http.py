@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from functools import partial
 from types import MethodType
 from typing import Any
@@ -12,7 +12,10 @@ from starlette.types import Receive, Scope, Send
 
 from actum import CallError, Forbidden, MethodNotAllowed
 from actum._core.action.outcome import Failure, Success
+from actum._core.action.spec import ActionSpec
+from actum._core.service.lifetime import Lifetime
 from actum._core.service.service import Service
+from actum._log import logger
 from actum._os.signals import on_shutdown_signal
 from actum._served import Served
 from actum.http.parts import (
@@ -34,14 +37,14 @@ from actum.http.parts import (
     send_failure,
     send_json,
 )
-from actum.mcp._protocol.dispatch import LEGACY_LISTEN, Batch, Cancel, Listen, Protocol, Response
+from actum.mcp._protocol.dispatch import LEGACY_LISTEN, Protocol
 from actum.mcp._protocol.messages import INVALID_REQUEST, LEGACY, MODERN, ProtocolError
-from actum.mcp._protocol.methods import Reply
 from actum.mcp._protocol.results import ToolCall, answer, lacks_capability
+from actum.mcp._protocol.steps import Batch, Cancel, Listen, Reply, Response
 from actum.mcp._server import calls as _calls
 from actum.mcp._server.events import EventStream, Listeners
-from actum.mcp._server.offering import Offering
 from actum.mcp._server.questions import outcome_with_questions
+from actum.mcp._server.table import ToolTable
 
 _MAY_ASK = b"ask-"
 _REVISIONS = {each.encode(): each for each in LEGACY}
@@ -52,19 +55,26 @@ class McpEndpoint(Part):
 
     def __init__(
         self,
-        server: Offering,
+        server: Served,
         protocol: Protocol,
+        table: ToolTable,
+        *,
+        actions: list[ActionSpec],
+        serving: Callable[[Callable[[], None]], AbstractAsyncContextManager[None]],
+        needed: list[Lifetime],
         path: str,
         max_streams: int,
         sticky: bool | None,
         settings: Settings,
     ) -> None:
-        self._server, self._protocol = server, protocol
+        """`serving` holds the server open for a lifespan. `needed` is what must be open to list its tools."""
+        self._server, self._protocol, self._table = server, protocol, table
+        self._serving, self._needed = serving, needed
         self.sticky = sticky
         self._open_calls = _calls.OpenCalls()
         self._guard = Guard(self._handle, needs=self._needs, **settings)
-        self._listeners = Listeners(server._table, max_streams, self._guard.send_timeout)
-        self._guard.check_reachable((entry.action for entry in server._entries()), "mcp")
+        self._listeners = Listeners(table, max_streams, self._guard.send_timeout)
+        self._guard.check_reachable(actions, "mcp")
         super().__init__({path: self._guard}, urls=[("MCP", clean_path(path) or "/")])
 
     def services(self) -> list[Service]:
@@ -79,25 +89,36 @@ class McpEndpoint(Part):
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
-        async with self._server._serving(self._listeners.end):
+        async with self._serving(self._listeners.end):
             with self._listeners.until_shutdown(), on_shutdown_signal(self._open_calls.end_questions):
                 yield
 
     async def _open(self) -> None:
-        for lifetime in self._server._unopened():
+        for lifetime in self._unopened():
             await lifetime.open_for_call()
+
+    def _unopened(self) -> list[Lifetime]:
+        """What the tool list depends on, and no lifespan has opened."""
+        return [each for each in self._needed if not each.is_open and not each.is_closing]
+
+    async def _open_for_request(self) -> None:
+        for lifetime in self._unopened():
+            try:
+                await lifetime.open_for_call()
+            except Exception:  # The other tools are still served, and the next request tries again.
+                logger.exception("%s could not be opened", lifetime.name)
 
     def _needs(self, scope: Scope) -> tuple[str, ...]:
         """Only 2026 clients name their tool in a header. A server that hides tools tells strangers nothing."""
-        table, name = self._server._table, dict(scope["headers"]).get(b"mcp-name", b"")
+        table, name = self._table, dict(scope["headers"]).get(b"mcp-name", b"")
         entry = None if table.hides_forbidden else table.entries.get(name.decode("latin-1"))
         return entry.action.scopes if entry else ()
 
     async def _handle(
         self, scope: Scope, receive: Receive, send: Send, headers: Headers, identity: Any
     ) -> None:
-        if self._server._needed and self._server._unopened():
-            await self._server._open_for_request()
+        if self._needed and self._unopened():
+            await self._open_for_request()
         if scope["method"] != "POST":
             return await self._not_a_post(scope, receive, send, headers)
         try:
@@ -146,7 +167,7 @@ class McpEndpoint(Part):
             return await send_json(send, 400, ProtocolError(INVALID_REQUEST, reason).encode(None))
         # With no session, nobody can cancel its calls.
         session = headers.get(b"mcp-session-id") or os.urandom(16)
-        answers = await _calls.answer_batch(batch, self._open_calls, session, run=_runner(enclosure))
+        answers = await _calls.answer_batch(batch, self._open_calls, session, run=_call_maker(enclosure))
         if answers:
             return await send_json(send, 200, answers, (), self._guard.send_timeout)
         await send_bytes(send, 202, b"")
@@ -155,7 +176,7 @@ class McpEndpoint(Part):
         self, request: ToolCall, receive: Receive, send: Send, headers: Headers, enclosure: Enclosure | None
     ) -> None:
         call, stream = request.call, None
-        run = _calls.outcome_of if enclosure is None else _runner(enclosure)
+        run = _calls.outcome_of if enclosure is None else _call_maker(enclosure)
         if request.progress_token is not None and _accepts_events(headers):
             stream = EventStream(send, self._guard.send_timeout)
             call.peer.progress = _calls.progress_to(stream.push, request.progress_token)
@@ -218,7 +239,7 @@ class McpEndpoint(Part):
             watcher.cancel()
 
 
-def _runner(enclosure: Enclosure | None) -> Callable[[ToolCall], Awaitable[Success | Failure]]:
+def _call_maker(enclosure: Enclosure | None) -> Callable[[ToolCall], Awaitable[Success | Failure]]:
     """What makes a request's call, so that an `auth` which stays open is told of the outcome."""
     if enclosure is None:
         return _calls.outcome_of
@@ -227,10 +248,9 @@ def _runner(enclosure: Enclosure | None) -> Callable[[ToolCall], Awaitable[Succe
 
 def _session_id(revision: str, may_ask: bool) -> bytes:
     """It carries what later requests don't repeat: that the client can ask, and its revision if that is old."""
-    return (
-        _MAY_ASK * may_ask
-        + (os.urandom(16).hex() + (f".{revision}" if revision < LEGACY[0] else "")).encode()
-    )
+    prefix = _MAY_ASK if may_ask else b""
+    suffix = f".{revision}" if revision < LEGACY[0] else ""
+    return prefix + (os.urandom(16).hex() + suffix).encode()
 
 
 def _accepts_events(headers: Headers) -> bool:

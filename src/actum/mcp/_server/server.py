@@ -1,17 +1,28 @@
-"""`McpServer`: the transports that serve an offering of tools."""
+"""`McpServer`: which tools it offers, what must be open to list them, and its two transports."""
 
+import asyncio
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Literal, Unpack
 
-from actum._core.service.service import services_of
+from actum import ContractError
+from actum._core.call.gate import Facts, Gate
+from actum._core.service.lifetime import Lifetime
+from actum._core.service.path import holding
+from actum._core.service.service import Service, services_of
+from actum._core.service.tools import tools_now, tools_of
+from actum._log import logger
 from actum._os.stdout import reserve_stdin, reserve_stdout
-from actum._settings import check_counts, check_timeouts
+from actum._os.tasks import outlast
+from actum._served import Served
+from actum._settings import check_counts, check_timeouts, listed
 from actum.mcp._protocol.dispatch import Protocol
 from actum.mcp._protocol.messages import LEGACY, MODERN
-from actum.mcp._server.offering import Offering
-from actum.mcp._server.table import ToolTable
-from actum.mcp._views.bindings import Binding
+from actum.mcp._server.table import Entry, Owner, ToolTable
+from actum.mcp._views.bindings import Binding, ProjectionConflict, facts_by_gate, project
+from actum.mcp._views.view import Changed, View
 
 if TYPE_CHECKING:
     from actum.http.parts import Settings
@@ -20,7 +31,7 @@ if TYPE_CHECKING:
 _MAX_MESSAGE = 4 * 1024 * 1024
 
 
-class McpServer(Offering):
+class McpServer(Served):
     """Serves the MCP-enabled actions of `services` as tools.
 
     Serve it with `run_stdio()`, or give `http()` to an `App`.
@@ -63,12 +74,29 @@ class McpServer(Offering):
             raise TypeError(f"name is {name!r}. Give a string.")
         if not isinstance(instructions, str | None):
             raise TypeError(f"instructions is a {type(instructions).__name__}. Give one string.")
-        self._name, self._version = name, str(version)
+        self.name, self.version = name, str(version)
         table = ToolTable(hides_forbidden=hide_forbidden, shows_unapproved=show_unapproved)
         self._protocol = Protocol(
-            table, name=name, version=self._version, instructions=instructions, protocols=protocols
+            table, name=name, version=self.version, instructions=instructions, protocols=protocols
         )
-        super().__init__(name, services_of(*services), table, views, exact=schemas == "exact")
+        if not isinstance(views, Mapping | None):
+            raise TypeError("views is not a mapping. Give the bindings by name: views={'public': [...]}.")
+        given = services_of(*services)
+        self._given, self._table, self._exact = given, table, schemas == "exact"
+        self._first = list(given)
+        self._own = Owner(None)
+        self._table.replace(self._own, self._own_entries(given))
+        #: The services that find their actions as they open.
+        self._finding = [service for service in given if not service.contract.actions]
+        self._served = list(dict.fromkeys([*(entry.service for entry in self._own.entries), *self._finding]))
+        self._views: dict[str, View] = {}
+        self._callbacks: list[Callable[[Changed], object]] = []
+        self._declared = {_view_name(view): listed("bindings", each) for view, each in (views or {}).items()}
+        self._declared_entries = self._check_declared()
+        self._offering = Lifetime(name, self._offer_declared)
+        #: What must be open for the tools to be listed.
+        self._needed = [service.lifetime for service in self._served if service.gate is not None]
+        self._needed += [self._offering] if self._declared or self._finding else []
 
     def http(
         self,
@@ -90,7 +118,18 @@ class McpServer(Offering):
 
         protocol = copy.copy(self._protocol)
         protocol.notifies = max_streams != 0
-        return McpEndpoint(self, protocol, path, max_streams, sticky, settings)
+        return McpEndpoint(
+            self,
+            protocol,
+            self._table,
+            actions=[entry.action for entry in self._entries()],
+            serving=self._serving,
+            needed=self._needed,
+            path=path,
+            max_streams=max_streams,
+            sticky=sticky,
+            settings=settings,
+        )
 
     async def run_stdio(
         self,
@@ -120,3 +159,145 @@ class McpServer(Offering):
         reserve_stdin()
         async with self._serving():
             await StdioConnection(self._protocol, self._table, identity, max_line, send_timeout).serve(grace)
+
+    @property
+    def views(self) -> Mapping[str, View]:
+        """The live views, by name."""
+        return MappingProxyType(self._views)
+
+    @asynccontextmanager
+    async def offer(self, name: str, bindings: Iterable[Binding]) -> AsyncIterator[View]:
+        """Offer a view's tools until the block is left, which cancels their calls and waits for the cleanup."""
+        if _view_name(name) in self._views:
+            raise ProjectionConflict(name)
+        view = self._views[name] = View(name, self._table, self._callbacks, exact=self._exact)
+        try:
+            await view._open(bindings)
+            yield view
+        finally:
+            try:
+                await outlast(asyncio.ensure_future(view._close()))
+            finally:
+                del self._views[name]
+
+    @asynccontextmanager
+    async def including(self, service: Service) -> AsyncIterator[None]:
+        """Hold one more service open, and serve its own actions, until the block is left."""
+        async with service.held():
+            self._given.append(service)
+            unwatch = service.watch(self._follow)
+            try:
+                self._follow()
+                yield
+            finally:
+                unwatch()
+                self._given.remove(service)
+                self._follow()
+
+    def on_change(self, callback: Callable[[Changed], object]) -> Callable[[], None]:
+        """Give `callback`, async or not, each change that enters a view's history. Returns what ends that."""
+        self._callbacks.append(callback)
+
+        def stop() -> None:
+            with suppress(ValueError):
+                self._callbacks.remove(callback)
+
+        return stop
+
+    async def aclose(self) -> None:
+        """Withdraw the `views=` that a first request offered, where no lifespan ran."""
+        await self._offering.unpin()
+
+    def services(self) -> list[Service]:
+        """Every service behind its tools."""
+        return list(dict.fromkeys([*self._given, *(entry.service for entry in self._entries())]))
+
+    def own_services(self) -> list[Service]:
+        """The services whose own actions it serves. Those that are only behind a view are left out."""
+        return list(self._given)
+
+    def _entries(self) -> list[Entry]:
+        """The tools that it has now, and those that it will offer when it serves."""
+        declared = (entry for entries in self._declared_entries.values() for entry in entries)
+        return [*self._table.entries.values(), *declared]
+
+    def declared_views(self) -> list[tuple[str, Mapping[Gate, Facts]]]:
+        """The name of each view in `views=`, and what approval covers of it."""
+        return [(view, facts_by_gate(entries)) for view, entries in self._declared_entries.items()]
+
+    def _own_entries(self, services: list[Service]) -> list[Entry]:
+        offered = [*tools_of(services, "tool").values(), *tools_of(services, "prompt").values()]
+        # A resource is known by its URI, so two services may each have one of the same name.
+        offered += [each for service in services for each in tools_of([service], "resource").values()]
+        entries: dict[str, Entry] = {}
+        for served in offered:
+            try:
+                entry = Entry(served, self._own, exact=self._exact)
+                if (other := entries.setdefault(entry.key, entry)) is not entry:
+                    raise ValueError(f"its URI fits all that {other.action.id}'s does. Change one of them")
+            except ValueError as error:
+                raise ContractError(f"{served.action.id}: {error}.") from None
+        return list(entries.values())
+
+    def _follow(self) -> None:
+        """Take up the actions that the services offer now, and tell clients of the lists that differ."""
+        before, entries = self._own.entries, []
+        known = {(each.service, each.action): each for each in before}
+        for served in tools_now(self._given, "tool", "prompt", "resource"):
+            try:
+                entry = known.get((served.service, served.action)) or Entry(
+                    served, self._own, exact=self._exact
+                )
+                if self._table.holder(entry.key) not in (None, self._own):
+                    raise ValueError("a view has its name")
+                entries.append(entry)
+            except ValueError as error:
+                logger.error("%s is left out: %s.", served.action.id, error)
+        old, new = (
+            {(f"{e.action.kind}s", e.encoded, e.action.scopes) for e in each if self._table.shows(e, ...)}
+            for each in (before, entries)
+        )
+        self._table.replace(self._own, entries)
+        self._table.notify({each[0] for each in old ^ new})
+
+    def _check_declared(self) -> dict[str, list[Entry]]:
+        checked = {}
+        owners = [Owner(view) for view in self._declared]
+        for owner, (view, bindings) in zip(owners, self._declared.items(), strict=True):
+            checked[view] = project(bindings, owner, self._table, exact=self._exact)
+            self._table.reserve(owner, (entry.tool.name for entry in checked[view]))
+        for owner in owners:
+            self._table.reserve(owner)
+        return checked
+
+    @asynccontextmanager
+    async def _offer_declared(self) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            if self._finding:
+                await stack.enter_async_context(holding(self._finding))
+                self._own_entries(self._first)  # A clash among these still stops the server from starting.
+                self._follow()
+                for service in self._finding:
+                    stack.callback(service.watch(self._follow))
+            for view, bindings in self._declared.items():
+                await stack.enter_async_context(self.offer(view, bindings))
+            yield
+
+    @asynccontextmanager
+    async def _serving(self, on_end: Callable[[], None] = lambda: None) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(holding(self._served))
+            await stack.enter_async_context(
+                holding(each.completing.service for each in self._own.entries if each.completing)
+            )
+            if self._offering in self._needed:
+                await self._offering.acquire()
+                stack.push_async_callback(self._offering.release)
+            stack.callback(on_end)
+            yield
+
+
+def _view_name(name: str) -> str:
+    if not isinstance(name, str) or not name.strip() or not name.isprintable():
+        raise ValueError(f"{name!r} can't name a view. Give a line of text, such as 'public/weather'.")
+    return name

@@ -9,10 +9,10 @@ from actum._log import logger
 from actum._os.signals import end_calls, on_shutdown_signal
 from actum._os.stdout import reserve_stdin, reserve_stdout
 from actum._os.tasks import keep, outlast
-from actum.mcp._protocol.dispatch import LEGACY_LISTEN, Batch, Cancel, Listen, Protocol, Response
+from actum.mcp._protocol.dispatch import LEGACY_LISTEN, Protocol
 from actum.mcp._protocol.messages import INVALID_REQUEST, ProtocolError, RequestId
-from actum.mcp._protocol.methods import Reply
 from actum.mcp._protocol.results import ToolCall, answer
+from actum.mcp._protocol.steps import Batch, Cancel, Listen, Reply, Response
 from actum.mcp._server import calls as _calls
 from actum.mcp._server.calls import Listener
 from actum.mcp._server.pipes import LineReader, LineWriter
