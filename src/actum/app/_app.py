@@ -40,7 +40,7 @@ class App(Part):
     """
 
     #: The `Docs` that `create_app` added unasked, which gives way to a host's own pages.
-    _default_docs: Docs | None = None
+    default_docs: Docs | None = None
 
     def __init__(self, *parts: Part) -> None:
         for part in parts:
@@ -51,27 +51,25 @@ class App(Part):
                 )
         flat = (each for part in parts for each in part.parts())
         self._parts: list[Part] = list(dict.fromkeys(flat))
-        self._sections = [
-            each for part in self._parts if isinstance(part, HttpApi) for each in part._sections
-        ]
+        self._sections = [each for part in self._parts if isinstance(part, HttpApi) for each in part._sections]
         check_names(self._sections)
         endpoints: dict[str, ASGIApp] = {}
         owners: dict[str, Part] = {}
         for part in self._parts:
-            for path in part._paths():
+            for path in part.paths():
                 if (other := owners.setdefault(path, part)) is not part:
                     raise ValueError(
                         f"{type(other).__name__} and {type(part).__name__} both serve {path or '/'}. "
                         "Give one of them another path."
                     )
-            endpoints |= part._endpoints
+            endpoints |= part.endpoints
         super().__init__(
             endpoints,
-            routes=[route for part in self._parts for route in part._other_routes],
+            routes=[route for part in self._parts for route in part.other_routes],
             urls=[url for part in self._parts for url in part.urls],
         )
         for part in self._parts:
-            part._joined(self)
+            part.added_to(self)
 
     def install(self, host: "Starlette", *, errors: bool = False) -> None:
         """Add this app to a FastAPI or Starlette app: its routes, its lifespan and its OpenAPI operations.
@@ -97,7 +95,7 @@ class App(Part):
             ValueError: The host already has one of the paths. Or it has app-wide dependencies, and the
                 actions were given no `auth`, not even `auth=None`. Nothing was changed.
         """
-        install(self, host, self._parts, self._sections, self._default_docs, errors)
+        install(self, host, self._parts, self._sections, self.default_docs, errors)
 
     def openapi(self) -> dict[str, Any]:
         """The OpenAPI 3.1 document of this app's HTTP actions."""
@@ -120,6 +118,6 @@ class App(Part):
                 await stack.enter_async_context(part.lifespan())
             yield
 
-    async def _open(self) -> None:
+    async def open_for_request(self) -> None:
         for part in self._parts:
-            await part._open()
+            await part.open_for_request()

@@ -63,7 +63,7 @@ def create_app(
     docs = Docs(
         api, title=name or server.name, version=version or server.version, assets_url=assets_url, **shared
     )
-    tools = [each for each in server.services() if any(action.tool for action in each.actions.values())]
+    tools = [each for each in server.services() if any(action.mcp.tool for action in each.actions.values())]
     parts: list[Part] = [
         api,
         server.http(max_streams=max_streams, sticky=sticky, **calls),
@@ -73,5 +73,5 @@ def create_app(
     if isinstance(auth, Bearer) and auth.resource is not None:
         parts.append(auth.resource)
     app = App(*parts)
-    app._default_docs = docs
+    app.default_docs = docs
     return app

@@ -64,7 +64,7 @@ def install(
         raise skipped_dependencies(", ".join(public))
     taken = set(_paths(router.routes))
     left_out = _yielded(default_docs, host, taken)
-    if clashes := sorted(taken.intersection(app._paths()) - left_out):
+    if clashes := sorted(taken.intersection(app.paths()) - left_out):
         raise ValueError(
             f"The host already serves {', '.join(path or '/' for path in clashes)}. Build the App from parts, "
             "and leave that part out or give it another path, as in Health(path=...)."
@@ -96,7 +96,7 @@ def _public(parts: list[Part]) -> list[str]:
         path
         for part in parts
         if any(guard.is_public_by_default for guard in guards_of(part))
-        for path in [path for _, path in part.urls] or part._paths()
+        for path in [path for _, path in part.urls] or part.paths()
     ]
 
 
@@ -113,7 +113,7 @@ def _yielded(docs: Docs | None, host: Any, taken: set[str]) -> set[str]:
     """The default documentation paths to leave out. A host that has moved or hidden its own gets none."""
     if docs is None:
         return set()
-    paths = set(docs._paths())
+    paths = set(docs.paths())
     is_as_shipped = getattr(host, "openapi_url", docs._openapi_path) == docs._openapi_path
     return paths & taken if is_as_shipped and getattr(host, "docs_url", True) else paths
 

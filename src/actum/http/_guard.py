@@ -164,7 +164,7 @@ class Guard:
         """
         for action in actions:
             if action.scopes and self.auth is None:
-                can_opt_out = surface == "http" or action.kind == "tool"
+                can_opt_out = surface == "http" or action.mcp.kind == "tool"
                 other = f"declare it with {surface}=False" if can_opt_out else "leave it out with select()"
                 raise ContractError(
                     f"{action.id} needs the scope {' '.join(action.scopes)}, but its {surface.upper()} route "
@@ -283,7 +283,7 @@ def guards_of(part: Part) -> list[Guard]:
     Args:
         part: An `App`, or one part.
     """
-    found = (app for each in part.parts() if each.services() for app in each._endpoints.values())
+    found = (app for each in part.parts() if each.services() for app in each.endpoints.values())
     return list(dict.fromkeys(app for app in found if isinstance(app, Guard)))
 
 

@@ -36,7 +36,7 @@ class Health(Part):
     def services(self) -> list[Service]:
         return list(self._watched)
 
-    def _joined(self, app: Part) -> None:
+    def added_to(self, app: Part) -> None:
         self._apps.append(app)
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -51,7 +51,7 @@ class Health(Part):
         try:
             # Views come before the question: without them, the statement is not the one that will be served.
             for app in self._apps:
-                await app._open()
+                await app.open_for_request()
             for service in self._watched:
                 if not (service.lifetime.is_open or service.lifetime.is_closing):
                     await service.lifetime.open_for_call()

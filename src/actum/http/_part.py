@@ -46,24 +46,24 @@ class Part(Served):
         routes: Iterable[BaseRoute] = (),
         urls: Iterable[tuple[str, str]] = (),
     ) -> None:
-        self._endpoints = {clean_path(path): app for path, app in (endpoints or {}).items()}
-        self._other_routes = list(routes)
+        self.endpoints = {clean_path(path): app for path, app in (endpoints or {}).items()}
+        self.other_routes = list(routes)
         self.urls = list(urls)
         #: The applications that `App.install` has added it to.
         self.hosts: list[object] = []
-        self._by_path = {path + end: app for path, app in self._endpoints.items() for end in ("", "/")}
+        self._by_path = {path + end: app for path, app in self.endpoints.items() for end in ("", "/")}
         note_built(self)
 
     @property
     def routes(self) -> list[BaseRoute]:
         """Starlette routes, for a host to add to its own."""
-        exact = [_ExactRoute(path, app) for path, app in self._endpoints.items()]
-        return [*exact, *self._other_routes]
+        exact = [_ExactRoute(path, app) for path, app in self.endpoints.items()]
+        return [*exact, *self.other_routes]
 
-    def _paths(self) -> list[str]:
+    def paths(self) -> list[str]:
         """What no other part, and no host, may serve too."""
-        others = [getattr(route, "path", "").removesuffix("/") for route in self._other_routes]
-        return [*self._endpoints, *filter(None, others)]
+        others = [getattr(route, "path", "").removesuffix("/") for route in self.other_routes]
+        return [*self.endpoints, *filter(None, others)]
 
     def parts(self) -> "list[Part]":
         """The parts that it is made of. Only an `App` has others than itself."""
@@ -79,14 +79,18 @@ class Part(Served):
         """
         return holding(self.services())
 
-    async def _open(self) -> None:
+    async def open_for_request(self) -> None:
         """Where no lifespan runs, do now what the first request would: `Health` asks before it answers.
 
         A server offers its declared views here. It costs nothing once done, and raises if it fails.
         """
 
-    def _joined(self, app: "Part") -> None:
+    def added_to(self, app: "Part") -> None:
         """Told of the `App` that this is put in."""
+        self._joined(app)
+
+    def _joined(self, app: "Part") -> None:
+        """The former name of `added_to`."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and (endpoint := self._by_path.get(route_path(scope))) is not None:
@@ -97,7 +101,7 @@ class Part(Served):
     @cached_property
     def _router(self) -> Router:
         return Router(
-            self._other_routes,
+            self.other_routes,
             redirect_slashes=False,
             default=not_found,
             lifespan=lambda app: self.lifespan(),

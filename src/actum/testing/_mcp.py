@@ -8,7 +8,8 @@ import httpx2
 from starlette.types import ASGIApp
 
 from actum._extras import extra
-from actum.mcp.wire import CAPABILITIES_KEY, LEGACY, MODERN, VERSION_KEY, encode_value
+from actum.mcp._protocol.headers import encode_value
+from actum.mcp._protocol.messages import CAPABILITIES_KEY, LEGACY, MODERN, VERSION_KEY
 from actum.testing._asgi import StreamingTransport, checked
 
 if TYPE_CHECKING:

@@ -284,7 +284,7 @@ class Protocol:
 
     def _prompt(self, name: str) -> Entry:
         entry = self._table.entries.get(f"prompt {name}")
-        if entry is None or entry.action.kind != "prompt":
+        if entry is None or entry.action.mcp.kind != "prompt":
             raise _no_such("prompt", name)
         return entry
 
@@ -317,7 +317,7 @@ class Protocol:
     def _call(self, request: Request) -> ToolCall:
         name, arguments = self._named(request, "tool")
         entry = self._table.entries.get(name)
-        if entry is None or entry.action.kind != "tool":
+        if entry is None or entry.action.mcp.kind != "tool":
             raise _no_such("tool", name)
         # A mismatch names the header, which is the tool's own text.
         if entry.mirrors and request.modern and request.headers is not None and _is_approved(entry):
@@ -327,7 +327,7 @@ class Protocol:
     def _get_prompt(self, request: Request) -> ToolCall:
         name, arguments = self._named(request, "prompt")
         entry = self._prompt(name)
-        if entry.action.definition is not None:
+        if entry.action.mcp.is_relayed:
             return self._begin(request, entry, entry.action, arguments)
         # A form sends the fields that were left blank, too.
         needed = entry.action.input.schema.get("required", ())
@@ -341,10 +341,10 @@ class Protocol:
                 INVALID_PARAMS, f"The URI is over {MAX_URI} characters. Send a shorter one.", 200
             )
         entry = self._table.resource_at(uri, request.identity)
-        if entry is None or (template := entry.action.uri) is None:
+        if entry is None or (template := entry.action.mcp.uri) is None:
             raise not_found(uri, request.modern, "There is no such resource. See resources/list.")
         try:
-            if entry.action.definition is not None:
+            if entry.action.mcp.is_relayed:
                 values = {"uri": uri}
             else:  # A call that will be refused needs no values, and an error about them would name the template.
                 is_refused = not (_is_approved(entry) and entry.served.is_shown(MCP, request.identity))
@@ -370,7 +370,7 @@ class Protocol:
                     (
                         each
                         for each in self._table.resources
-                        if each.action.uri and each.action.uri.text == name
+                        if each.action.mcp.uri and each.action.mcp.uri.text == name
                     ),
                     None,
                 )

@@ -8,7 +8,6 @@ from pydantic_core import SchemaSerializer, core_schema, from_json, to_json
 
 from actum import ActionError, Cancelled, InputRequired, InvalidInput
 from actum._core.action.outcome import Failure, Success
-from actum._core.action.relayed import McpError
 from actum._core.call.invocation import Invocation
 from actum._core.errors import InvalidAnswer
 from actum._core.service.service import Service
@@ -25,6 +24,7 @@ from actum.mcp._protocol.messages import (
     shows_forms,
 )
 from actum.mcp._protocol.revisions import SINCE, error_for, result_for, with_code
+from actum.mcp._relayed import McpError
 from actum.mcp._server.table import Entry
 
 _CANT_ASK = "A person must answer first, and this client can't be asked. Use a client that has elicitation."
@@ -61,7 +61,7 @@ def answer(request: ToolCall, outcome: Success | Failure) -> bytes:
     data, entry = outcome.data, request.entry
     if request.service is not None:
         return _result(request, completion=from_json(data))
-    if entry.action.definition is not None:
+    if entry.action.mcp.is_relayed:
         try:
             relayed = result_for(outcome, request.revision, request.tail)
         except RecursionError:
@@ -84,7 +84,7 @@ def answer(request: ToolCall, outcome: Success | Failure) -> bytes:
         if data == b"null" and entry.action.returns == "content":  # Its type is `str | None`.
             return not_found(request.uri, request.modern, "There is no such resource.").encode(request.id)
         return _result(request, contents=[_contents(request, data)])
-    if entry.action.kind == "prompt":
+    if entry.action.mcp.kind == "prompt":
         said = from_json(data)
         messages = [{"role": "user", "content": said}] if isinstance(said, str) else said
         messages = [{**each, "content": _block(each["content"], request.revision)} for each in messages]
@@ -132,9 +132,9 @@ def _failure(request: ToolCall, failed: Failure) -> bytes:
         if request.modern:
             return _questions(request, error)
         failure["message"], failure["value"]["state"] = f"{_CANT_ASK} {_NEEDS_SESSION}", ""
-        if request.entry.action.kind != "tool":
+        if request.entry.action.mcp.kind != "tool":
             return ProtocolError(INTERNAL_ERROR, failure["message"], data=failure).encode(request.id)
-    if request.entry.action.kind == "tool" and not isinstance(error, Cancelled | InvalidAnswer):
+    if request.entry.action.mcp.kind == "tool" and not isinstance(error, Cancelled | InvalidAnswer):
         return _result(request, content=[{"type": "text", "text": to_json(failure).decode()}], isError=True)
     # Only tools have `isError`.
     reason = failure["message"] if isinstance(error, ActionError) or "ref" in failure["value"] else str(error)
@@ -157,10 +157,10 @@ def _result(request: ToolCall, **members: Any) -> bytes:
 def _contents(request: ToolCall, data: bytes) -> dict[str, Any]:
     action = request.entry.action
     text = data.decode() if action.returns == "json" else from_json(data)
-    meta = {"_meta": action.meta} if action.meta else {}
+    meta = {"_meta": action.mcp.meta} if action.mcp.meta else {}
     return {
         "uri": request.uri,
-        "mimeType": action.mime_type,
+        "mimeType": action.mcp.mime_type,
         "blob" if action.returns == "bytes" else "text": text,
         **meta,
     }

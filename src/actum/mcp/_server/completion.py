@@ -14,7 +14,7 @@ from actum._core.action.outcome import Success
 from actum._core.action.spec import ActionSpec
 from actum._core.call.invocation import Invocation
 from actum._core.call.uri_check import check_resource
-from actum._core.declare.decorators import schema_action
+from actum._core.declare.from_schema import schema_action
 from actum._core.schema.walk import alternatives
 from actum._functions import is_async
 

@@ -93,7 +93,7 @@ class McpEndpoint(Part):
             with self._listeners.until_shutdown(), on_shutdown_signal(self._open_calls.end_questions):
                 yield
 
-    async def _open(self) -> None:
+    async def open_for_request(self) -> None:
         for lifetime in self._unopened():
             await lifetime.open_for_call()
 
@@ -101,7 +101,7 @@ class McpEndpoint(Part):
         """What the tool list depends on, and no lifespan has opened."""
         return [each for each in self._needed if not each.is_open and not each.is_closing]
 
-    async def _open_for_request(self) -> None:
+    async def _open_what_can_be(self) -> None:
         for lifetime in self._unopened():
             try:
                 await lifetime.open_for_call()
@@ -118,7 +118,7 @@ class McpEndpoint(Part):
         self, scope: Scope, receive: Receive, send: Send, headers: Headers, identity: Any
     ) -> None:
         if self._needed and self._unopened():
-            await self._open_for_request()
+            await self._open_what_can_be()
         if scope["method"] != "POST":
             return await self._not_a_post(scope, receive, send, headers)
         try:

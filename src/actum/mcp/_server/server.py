@@ -254,7 +254,7 @@ class McpServer(Served):
             except ValueError as error:
                 logger.error("%s is left out: %s.", served.action.id, error)
         old, new = (
-            {(f"{e.action.kind}s", e.encoded, e.action.scopes) for e in each if self._table.shows(e, ...)}
+            {(f"{e.action.mcp.kind}s", e.encoded, e.action.scopes) for e in each if self._table.shows(e, ...)}
             for each in (before, entries)
         )
         self._table.replace(self._own, entries)

@@ -38,35 +38,35 @@ class Entry:
     def __init__(self, served: ServedTool, owner: Owner, *, exact: bool) -> None:
         self.service, self.action, self.tool = served.service, served.action, served.tool
         self.served, self.owner = served, owner
-        action, uri = self.action, self.action.uri
+        action, uri = self.action, self.action.mcp.uri
         #: Its key in the table. Only a tool's is a bare name.
         self.key = (
             self.tool.name
-            if action.kind == "tool"
-            else f"{action.kind} {uri.pattern if uri else self.tool.name}"
+            if action.mcp.kind == "tool"
+            else f"{action.mcp.kind} {uri.pattern if uri else self.tool.name}"
         )
         #: The list that it is in, as a result names it.
-        self.listed_in = "resourceTemplates" if uri and uri.names else f"{action.kind}s"
-        self.is_enveloped = action.kind == "tool" and action.has_output_schema(self.tool)
+        self.listed_in = "resourceTemplates" if uri and uri.names else f"{action.mcp.kind}s"
+        self.is_enveloped = action.mcp.kind == "tool" and action.has_output_schema(self.tool)
         definition = served.definition(exact=exact)
-        is_own = action.definition is None
+        is_own = not action.mcp.is_relayed
         given = action.input.schema
         if is_own:
             given = portable(given, is_input=True) if exact else definition["inputSchema"]
-        self.mirrors = mirrors_of(given) if action.kind == "tool" else ()
-        if action.kind != "tool" and is_own:
+        self.mirrors = mirrors_of(given) if action.mcp.kind == "tool" else ()
+        if action.mcp.kind != "tool" and is_own:
             definition = {key: definition[key] for key in _COMMON if key in definition}
             definition |= (
                 _arguments(given)
                 if uri is None
-                else {"uriTemplate" if uri.names else "uri": uri.text, "mimeType": action.mime_type}
+                else {"uriTemplate" if uri.names else "uri": uri.text, "mimeType": action.mcp.mime_type}
             )
         self.encoded = to_json(definition)
         #: As it is listed before 2026.
         self.older = (
-            self.encoded if is_own or action.kind != "tool" else to_json(for_older_clients(definition))
+            self.encoded if is_own or action.mcp.kind != "tool" else to_json(for_older_clients(definition))
         )
-        functions = self.service.contract.completers.get(action.method)
+        functions = self.service.contract.source.completers.get(action.method)
         self.completing = Completing(self.service, action, functions) if functions else None
 
 
@@ -123,8 +123,8 @@ class ToolTable:
         if owner.closed:
             del self._owners[owner]
         self._listings.clear()
-        self._resources.update((entry.key, entry) for entry in entries if entry.action.uri)
-        self.lists |= {f"{entry.action.kind}s" for entry in entries}
+        self._resources.update((entry.key, entry) for entry in entries if entry.action.mcp.uri)
+        self.lists |= {f"{entry.action.mcp.kind}s" for entry in entries}
 
         gates = self._gates.keys()
         for gate in gates - self._watches.keys():
@@ -150,7 +150,7 @@ class ToolTable:
         If another resource keeps that place from this caller, it is that one, which will refuse the call.
         Each service checks its own resources so too, but only the server knows those of all its services.
         """
-        templates = {each.action.uri: each for each in self.resources if each.action.uri}
+        templates = {each.action.mcp.uri: each for each in self.resources if each.action.mcp.uri}
         if not (fitting := [each for each in templates if each.fits(uri)]):
             return None
         reader = most_specific(fitting)
@@ -186,7 +186,7 @@ class ToolTable:
         entries = self.entries.items() if self._watches and not self._shows_unapproved else ()
         before = self._hidden & self.entries.keys()
         self._hidden = {key for key, entry in entries if not entry.served.is_shown(MCP)}
-        if changed := {f"{self.entries[key].action.kind}s" for key in self._hidden ^ before}:
+        if changed := {f"{self.entries[key].action.mcp.kind}s" for key in self._hidden ^ before}:
             self._listings.clear()
         return changed
 
