@@ -114,7 +114,6 @@ def test_a_refreshed_token_has_the_same_lasting_claims_and_another_workspace_has
         "sid",
         "nonce",
         "auth_time",
-        "scope",
         "uti",
         "rh",
         "aio",
@@ -126,11 +125,11 @@ def test_a_refreshed_token_has_the_same_lasting_claims_and_another_workspace_has
 
     def digest(number, workspace, groups):
         claims = {**dict.fromkeys(passing, number), "app": {"workspace": workspace}, "groups": list(groups)}
-        return lasting_claims_of(Identity("ada", [str(number)], claims))
+        return lasting_claims_of(Identity("ada", ["read"], claims))
 
     assert digest(1, "red", "ab") == digest(2, "red", "ba") != digest(1, "blue", "ab")
     assert lasting_claims_of(user()) == lasting_claims_of(user()) != lasting_claims_of(user(company=2))
-    for identity in None, "ada", Identity("ada", ["a"], {"iss": "i", "exp": 1}, "acme"), {"sub": "ada"}:
+    for identity in None, "ada", Identity("ada", [], {"iss": "i", "exp": 1}, "acme"), {"sub": "ada"}:
         assert lasting_claims_of(identity) is None
 
 

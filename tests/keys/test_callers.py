@@ -12,7 +12,7 @@ def ada(**claims):
 
 
 async def test_one_subject_has_keys_of_its_own_in_each_tenant_and_from_each_issuer(url):
-    callers = [ada(), ada(tid="a"), ada(tid="b"), ada(iss="a"), ada(iss="b"), ada(iss="a", org_id="b"), None]
+    callers = ["bob", ada(tid="a"), ada(tid="b"), ada(iss="a"), ada(iss="b"), ada(iss="c", tid="b"), None]
     async with (service := Service(Till(), keys=url)):
         for _ in range(2):
             assert [await charge(service, "month", identity=who) for who in callers] == [1, 2, 3, 4, 5, 6, 7]
@@ -62,7 +62,7 @@ async def test_a_key_of_the_first_format_prevents_a_second_run_and_reaches_no_te
 async def test_a_process_of_the_first_format_can_claim_nothing_once_the_store_is_migrated(url):
     load(url, FORMATS / "keys-v1.sql")
     await charge(Service(Till(), keys=url))
-    with pytest.raises(Exception, match="claims|7 columns"):
+    with pytest.raises(Exception, match="claims|9 columns"):
         sql(url, "INSERT INTO actum_keys VALUES ('id', 'input', 'owner', 0, 0, NULL)")
 
 

@@ -130,8 +130,7 @@ async def test_a_server_that_is_down_leaves_the_key_free():
 
 async def test_a_proxy_keeps_the_keys_of_issuers_and_tenants_apart():
     actions, ran = shop(idempotency_key=True)
-    claims = [{}, {"iss": "a"}, {"iss": "b"}, {"iss": "a", "org_id": "x"}, {"iss": "a", "org_id": "y"}]
-    claims += [{"shop": "x"}, {"shop": "y"}]
+    claims = [{}, {"iss": "a"}, {"iss": "b"}, {"iss": "c", "org_id": "x"}, {"iss": "c", "org_id": "y"}]
     keys = []
     async with serving(create_app(actions)) as url:
         proxy = connect(actions, f"{url}/api/actions")

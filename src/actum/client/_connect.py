@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import hashlib
 import json
 import re
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
@@ -19,9 +18,9 @@ from actum._core.action.spec import ActionSpec, Codec, conform
 from actum._core.call.interceptors import Interceptor
 from actum._core.call.invocation import Invocation
 from actum._core.call.telemetry import trace_headers
-from actum._core.caller.identity import caller_of, lasting_claims_of
 from actum._core.codec.output.codec import BadResult
 from actum._core.declare.contract import Contract, contract_of
+from actum._core.idempotency.naming import key_to_pass_on
 from actum._core.questions.rounds import relay
 from actum._core.questions.state import Answers
 from actum._core.service.path import CallPath
@@ -153,12 +152,7 @@ def _key(call: Invocation, key: str) -> str:
     """The server sees all of this service's callers as one, so their keys are kept apart here."""
     if call.via.is_direct and call.identity is None and _PLAIN_KEY.fullmatch(key):
         return key
-    caller, claims = caller_of(call.identity), lasting_claims_of(call.identity)
-    named = [caller and caller.subject, key]
-    # The claims may hold a tenant that Actum doesn't know. A bare subject's keys stay as servers have stored them.
-    if caller is not None and (caller.issuer or caller.tenant or claims):
-        named += [caller.issuer, caller.tenant, claims]
-    return hashlib.sha256(json.dumps(named).encode()).hexdigest()
+    return key_to_pass_on(call.identity, key)
 
 
 async def _read_events(

@@ -12,12 +12,18 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
+from actum._core.errors import Forbidden
+
 #: Claims that name a tenant. They also count under a prefix, as in Cognito's "custom:tenant_id"
 #: and Auth0's "https://example.com/tenant_id".
 _TENANT_NAMES = (
     *("tid", "tenant_id", "tenantId", "tenant"),
     *("org_id", "orgId", "organization_id", "organizationId", "org_code", "org", "organization"),
 )
+#: These may hold a name that people can change, so they name the tenant only where no other claim does.
+_DISPLAY_NAMES = ("org", "organization")
+#: On a database's row these may run a query, so they are read only where no id is found.
+_RELATIONS = ("tenant", *_DISPLAY_NAMES)
 #: Where single providers keep the tenant. A dot leads into an object.
 _TENANT_PLACES = (
     "firebase.tenant",
@@ -28,7 +34,7 @@ _TENANT_PLACES = (
     "https://stytch.com/organization.organization_id",
     "app_metadata.tenant_id",  # Supabase
 )
-#: These are compared as part of the caller, or are checked on each call.
+#: These are compared as part of the caller, or as a set of scopes.
 _COVERED = {"subject", "sub", "issuer", "iss", "tenant_claim", "scopes", "scope", "scp"}
 #: These describe one token, login or request, and not its holder.
 _PASSING = {
@@ -46,6 +52,7 @@ _PASSING = {
     "https://stytch.com/session",
     *("token", "access_token", "refresh_token", "id_token", "expires_at", "expires_in", "issued_at"),
     *("request_id", "trace_id"),
+    "hash_key",  # SQLAlchemy's Session
 }
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?")
 #: Claims are read this many levels deep. An app's own objects may refer to each other in a circle.
@@ -59,10 +66,39 @@ def as_name(value: object) -> str | None:
     return None
 
 
+def as_tenant(value: object) -> str | None:
+    """As `as_name`, but also for bytes and for a value that is nothing but its text, such as MongoDB's ObjectId."""
+    if isinstance(value, Enum):
+        value = value.value
+    if isinstance(value, bytes):
+        return value.hex() or None
+    return as_name(value) or (None if public_fields(value) else _own_text(value))
+
+
+def _own_text(value: object) -> str | None:
+    """None where `str` would only give the `repr`, which may hold the object's address."""
+    return None if type(value).__str__ is object.__str__ else str(value) or None
+
+
 def public_fields(value: object) -> dict[str, Any]:
     """A mapping's items, or the fields that an object stores. No property is run."""
     if isinstance(value, Mapping):
         return {str(name): each for name, each in value.items()}
+    return {name: each for name, each in _stored_fields(value).items() if not name.startswith("_")}
+
+
+def private_fields(value: object) -> dict[str, Any]:
+    """What a property may give out: an object's private single values, or all that a mere wrapper holds."""
+    fields = {} if isinstance(value, Mapping) else _stored_fields(value)
+    private = {name.lstrip("_"): each for name, each in fields.items() if name.startswith("_")}
+    return private if len(private) == len(fields) else _single_values(private)
+
+
+def _single_values(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: text for name, each in fields.items() if (text := as_tenant(each)) is not None}
+
+
+def _stored_fields(value: object) -> dict[str, Any]:
     if value is None or isinstance(value, str | int | UUID):
         return {}
     if isinstance(value, BaseModel):
@@ -73,7 +109,7 @@ def public_fields(value: object) -> dict[str, Any]:
         slots = [name for cls in type(value).__mro__ for name in getattr(cls, "__slots__", ())]
         names = [*getattr(value, "__dict__", ()), *slots]
         fields = {name: getattr(value, name) for name in names if hasattr(value, name)}
-    return {name: each for name, each in fields.items() if not name.startswith("_")}
+    return fields
 
 
 def claim_at(claims: Mapping[str, Any], name: str) -> Any:
@@ -88,47 +124,81 @@ def claim_at(claims: Mapping[str, Any], name: str) -> Any:
     return None
 
 
+def tenant_properties(identity: object, claims: Mapping[str, Any]) -> dict[str, Any]:
+    """What an object's properties say under the usual names of a tenant, besides its stored `claims`."""
+    found: dict[str, Any] = {}
+    for name in sorted(_TENANT_NAMES, key=lambda name: name in _RELATIONS):
+        if name in _RELATIONS and usual_tenants({**claims, **found}):
+            break
+        if name not in claims and (value := getattr(identity, name, None)) is not None:
+            found[name] = value
+    return found
+
+
+def tenant_claims(claims: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the usual claims of a tenant that are set, in a fixed order."""
+    names = [name for name in claims if _short(name) in _TENANT_NAMES]
+    names.sort(key=lambda name: (_TENANT_NAMES.index(_short(name)), name))
+    return {name: each for name in (*names, *_TENANT_PLACES) if (each := claim_at(claims, name)) is not None}
+
+
+def _short(name: str) -> str:
+    return name.rpartition("/")[2].rpartition(":")[2]
+
+
+def usual_tenants(claims: Mapping[str, Any]) -> dict[str, str]:
+    """The tenants that the usual claims name, each by its claim."""
+    found = {name: each for name, value in tenant_claims(claims).items() if (each := _tenant_in(value))}
+    return {name: each for name, each in found.items() if _short(name) not in _DISPLAY_NAMES} or found
+
+
 def usual_tenant(claims: Mapping[str, Any]) -> str | None:
     """The tenant that the usual claims name.
 
     If they name several, such as a directory and an organisation in it, each of them may be what keeps
     two callers apart. So all are joined, as in "directory/acme".
     """
-    named = [
-        (_TENANT_NAMES.index(short), name)
-        for name in claims
-        if (short := name.rpartition("/")[2].rpartition(":")[2]) in _TENANT_NAMES
-    ]
-    values = [claims[name] for _, name in sorted(named)]
-    values += [claim_at(claims, place) for place in _TENANT_PLACES]
-    tenants = list(dict.fromkeys(each for value in values for each in _tenants_in(value)))
+    tenants = list(dict.fromkeys(usual_tenants(claims).values()))
     if len(tenants) > 1:
         return "/".join(quote(each, safe="", errors="surrogatepass") for each in tenants)
     return tenants[0] if tenants else None
 
 
-def _tenants_in(value: object) -> list[str]:
-    """A name, an object with an `id`, or Keycloak's list or object of names."""
-    if name := as_name(value) or as_name(public_fields(value).get("id")):
-        return [name]
-    if isinstance(value, list | tuple | Mapping):
-        return sorted(name for each in value if (name := as_name(each)))
-    return []
+def _tenant_in(value: object) -> str | None:
+    """A name, an object with an `id`, or Keycloak's list or object of one name.
+
+    Several names are the holder's memberships, and don't say which of them it calls for.
+    """
+    if name := as_tenant(value) or as_tenant(public_fields(value).get("id")):
+        return name
+    if isinstance(value, list | tuple | Mapping) and len(value) == 1:
+        return as_tenant(next(iter(value)))
+    return None
 
 
 def lasting(claims: Mapping[str, Any], depth: int = 0) -> dict[str, Any]:
-    """The claims that the holder's next token would have too, as JSON values."""
+    """The claims that the holder's next token would have too, as JSON values.
+
+    Raises `Forbidden` for a tenant that is set and can't be read.
+    """
     kept = {}
     for name, value in claims.items():
         if name in _PASSING or (depth == 0 and name in _COVERED):
             continue
-        if (plain := _plain(value, depth)) not in (None, {}, []):
+        plain = _plain(value, depth)
+        if depth == 0 and plain is None and value is not None and _short(name) in _TENANT_NAMES:
+            raise Forbidden(
+                f"The identity's {name} is a {type(value).__name__}, which says nothing that tells tenants apart. "
+                "Give it an `id`, or name another field with `tenant_claim`."
+            )
+        # Further in, a name may count though its value is empty, as in Keycloak's {"acme": {}}.
+        if plain is not None and (depth > 0 or plain not in ({}, [])):
             kept[name] = plain
     return kept
 
 
 def _plain(value: object, depth: int) -> Any:
-    """None for what says nothing of a tenant: a moment in time, or a thing such as a database session."""
+    """None for what says nothing of a tenant: a moment in time, or an object that shows nothing."""
     if isinstance(value, Enum):
         value = value.value
     if isinstance(value, datetime) or (isinstance(value, str) and _TIMESTAMP.fullmatch(value)):
@@ -144,10 +214,14 @@ def _plain(value: object, depth: int) -> Any:
         return sorted(json.dumps(_plain(each, depth + 1), sort_keys=True) for each in value)
     if isinstance(value, Mapping | BaseModel) or dataclasses.is_dataclass(value):
         return lasting(public_fields(value), depth + 1)
-    return stand_in(value)
+    if text := as_tenant(value):
+        return text
+    # Other objects that it refers to are left alone: from a database session, they lead to the whole program.
+    fields = _single_values(private_fields(value) | public_fields(value))
+    return stand_in(value) or lasting(fields, depth + 1) or _own_text(value)
 
 
 def stand_in(value: object) -> dict[str, Any] | None:
     """What counts of an object that has no JSON form, such as a database's row: its `id`, if it has one."""
     key = public_fields(value).get("id")
-    return None if as_name(key) is None else {"id": key if isinstance(key, int) else str(key)}
+    return None if as_tenant(key) is None else {"id": key if isinstance(key, int) else as_tenant(key)}

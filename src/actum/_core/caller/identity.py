@@ -16,7 +16,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from actum._core.action.spec import ActionSpec
-from actum._core.caller.claims import as_name, claim_at, lasting, public_fields, usual_tenant
+from actum._core.caller.claims import (
+    as_name,
+    as_tenant,
+    claim_at,
+    lasting,
+    private_fields,
+    public_fields,
+    tenant_claims,
+    tenant_properties,
+    usual_tenant,
+    usual_tenants,
+)
 from actum._core.errors import Forbidden
 
 #: As a `tenant_claim`, these say that no unknown claim holds a tenant. The caller stays who it was, and keeps its keys.
@@ -77,14 +88,40 @@ def caller_of(identity: object) -> Caller | None:
     return Caller(str(issuer) if issuer else None, _tenant_of(identity), subject)
 
 
+def tenant_source_of(identity: object) -> str | None:
+    """Where an identity's tenant is read from. Two tenants can be compared only if that is the same."""
+    claim = _tenant_claim_of(identity)
+    if claim is not None and claim not in _NO_OWN_TENANT:
+        return claim
+    claims, tenant = _all_claims_of(identity), _tenant_of(identity)
+    if isinstance(identity, Identity):  # It fills in its own `tenant`.
+        claims = public_fields(identity.claims)
+    if tenant is None:
+        return None
+    return " ".join(usual_tenants(claims)) if tenant == usual_tenant(claims) else "tenant"
+
+
 def lasting_claims_of(identity: object) -> str | None:
     """A digest of what an identity says besides who it is, leaving out what changes with each token.
 
-    It is None if the identity has a `tenant_claim`, or says nothing more.
+    It is None if the identity names its tenant's claim, or says nothing more. Raises `Forbidden`.
     """
-    if _tenant_claim_of(identity):
+    claim = _tenant_claim_of(identity)
+    if claim is not None and claim not in _NO_OWN_TENANT:
         return None
-    claims = lasting(_all_claims_of(identity))
+    stated = _all_claims_of(identity)
+    # A property that named the tenant is covered by it, and doesn't reach a worker under its own name.
+    for name in usual_tenants(stated).keys() - _stored_claims_of(identity).keys():
+        stated.pop(name, None)
+    if claim is not None:
+        claims = lasting(tenant_claims(stated))
+    else:
+        claims = lasting(private_fields(identity) | stated)
+        # A scope may name the tenant, as "org:acme" does.
+        if scopes := scopes_of(identity).union(
+            *(scopes_of({name: stated.get(name)}) for name in ("scope", "scp"))
+        ):
+            claims["scopes"] = sorted(map(str, scopes))
     if claims.get("tenant") == _tenant_of(identity):
         claims.pop("tenant", None)
     if not claims:
@@ -122,16 +159,13 @@ def _subject_of(identity: object) -> str | None:
 def _tenant_of(identity: object) -> str | None:
     claim = _tenant_claim_of(identity)
     if claim is not None and claim not in _NO_OWN_TENANT:
-        tenant = as_name(claim_at(_all_claims_of(identity), claim)) or as_name(_field(identity, claim))
+        tenant = as_tenant(claim_at(_stored_claims_of(identity), claim)) or as_tenant(_field(identity, claim))
         if tenant is None:
             raise Forbidden(f"The identity has no tenant in its claim {claim}.")
         return tenant
     if not isinstance(identity, Mapping) and (stated := as_name(public_fields(identity).get("tenant"))):
         return stated
-    # A property is read last, since on a database's row it may run a query.
-    return usual_tenant(_all_claims_of(identity)) or usual_tenant(
-        {name: getattr(identity, name, None) for name in ("tenant", "tenant_id", "org_id")}
-    )
+    return usual_tenant(_all_claims_of(identity))
 
 
 def _tenant_claim_of(identity: object) -> str | None:
@@ -139,6 +173,13 @@ def _tenant_claim_of(identity: object) -> str | None:
 
 
 def _all_claims_of(identity: object) -> dict[str, Any]:
+    claims = _stored_claims_of(identity)
+    if type(identity) in (Identity, dict, str):  # These have no properties.
+        return claims
+    return claims | tenant_properties(identity, claims)
+
+
+def _stored_claims_of(identity: object) -> dict[str, Any]:
     """Its own keys or fields, and its `claims`."""
     fields = public_fields(identity)
     if claims := _claims_of(identity):

@@ -5,7 +5,6 @@ returned is stored as it is, since the interceptors run again around a replay. W
 answer that the interceptors and the call path made of it.
 """
 
-import hashlib
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -13,9 +12,8 @@ from dataclasses import dataclass
 from actum._core.action.outcome import Failure, Outcome, Success
 from actum._core.call.interceptors import BackendError
 from actum._core.call.invocation import Invocation
-from actum._core.caller.identity import caller_of, lasting_claims_of
 from actum._core.errors import Cancelled, InProgress, KeyReused, TransportError, Unavailable
-from actum._core.idempotency.digest import digest_of
+from actum._core.idempotency.naming import check_caller, entry_of
 from actum._core.idempotency.store import UNSTORED, Entry, KeyStore, StoreError, Taken
 from actum._log import report
 
@@ -37,7 +35,11 @@ async def run_once(
     store: KeyStore, service: str, call: Invocation, proceed: Callable[[Invocation], Awaitable[Outcome]]
 ) -> Outcome:
     if call._claim is None:
-        call._hold(Claim(store, _entry_of(service, call)))
+        assert call.idempotency_key is not None
+        entry = entry_of(
+            service, call.action, call.identity, call.idempotency_key, call.payload, call.spec.idempotent
+        )
+        call._hold(Claim(store, entry))
     claim: Claim = call._claim
     if claim.store is not store:  # A service in front of this one has it.
         return await proceed(call)
@@ -55,22 +57,6 @@ async def run_once(
         return await _run(call, claim, proceed)
     finally:
         claim.is_busy = False
-
-
-def _entry_of(service: str, call: Invocation) -> Entry:
-    caller = caller_of(call.identity)
-    issuer, tenant, subject = (caller.issuer, caller.tenant, caller.subject) if caller else (None, None, None)
-    return Entry(
-        id=_hash(service, call.action, issuer, tenant, subject, call.idempotency_key),
-        earlier_id=_hash(service, call.action, subject, call.idempotency_key),
-        input=digest_of(call.payload),
-        claims=(caller and lasting_claims_of(call.identity)) or "",
-        may_repeat=call.spec.idempotent,
-    )
-
-
-def _hash(*parts: str | None) -> str:
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
 async def _claim(service: str, call: Invocation, claim: Claim) -> Taken | None:
@@ -96,7 +82,7 @@ async def _run(
 
 
 def _replay(call: Invocation, entry: Entry, taken: Taken) -> Outcome:
-    _check_caller(call, entry, taken)
+    check_caller(entry, taken)
     if taken.input != entry.input:
         raise KeyReused("This key was used for other input. Send the same input again, or use a new key.")
     if taken.outcome is None and not taken.is_lost:
@@ -113,23 +99,6 @@ def _replay(call: Invocation, entry: Entry, taken: Taken) -> Outcome:
             f"This key's call ended with {stored['failure']['code']}, which can't be replayed."
         )
     return failure
-
-
-def _check_caller(call: Invocation, entry: Entry, taken: Taken) -> None:
-    """Refuse a repeat that may come from another tenant. If it doesn't, running it would do the work twice."""
-    if taken.claims is None:
-        caller = caller_of(call.identity)
-        if caller is not None and (caller.issuer or caller.tenant is not None or entry.claims):
-            raise KeyReused(
-                "This key was used before the server was upgraded, when it didn't record a caller's tenant. "
-                "So the call was not run again, and its outcome can't be given. Use a new key only for new work."
-            )
-    elif taken.claims != entry.claims:
-        raise KeyReused(
-            "This key was used by a caller with the same subject and other claims, who may be of another tenant. "
-            "So the call was not run again, and its outcome can't be given. "
-            "The server can tell callers apart once its Jwt or Identity has `tenant_claim`."
-        )
 
 
 def _in_progress() -> InProgress:

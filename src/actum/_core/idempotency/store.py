@@ -46,23 +46,27 @@ _BEYOND_ASCII = re.compile(r"[^\x00-\x7f]+")
 # Two leases are marks. 0: the claim is lost. -1: it had expired at a sweep, and has not been renewed since.
 _EXPIRED = "(actum_keys.expires < NOW AND (actum_keys.outcome IS NOT NULL OR actum_keys.lease <= 0))"
 _MAY_REPEAT = "(? AND actum_keys.outcome IS NULL AND actum_keys.lease = 0 AND actum_keys.input = ?)"
+# A row that may be the same caller's under another id: from format 1, or with its tenant read from other claims.
+_RIVAL = "(id = ? OR (key_group = ? AND tenant_source <> ?))"
+# Rivals have different ids, so the primary key alone wouldn't keep two of them from being written at once.
+_LOCK_GROUP = "SELECT pg_advisory_xact_lock(1801812339, hashtext(?))"
 _CLAIM = f"""
-    INSERT INTO actum_keys SELECT ?, ?, ?, NOW + ?, NOW + ?, NULL, ?
-    WHERE NOT EXISTS (SELECT 1 FROM actum_keys WHERE id = ? AND NOT {_EXPIRED} AND NOT {_MAY_REPEAT})
+    INSERT INTO actum_keys SELECT ?, ?, ?, NOW + ?, NOW + ?, NULL, ?, ?, ?
+    WHERE NOT EXISTS (SELECT 1 FROM actum_keys WHERE {_RIVAL} AND NOT {_EXPIRED} AND NOT {_MAY_REPEAT})
     ON CONFLICT (id) DO UPDATE SET input = excluded.input, owner = excluded.owner, lease = excluded.lease,
     expires = excluded.expires, outcome = NULL, claims = excluded.claims
     WHERE {_EXPIRED} OR ({_MAY_REPEAT} AND actum_keys.claims = excluded.claims)
 """
 _READ = f"""
     SELECT id, owner, input, claims, outcome, lease, lease < NOW FROM actum_keys
-    WHERE id IN (?, ?) AND NOT {_EXPIRED} ORDER BY id = ? DESC LIMIT 1
+    WHERE (id = ? OR {_RIVAL}) AND NOT {_EXPIRED} ORDER BY id = ? DESC LIMIT 1
 """
 _MARK_LOST = "UPDATE actum_keys SET lease = 0 WHERE id = ? AND lease = ? AND outcome IS NULL"
 _OWN = "WHERE id = ? AND owner = ?"
 _RENEW = f"UPDATE actum_keys SET lease = NOW + ?, expires = NOW + ? {_OWN} AND outcome IS NULL"
 _SETTLE = f"UPDATE actum_keys SET outcome = ?, expires = NOW + ? {_OWN}"
 _FREE = f"DELETE FROM actum_keys {_OWN}"
-_USE = "INSERT INTO actum_keys VALUES (?, '', ?, 0, NOW + ?, '', '') ON CONFLICT (id) DO NOTHING"
+_USE = "INSERT INTO actum_keys VALUES (?, '', ?, 0, NOW + ?, '', '', NULL, NULL) ON CONFLICT (id) DO NOTHING"
 _OWNER = "SELECT owner FROM actum_keys WHERE id = ?"
 _DOUBT_OLD = f"""
     UPDATE actum_keys SET lease = -1, expires = NOW + ? WHERE id IN
@@ -78,11 +82,18 @@ _POSTGRES_WORDS = "extract(epoch FROM now())::float8", "FOR UPDATE SKIP LOCKED"
 
 @dataclass(eq=False)
 class Entry:
-    """One call's attempt at a key."""
+    """One call's attempt at a key. `naming.py` makes it."""
 
+    #: It starts with `group`, so that transactions lock groups and rows in the same order.
     id: str
+    #: The same for this key in every tenant of its issuer and subject.
+    group: str
+    #: A digest of the names of the claims that the tenant was read from, or empty.
+    tenant_source: str
     #: The id that format 1 gave this key.
     earlier_id: str
+    #: Whether a subject is all that is known of its caller, as in format 1.
+    is_bare_subject: bool
     input: str
     #: A digest of the caller's other lasting claims, or empty.
     claims: str
@@ -100,9 +111,9 @@ class Entry:
 class Taken:
     """What is known of a key that another call has."""
 
+    id: str
     input: str
-    #: None if format 1 stored the key, and so only its caller's subject is known.
-    claims: str | None
+    claims: str
     outcome: str | None
     is_lost: bool
 
@@ -162,14 +173,13 @@ def _new_owner() -> str:
 async def _claim(keeper: "_Keeper", entry: Entry) -> Taken | None:
     owner, has_waited = _new_owner(), False
     repeat = entry.may_repeat, entry.input
-    claim = (
-        _CLAIM,
-        (entry.id, entry.input, owner, LEASE, KEPT, entry.claims, entry.earlier_id, *repeat, *repeat),
-    )
-    read = _READ, (entry.id, entry.earlier_id, entry.id)
+    rival = entry.earlier_id, entry.group, entry.tenant_source
+    row = entry.id, entry.input, owner, LEASE, KEPT, entry.claims, entry.group, entry.tenant_source
+    statements: list[Statement] = [(_LOCK_GROUP, (entry.group,))] if keeper.is_postgres else []
+    statements += (_CLAIM, (*row, *rival, *repeat, *repeat)), (_READ, (entry.id, *rival, entry.id))
     while True:
         try:
-            rows = await _result(keeper.run(entry.id, claim, read))
+            rows = await _result(keeper.run(entry.id, *statements))
         except (StoreError, asyncio.CancelledError):  # A loop that is closing cancels every task.
             keeper.free_later((entry.id, owner))  # It may have been written all the same.
             raise
@@ -181,7 +191,7 @@ async def _claim(keeper: "_Keeper", entry: Entry) -> Taken | None:
             keeper.hold((id, owner))
             return None
         if outcome is not None or lease == 0 or not has_lapsed or has_waited:
-            return Taken(input, claims if id == entry.id else None, outcome, is_lost=lease == 0)
+            return Taken(id, input, claims, outcome, is_lost=lease == 0)
         await asyncio.sleep(LEASE / _RENEWALS * _MISSED)
         await _result(keeper.run(id, (_MARK_LOST, (id, lease))))
         has_waited = True
@@ -197,8 +207,8 @@ class _Keeper:
     def __init__(self, location: str | DefaultKeys) -> None:
         #: Whether the store was used since the last sweep. An idle service leaves its database alone.
         self.is_used = False
-        self._is_postgres = isinstance(location, str) and is_postgres(location)
-        self._pool = Pool(lambda: _connect(location), _CONNECTIONS if self._is_postgres else 1, "actum-keys")
+        self.is_postgres = isinstance(location, str) and is_postgres(location)
+        self._pool = Pool(lambda: _connect(location), _CONNECTIONS if self.is_postgres else 1, "actum-keys")
         #: When each claim of this process was made, on the monotonic clock.
         self._held: dict[_Row, float] = {}
         self._overdue: dict[_Row, str | None] = {}
@@ -210,7 +220,7 @@ class _Keeper:
 
     def run(self, id: str, *statements: Statement) -> Future[Rows]:
         """Run statements that change the row with this id."""
-        now, unless_locked = _POSTGRES_WORDS if self._is_postgres else _SQLITE_WORDS
+        now, unless_locked = _POSTGRES_WORDS if self.is_postgres else _SQLITE_WORDS
         written = [
             (sql.replace("NOW", now).replace("UNLESS_LOCKED", unless_locked), values)
             for sql, values in statements
@@ -241,7 +251,7 @@ class _Keeper:
     def _write(self, row: _Row, outcome: str | None) -> Future[Rows]:
         if outcome is None:
             return self.run(row[0], (_FREE, row))
-        if self._is_postgres:  # A database's encoding may lack a character, and then no try would do.
+        if self.is_postgres:  # A database's encoding may lack a character, and then no try would do.
             outcome = _BEYOND_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], outcome)
         return self.run(row[0], (_SETTLE, (outcome, KEPT, *row)))
 

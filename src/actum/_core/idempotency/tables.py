@@ -1,7 +1,7 @@
 """Opening a key store's database: making its tables, and bringing older ones up to date.
 
-Format 1 knew a caller by its subject alone. Format 2 adds the column `claims` and gives the store an id. The rows
-of format 1 stay as they are until they expire, under ids that format 2 never makes.
+Format 1 knew a caller by its subject alone. Format 2 adds three columns about the caller and gives the store an id.
+The rows of format 1 stay as they are until they expire, under ids that format 2 never makes.
 """
 
 import os
@@ -31,6 +31,9 @@ _FORMAT_1 = (
 )
 _TO_FORMAT_2 = (
     "ALTER TABLE actum_keys ADD COLUMN claims TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE actum_keys ADD COLUMN key_group TEXT",
+    "ALTER TABLE actum_keys ADD COLUMN tenant_source TEXT",
+    "CREATE INDEX actum_keys_group ON actum_keys (key_group)",
     "ALTER TABLE actum_keys_format ADD COLUMN id TEXT",
 )
 # A query, unlike to_regclass(), sees a table that was made while its transaction waited for the lock.
@@ -41,7 +44,7 @@ _FIND = """
 """
 _EARLIER = "SELECT * FROM actum_keys WHERE id > ? AND expires > ? ORDER BY id LIMIT 100"
 _COPY = """
-    INSERT INTO actum_keys VALUES (?, ?, ?, ?, ?, ?, '') ON CONFLICT (id) DO UPDATE SET
+    INSERT INTO actum_keys VALUES (?, ?, ?, ?, ?, ?, '', NULL, NULL) ON CONFLICT (id) DO UPDATE SET
     input = excluded.input, lease = excluded.lease, expires = excluded.expires, outcome = excluded.outcome
     WHERE excluded.expires > actum_keys.expires
 """

@@ -3,6 +3,7 @@
 A `default_factory` such as `uuid4` or `now` gives another value each time that the input is decoded. If a
 `confirm=` text shows that value, the yes is for that value. So it travels with the question, and is written
 into the input when the yes arrives. Defaults that the text doesn't show never travel, since they may be secrets.
+Of those, only a keyed hash travels, which shows whether they have changed.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,6 +35,25 @@ def shown_defaults(spec: ActionSpec, payload: bytes, arguments: Mapping[str, Any
     except InvalidInput:  # A value with no JSON form can't travel.
         return ()
     return [(path, text) for path, text in _filled_in(from_json(payload), complete, []) if text in wanted]
+
+
+def filled_by_name(spec: ActionSpec, payload: bytes, arguments: Mapping[str, Any]) -> dict[str, list[str]]:
+    """What factories made for `arguments`, by the fields' names. Items are sorted, since a set has no order."""
+    if not isinstance(spec.input, InputCodec):
+        return {}
+    try:
+        complete = from_json(spec.input.encode(arguments))
+    except InvalidInput:
+        return {}
+    found: dict[str, list[str]] = {}
+    fixed = set(_fixed_fields(spec.input.schema))
+    for path, text in _filled_in(from_json(payload), complete, []):
+        if (path[-1], text) in fixed:  # The schema's digest covers it.
+            continue
+        value = from_json(text)
+        items = value if isinstance(value, list) else [value]
+        found.setdefault(str(path[-1]), []).extend(sorted(to_json(each).decode() for each in items))
+    return found
 
 
 def with_defaults(spec: ActionSpec, payload: bytes, defaults: Defaults) -> bytes:
@@ -77,6 +97,15 @@ def _parts(value: Any) -> Iterator[str]:
     if isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:
             yield from _parts(each)
+
+
+def _fixed_fields(schema: Any) -> Iterator[tuple[str, str]]:
+    """The name and the JSON text of each fixed default."""
+    if isinstance(schema, dict | list):
+        for name, each in schema.items() if isinstance(schema, dict) else enumerate(schema):
+            if isinstance(each, dict) and "default" in each:
+                yield str(name), to_json(each["default"]).decode()
+            yield from _fixed_fields(each)
 
 
 def _fixed_defaults(schema: Any) -> Iterator[str]:

@@ -6,7 +6,8 @@ the service, the action, the caller and the input.
 A yes counts once, and only for what the person saw:
 
 - An answer is held under its question's fingerprint, so a question whose text has changed is asked again.
-- The state has a digest of the action's fixed defaults. If that has changed, all is asked again.
+- The state has a digest of the action's fixed defaults and of the caller's lasting claims. If that has changed,
+  all is asked again. So it is if a `default_factory` that gave a steady value now gives another.
 - A state's token is recorded as used before any yes in it counts. If the call then asks something more, the
   answers move on into the next state, which has a new token. A state that was used brings no answers.
 """
@@ -27,9 +28,9 @@ from pydantic_core import from_json, to_json
 
 from actum._core.action.spec import ActionSpec
 from actum._core.errors import Declined, InputRequired, InvalidAnswer, InvalidInput, Issue, Question
-from actum._core.questions.defaults import Defaults, shown_defaults, with_defaults
+from actum._core.questions.defaults import Defaults, filled_by_name, shown_defaults, with_defaults
 from actum._core.questions.forms import filled, form_of, plain
-from actum._core.questions.used_answers import UsedAnswers
+from actum._core.questions.used_answers import IN_THIS_PROCESS, UsedAnswers
 
 CONFIRM = "confirm"
 """The key of the question that `confirm=` asks."""
@@ -37,6 +38,7 @@ ANSWER_WITHIN = 600
 """For how many seconds a question can be answered."""
 _SHORTEST_SECRET = 16
 _OWN_SECRET = os.urandom(32)
+_FIRST_PROCESS = os.getpid()
 
 
 @dataclass(frozen=True)
@@ -65,12 +67,15 @@ class _State(NamedTuple):
     expiry: int
     token: str
     store_id: str
-    defaults_digest: str
+    #: A digest of the fixed defaults and the lasting claims.
+    terms: str
     #: The fingerprint of each question that was asked, by its key.
     asked: dict[str, str]
     #: The answers so far, by their questions' fingerprints.
     held: dict[str, dict[str, Any]]
     defaults: Defaults
+    #: A keyed hash of each default that is the same at each decoding, by a keyed hash of its name.
+    steady: dict[str, str]
 
 
 class Dialogue:
@@ -80,6 +85,7 @@ class Dialogue:
         bound: The service, the action, the caller and the input's digest.
         used: Where the use of its states is recorded.
         defaults_digest: Changes whenever the defaults that the action would run with may have changed.
+        claims: The caller's lasting claims, which may hold a tenant that Actum doesn't know.
     """
 
     def __init__(
@@ -89,15 +95,19 @@ class Dialogue:
         answers: Answers | None,
         used: UsedAnswers,
         defaults_digest: str,
+        claims: str | None = None,
     ) -> None:
         """Raises `InvalidAnswer`."""
         self._bound, self._spec, self._used = _hash([*bound]), spec, used
-        self._defaults_digest = defaults_digest
+        if not _is_secret_shared():  # No other process would accept the state.
+            self._used = IN_THIS_PROCESS
+        self._terms = _keyed_hash([defaults_digest, claims])
         #: The state that came with the call, with the new answers among those that it holds.
         self._sent: _State | None = None
         self._store_id = ""
         self._held: dict[str, dict[str, Any]] = {}
         self._defaults: Defaults = ()
+        self._steady: dict[str, str] = {}
         self._is_confirmed = False
         #: Answers that came with no state, by key. Nothing shows which question they were for.
         self._loose: dict[str, dict[str, Any]] = {}
@@ -114,7 +124,7 @@ class Dialogue:
             return
         sent = self._read(answers.state)
         sent.held.update({mark: _answer(key, given[key]) for key, mark in sent.asked.items() if key in given})
-        if sent.defaults_digest == defaults_digest:
+        if sent.terms == self._terms:
             self._sent = sent
 
     async def begin(self) -> None:
@@ -125,7 +135,7 @@ class Dialogue:
         if sent is not None:
             has_yes = any(each["action"] == "accept" for each in sent.held.values())
             if not has_yes or await self._used.use(sent.store_id, sent.token, sent.expiry):
-                self._held, self._defaults = sent.held, sent.defaults
+                self._held, self._defaults, self._steady = sent.held, sent.defaults, sent.steady
         self._store_id = store_id
 
     def confirm(self, payload: bytes, arguments: Mapping[str, Any]) -> tuple[bytes, Mapping[str, Any]]:
@@ -137,6 +147,13 @@ class Dialogue:
         if self._defaults:
             arguments = spec.input.decode(confirmed)
         question = Question(CONFIRM, filled(spec.confirm, arguments), _no_fields())
+        hashes = self._default_hashes(payload, arguments)
+        if _fingerprint(question) not in self._held:
+            again = self._default_hashes(payload, spec.input.decode(payload)) if hashes else {}
+            self._steady = dict(hashes.items() & again.items())
+        elif not self._steady.items() <= hashes.items():
+            # What has changed may follow the clock, and would then be asked about for ever. So it counts only once.
+            self._held, self._steady = {}, dict(self._steady.items() & hashes.items())
         if _fingerprint(question) not in self._held:
             self._defaults = shown_defaults(spec, payload, arguments)
         self._accepted(replace(question, defaults=self._defaults))
@@ -190,13 +207,19 @@ class Dialogue:
                 expiry=int(time.time()) + ANSWER_WITHIN,
                 token=os.urandom(16).hex(),
                 store_id=self._store_id,
-                defaults_digest=self._defaults_digest,
+                terms=self._terms,
                 asked={key: _fingerprint(each) for key, each in self._pending.items()},
                 held=self._held,
                 defaults=self._defaults,
+                steady=self._steady,
             )
             body = _text(to_json(state))
             raise InputRequired(self._pending.values(), f"{body}.{self._signature(body)}")
+
+    def _default_hashes(self, payload: bytes, arguments: Mapping[str, Any]) -> dict[str, str]:
+        """Each also covers the call, so that nobody can look a value up by its hash in another call."""
+        filled = filled_by_name(self._spec, payload, arguments)
+        return {_keyed_hash(name): _keyed_hash([self._bound, name, texts]) for name, texts in filled.items()}
 
     def _accepted(self, question: Question) -> Any:
         if (answer := self._find(question)) is None:
@@ -271,6 +294,15 @@ def _refused(place: str, message: str) -> InvalidAnswer:
 
 def _text(data: bytes) -> str:
     return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
+
+
+def _keyed_hash(value: Any) -> str:
+    return _text(hmac.digest(_secret(), f"actum hash {_hash(value)}".encode(), "sha256")[:12])
+
+
+def _is_secret_shared() -> bool:
+    """A fork has the secret that its parent made, and so have the parent's other forks."""
+    return _secret() is not _OWN_SECRET or os.getpid() != _FIRST_PROCESS
 
 
 def _secret() -> bytes:

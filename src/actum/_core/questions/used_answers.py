@@ -53,7 +53,7 @@ class UsedAnswers:
 
 
 def _store_is_down(cause: str) -> Unavailable:
-    ref = report(f"could not use the key store that keys= names ({cause})", "questions", "A call")
+    ref = report(f"could not use its key store ({cause})", "questions", "A call")
     return Unavailable(f"An answer could not be recorded now, so the call was not run (ref {ref}).")
 
 
