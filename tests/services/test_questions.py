@@ -110,7 +110,10 @@ async def test_a_yes_counts_only_for_its_own_caller_action_and_arguments(monkeyp
             assert "ACTUM_SECRET" in str((await send(service, answers=yes)).error)
         assert ran == []
         await send(
-            service, payload=b'{"note":"\\u0061","id":1}', identity=Identity("ada", claims={"exp": 2}), answers=yes
+            service,
+            payload=b'{"note":"\\u0061","id":1}',
+            identity=Identity("ada", claims={"exp": 2}),
+            answers=yes,
         )
         assert ran == [1]
 

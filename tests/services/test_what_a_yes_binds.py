@@ -76,7 +76,10 @@ async def test_only_a_shared_secret_makes_a_question_need_a_store(
     async with serving(create_app(purging(lambda: 1))) as base, httpx2.AsyncClient(base_url=base) as http:
         answers = [first := await http.post("/api/actions/shop/purge", json={})]
         if first.status_code == 428:
-            yes = {"Actum-State": first.json()["value"]["state"], "Actum-Answers": '{"confirm":{"action":"accept"}}'}
+            yes = {
+                "Actum-State": first.json()["value"]["state"],
+                "Actum-Answers": '{"confirm":{"action":"accept"}}',
+            }
             answers += [await http.post("/api/actions/shop/purge", json={}, headers=yes) for _ in range(2)]
     assert [each.status_code for each in answers] == statuses
     assert "that keys= names" not in caplog.text

@@ -51,7 +51,7 @@ _PASSING = {
     "identity_nonce",  # Cloudflare Access
     "https://stytch.com/session",
     *("token", "access_token", "refresh_token", "id_token", "expires_at", "expires_in", "issued_at"),
-    *("request_id", "trace_id"),
+    *("request_id", "trace_id", "ip", "ip_address", "last_ip", "last_login", "last_login_at", "logins_count"),
     "hash_key",  # SQLAlchemy's Session
 }
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?")

@@ -63,8 +63,8 @@ def located(keys: object, contract: Contract, implementation: object = None) -> 
 def _default(contract: Contract, implementation: object) -> DefaultKeys:
     here = Path.cwd()
     implemented = _source_of([implementation])
-    if contract.members:
-        declared = _source_of([contract.cls, *contract.members.values()]) or implemented
+    if contract.source.members:
+        declared = _source_of([contract.source.cls, *contract.source.members.values()]) or implemented
     else:  # Its backend finds the actions.
         declared = implemented or _main_file()
     declared = declared or here / "interactive"  # Code that is typed into a prompt or a notebook has no file.

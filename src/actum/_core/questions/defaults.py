@@ -15,7 +15,7 @@ from pydantic_core import from_json, to_json
 from actum._core.action.spec import ActionSpec
 from actum._core.codec.input.codec import InputCodec
 from actum._core.errors import InvalidInput
-from actum._core.questions.forms import quoted
+from actum._core.questions.confirm import quoted
 
 #: Each is a path into the input, and the JSON text of the value there.
 Defaults = Sequence[tuple[Sequence[str | int], str]]

@@ -28,8 +28,9 @@ from pydantic_core import from_json, to_json
 
 from actum._core.action.spec import ActionSpec
 from actum._core.errors import Declined, InputRequired, InvalidAnswer, InvalidInput, Issue, Question
+from actum._core.questions.confirm import filled
 from actum._core.questions.defaults import Defaults, filled_by_name, shown_defaults, with_defaults
-from actum._core.questions.forms import filled, form_of, plain
+from actum._core.questions.forms import form_of, plain
 from actum._core.questions.used_answers import IN_THIS_PROCESS, UsedAnswers
 
 CONFIRM = "confirm"
