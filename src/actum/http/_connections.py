@@ -2,12 +2,16 @@
 
 uvicorn takes headers of any size, and waits for ever on a client that sends nothing. An ASGI app can't mend that,
 since it hears of a request only once the headers are complete. So the commands give uvicorn this protocol class.
+
+uvicorn also loses the body of a request that offers another protocol than WebSocket, as `curl --http2` does with
+`Upgrade: h2c`. This class declines the offer, and reads the request as if it had made none.
 """
 
 import asyncio
 import sys
 from typing import Any
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 #: The most bytes in a request's URL and headers together. It leaves room for the largest token that `Jwt` takes.
@@ -45,6 +49,21 @@ def _most_connections() -> int:
     return sys.maxsize if limit == resource.RLIM_INFINITY else limit * 3 // 4
 
 
+class _Parser(httptools.HttpRequestParser):
+    """httptools stops after the headers of a request that offers an upgrade. This keeps what it left unread."""
+
+    #: Once an offer is declined: the request without its offer, and all that came after it.
+    to_read_again: bytes | None = None
+
+    def feed_data(self, data: Any) -> None:
+        try:
+            super().feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            if self.to_read_again is None:
+                raise
+            self.to_read_again += data[upgrade.args[0] :]
+
+
 class LimitedConnection(HttpToolsProtocol):
     """One client's connection. Give the class to uvicorn as `http=`."""
 
@@ -58,6 +77,7 @@ class LimitedConnection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._new_parser()
         if _waiting and (len(_waiting) >= MAX_WAITING or len(self.connections) > _most_connections()):
             longest = next(iter(_waiting))
             del _waiting[longest]
@@ -79,6 +99,9 @@ class LimitedConnection(HttpToolsProtocol):
             return
         self._pending += len(data)
         super().data_received(data)
+        while (again := self._parser.to_read_again) is not None and not self._is_deaf:
+            self._new_parser()
+            super().data_received(again)
         # This also bounds the trailers of a chunked body, which the parser gathers as it does headers.
         if self._pending > MAX_HEAD or len(self.headers or ()) > MAX_HEADERS:
             self._refuse_head()
@@ -92,6 +115,8 @@ class LimitedConnection(HttpToolsProtocol):
             # The last answer says that the connection closes, so the client knows that the rest never ran.
             self._is_deaf, self.cycle.keep_alive = True, False
             return
+        if self._parser.should_upgrade() and not self._should_upgrade():
+            return self._decline_upgrade()
         self._pending, self._idle_for = 0, 0.0
         super().on_headers_complete()
 
@@ -101,7 +126,7 @@ class LimitedConnection(HttpToolsProtocol):
             super().on_body(body)
 
     def on_message_complete(self) -> None:
-        if not self._is_deaf:
+        if not self._is_deaf and self._parser.to_read_again is None:
             super().on_message_complete()
             if not self._is_idle():
                 _waiting.pop(self, None)
@@ -110,6 +135,18 @@ class LimitedConnection(HttpToolsProtocol):
         super().on_response_complete()
         if (self.cycle.response_complete or self.cycle.more_body) and not self.transport.is_closing():
             _waiting[self] = None
+
+    def _new_parser(self) -> None:
+        self.parser = self._parser = _Parser(self)
+        # As uvicorn does: a request is still answered if more data follows its `Connection: close`.
+        self._parser.set_dangerous_leniencies(lenient_data_after_close=True)
+
+    def _decline_upgrade(self) -> None:
+        method, version = self._parser.get_method(), self._parser.get_http_version().encode()
+        if method == b"CONNECT":  # It is an upgrade whatever its headers say.
+            raise httptools.HttpParserError("This server is no proxy.")
+        headers = b"".join(b"%b: %b\r\n" % each for each in self.headers if each[0] != b"upgrade")
+        self._parser.to_read_again = b"%b %b HTTP/%b\r\n%b\r\n" % (method, self.url, version, headers)
 
     def _may_be_large(self) -> bool:
         """Adding up the headers takes time. `_pending` is 0 if they came in one read with an earlier request."""

@@ -348,7 +348,7 @@ class _Replay:
             return await self._receive()
         self._is_read = True
         try:
-            body = await read_whole(self._receive(), self._receive, self._limit, self._timeout)
+            body = await read_whole(self._receive, self._limit, self._timeout)
             self._kept = {"type": "http.request", "body": body}
         except Cancelled:
             self._kept = {"type": "http.disconnect"}

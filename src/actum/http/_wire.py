@@ -2,9 +2,10 @@
 
 import asyncio
 import math
-import types
-from collections.abc import Awaitable, Coroutine, Generator, Iterable
+from codecs import BOM_UTF8
+from collections.abc import Coroutine, Iterable
 from contextlib import suppress
+from time import monotonic
 from typing import Any
 
 from pydantic_core import to_json
@@ -21,6 +22,7 @@ from actum import (
     UnsupportedMediaType,
 )
 from actum.http._budget import SMALL, Arriving, keep
+from actum.http._deadlines import Deadlines
 
 Headers = dict[bytes, bytes]
 """A request's headers by lower-case name, as a `Guard` gives them. Repeated ones are joined with commas."""
@@ -34,10 +36,12 @@ PIECE = 256 * 1024
 JSON = (b"content-type", b"application/json")
 """The header `Content-Type: application/json`, as ASGI writes it."""
 NO_STORE = (b"cache-control", b"no-store")
+#: The tasks that wait for the first message of a body. Nearly always, it is there already.
+_first_messages = Deadlines()
 
 
-class SlowBody(InvalidInput):
-    """The body stalled. Its connection is closed with the answer."""
+class IncompleteBody(InvalidInput):
+    """The body stalled, or was lost. Its connection is closed with the answer."""
 
 
 class CrowdedOut(Overloaded):
@@ -94,60 +98,56 @@ async def read_body(
 
     Raises:
         TooLarge: The body is over the limit.
-        InvalidInput: It took too long.
+        InvalidInput: It took too long, or was announced and never came.
         Overloaded: The server has too many large bodies at once.
         Cancelled: The client left.
     """
     declared = headers.get(b"content-length", b"")
     if declared.isdigit() and (len(declared) > 20 or int(declared) > limit):
         raise too_large(limit)
-    steps = receive()
-    if type(steps) is not types.CoroutineType:  # ASGI promises only something to await.
-        return await _read_slowly(steps, receive, limit, timeout)
-    # The first step is taken by hand, so that a body which is already here costs no timer.
+    began = monotonic()
+    task = _first_messages.start(timeout)
     try:
-        waiting = steps.send(None)
-    except StopIteration as done:
-        message = done.value
-    else:
-        return await _read_slowly(_resumed(steps, waiting), receive, limit, timeout)
+        message = await receive()
+    except asyncio.CancelledError:
+        if _first_messages.has_expired(task) and not task.uncancel():
+            raise _too_slow(timeout) from None
+        raise
+    finally:
+        _first_messages.stop(task)
     body: bytes | None = message.get("body")
-    if body is None or (size := len(body)) > limit or size > SMALL or message.get("more_body"):
-        return await _read_slowly(_given(message), receive, limit, timeout)
-    return body.removeprefix(b"\xef\xbb\xbf")
+    if not body or (size := len(body)) > limit or size > SMALL or message.get("more_body"):
+        first = [message]
+        del body, message  # They would be held, uncounted, for as long as the sender stalls.
+        body = await read_whole(receive, limit, timeout, first=first, spent=monotonic() - began)
+        if not body and _announces_a_body(headers):
+            raise _incomplete("The body did not arrive. Send it again, with no Upgrade header")
+    return body.removeprefix(BOM_UTF8)
 
 
-async def _given(message: Message) -> Message:
-    return message
+def _announces_a_body(headers: Headers) -> bool:
+    """Plain uvicorn drops the body of a request that has `Upgrade: h2c`. That must not pass for no arguments."""
+    is_chunked_upgrade = b"upgrade" in headers and b"transfer-encoding" in headers
+    return is_chunked_upgrade or bool(headers.get(b"content-length", b"").strip(b"0"))
 
 
-@types.coroutine
-def _resumed(steps: Coroutine[Any, Any, Message], waiting: Any) -> Generator[Any, Any, Message]:
-    """Go on with a coroutine whose first step gave `waiting`."""
-    while True:
-        try:
-            try:
-                yield waiting
-            except BaseException as error:
-                waiting = steps.throw(error)
-            else:
-                waiting = steps.send(None)
-        except StopIteration as done:
-            message: Message = done.value
-            return message
+async def read_whole(
+    receive: Receive,
+    limit: int,
+    timeout: float | None,
+    *,
+    first: list[Message] | None = None,
+    spent: float = 0,
+) -> bytes:
+    """The body exactly as it was sent, within the limits of size, time and shared memory.
 
-
-async def _read_slowly(first: Any, receive: Receive, limit: int, timeout: float | None) -> bytes:
-    return (await read_whole(first, receive, limit, timeout)).removeprefix(b"\xef\xbb\xbf")
-
-
-async def read_whole(first: Awaitable[Message], receive: Receive, limit: int, timeout: float | None) -> bytes:
-    """The body exactly as it was sent, within the limits of size, time and shared memory."""
-    deadline = asyncio.timeout(timeout)
+    If its first message has been received already, that is taken out of `first`, and took `spent` seconds.
+    """
+    deadline = asyncio.timeout(None if timeout is None else timeout - spent)
     body = Arriving(deadline, limit)
     try:
         async with deadline:
-            message = await first
+            message = first.pop() if first else await receive()
             while message["type"] == "http.request" and not body.is_dropped:
                 chunk = message.get("body", b"")
                 if len(body.data) + len(chunk) > limit:
@@ -161,13 +161,22 @@ async def read_whole(first: Awaitable[Message], receive: Receive, limit: int, ti
                 message = await receive()
     except TimeoutError:
         if not body.is_dropped:
-            late = f"The body took over {timeout} s to arrive. Send it sooner, or raise the server's body_timeout"
-            raise SlowBody([{"path": [], "message": late}]) from None
+            raise _too_slow(timeout) from None
     finally:
         body.release()
     if body.is_dropped:
         raise _crowded_out()
     raise Cancelled("The caller went away.")
+
+
+def _too_slow(timeout: float | None) -> IncompleteBody:
+    return _incomplete(
+        f"The body took over {timeout} s to arrive. Send it sooner, or raise the server's body_timeout"
+    )
+
+
+def _incomplete(message: str) -> IncompleteBody:
+    return IncompleteBody([{"path": [], "message": message}])
 
 
 def _crowded_out() -> CrowdedOut:
@@ -271,7 +280,7 @@ def failure_headers(error: ActionError | CallError) -> list[Header]:
     headers = []
     if isinstance(error, Overloaded | InProgress) and error.retry_after is not None:
         headers.append((b"retry-after", b"%d" % max(1, math.ceil(error.retry_after))))
-    if isinstance(error, SlowBody | CrowdedOut):
+    if isinstance(error, IncompleteBody | CrowdedOut):
         headers.append((b"connection", b"close"))
     return headers
 
