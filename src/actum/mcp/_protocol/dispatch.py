@@ -19,7 +19,15 @@ from actum._core.call.telemetry import observe_mcp_error
 from actum._core.questions.state import Answers
 from actum.mcp._protocol import headers as _headers
 from actum.mcp._protocol import messages as _messages
-from actum.mcp._protocol.envelope import Envelope, Message, Params, members, object_of, read_request
+from actum.mcp._protocol.envelope import (
+    Envelope,
+    Message,
+    Params,
+    TooManyValues,
+    members,
+    object_of,
+    read_request,
+)
 from actum.mcp._protocol.headers import Headers
 from actum.mcp._protocol.messages import (
     BATCHING,
@@ -122,6 +130,8 @@ class Protocol:
             batch = None
             if type(message) is list and agreed == BATCHING and 0 < len(message) <= _MOST_BATCHED:
                 batch = [read_request(bytes(each)) for each in message]
+        except TooManyValues as error:
+            return Reply(ProtocolError(INVALID_REQUEST, str(error)).encode(error.id), 400)
         except ValueError as error:
             return Reply(
                 ProtocolError(PARSE_ERROR, f"The message is not JSON: {error}.").encode(_id_in(body)), 400

@@ -7,6 +7,7 @@ gateway passes all three on, where a trip through Python values would round numb
 
 import os
 import re
+from contextlib import suppress
 from typing import Any, TypedDict
 
 import msgspec
@@ -76,12 +77,61 @@ _FEW_BRACKETS = 190
 #: Has pydantic read an object's JSON without making Python values of it.
 _check_depth = SchemaValidator(core_schema.typed_dict_schema({})).validate_json
 
+#: The most values that a request may have outside its arguments. As Python objects they take up to thirty times
+#: the size of their JSON, and some of them, such as `_meta`, are kept for as long as the call runs.
+MOST_VALUES = 1000
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+
 #: An escaped backslash, a whole surrogate pair, or else half of one, whose four digits are the group.
 _ESCAPES = re.compile(
     rb"\\\\|\\u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2})|\\u((?i:d[89a-f][0-9a-f]{2}))"
 )
 #: Stands in for the `\u` of half a pair while msgspec reads. It is random, so that no message holds it.
 _MARK = os.urandom(16).hex().encode()
+
+
+class TooManyValues(ValueError):
+    """A request has more than `MOST_VALUES`. `id` is its id, if it has a usable one."""
+
+    def __init__(self, written_id: bytes) -> None:
+        super().__init__(f"The message has over {MOST_VALUES} values outside its arguments. Send fewer.")
+        self.id: int | str | None = None
+        with suppress(ValueError):
+            self.id = msgspec.json.decode(written_id, type=int | str)
+
+
+class _Outline(msgspec.Struct, gc=False):
+    """Enough of a message to tell how much of it would become Python values."""
+
+    id: Raw = Raw()
+    params: Raw = Raw()
+    result: Raw = Raw()
+    error: Raw = Raw()
+
+
+class _OutlineOfParams(msgspec.Struct, gc=False):
+    arguments: Raw = Raw()
+
+
+def _check_values(data: bytes) -> None:
+    """Raises `TooManyValues`, without building any of them."""
+    try:
+        outline = msgspec.json.decode(data, type=_Outline)
+    except (ValueError, RecursionError):
+        return  # It is no JSON object, so `read` will refuse it or take it for a batch.
+    left_raw = [outline.result, outline.error]
+    with suppress(ValueError, RecursionError):
+        left_raw.append(msgspec.json.decode(outline.params, type=_OutlineOfParams).arguments)
+    if len(data) - sum(map(len, left_raw)) <= 2 * MOST_VALUES:
+        return
+    if _values_in(data) - sum(_values_in(bytes(each)) for each in left_raw) > MOST_VALUES:
+        raise TooManyValues(bytes(outline.id))
+
+
+def _values_in(data: bytes) -> int:
+    """About how many: each one follows a comma or an opening bracket."""
+    bare = _STRING.sub(b"", data)
+    return bare.count(b",") + bare.count(b"[") + bare.count(b"{")
 
 
 def read(data: bytes) -> Message:
@@ -96,7 +146,12 @@ def read(data: bytes) -> Message:
 
 
 def read_request(data: bytes) -> Message:
-    """`read`, for a server. It also refuses an object that is nested too deeply for the call path to decode."""
+    """`read`, for a server. It also refuses an object that is nested too deeply for the call path to decode.
+
+    Raises `TooManyValues` for one that would take too much memory.
+    """
+    if len(data) > 2 * MOST_VALUES:
+        _check_values(data)
     try:
         message = read(data)
     except ValueError:
