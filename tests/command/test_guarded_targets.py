@@ -160,3 +160,57 @@ async def test_the_other_commands_see_what_the_host_serves(main):
 
 async def test_a_relative_import_outside_a_package_names_the_way(main):
     assert "empty __init__.py" in (await actum("catalog", main("from . import helpers"), status=2)).err
+
+
+HOST = "app = Starlette()\ncreate_app(docs).install(app)\n"
+CLOSURE = """
+def guard(inner):
+    async def guarded(scope, receive, send):
+        await Door(inner)(scope, receive, send)
+    return guarded
+"""
+SLOTS = """
+class Slim:
+    __slots__ = ("app",)
+    __init__, __call__ = Door.__init__, Door.__call__
+"""
+
+
+async def test_a_wrapper_is_found_through_any_number_and_kind_of_layers(main):
+    layers = (
+        "from starlette.middleware.gzip import GZipMiddleware as Zip\nsecured = Zip(guard(Slim(Zip(app))))"
+    )
+    beside = "inner = Starlette()\napp.mount('/inner', inner)\n"
+    async with served(main(HOST + beside + CLOSURE + SLOTS + layers)) as http:
+        assert (await http.post(READ)).status_code == 401
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        f"{HOST}secured = Door(None)\nsecured.apps = {{'main': app}}",
+        f"{HOST}secured = Starlette()\nsecured.add_middleware(Door)\nsecured.mount('/', app)",
+        "app = create_app(docs, auth=auth)\nsecured = Door(app)",
+    ],
+    ids=["hidden", "mounted", "around an App"],
+)
+async def test_an_app_is_not_chosen_over_one_that_may_guard_it(main, source):
+    assert "secured" in (await actum("serve", main(source), "--port", "0", status=2)).err
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from guarded_web import build\ndef make(): return build(docs)",
+        "def make():\n    from guarded_site import relay\n    return relay.build(docs)",
+    ],
+    ids=["imported", "imported later, and passed on"],
+)
+async def test_a_factory_in_another_module_is_seen(main, tmp_path, source):
+    web = "from actum.app import create_app\ndef build(service): return create_app(service, auth=...)"
+    (tmp_path / "guarded_site").mkdir()
+    (tmp_path / "guarded_site/__init__.py").write_text("")
+    (tmp_path / "guarded_site/relay.py").write_text("from .web import build")
+    for name in "guarded_web.py", "guarded_site/web.py":
+        (tmp_path / name).write_text(web)
+    assert "web.py" in (await actum("serve", main(source), "--port", "0", status=2)).err

@@ -1,9 +1,11 @@
 """Which of a module's objects a TARGET with no `:name` means."""
 
 import functools
+import gc
 import inspect
 import sys
-from types import ModuleType
+from collections.abc import Callable
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from actum import Service
@@ -36,14 +38,13 @@ def discover_host(module: ModuleType) -> Any:
     app = getattr(module, "app", None)
     if is_host(app, is_named=True):
         # In `secured = Middleware(app)`, it is `secured` that has all the guards.
-        while wrappers := [each for each in hosts.values() if _wraps(each, app)]:
-            app = wrappers[0]
-            hosts = {name: each for name, each in hosts.items() if each is not app}
-        return app
+        wrappers = [each for each in hosts.values() if wraps(each, app) and not holds(app, each)]
+        outer = [one for one in wrappers if not any(wraps(other, one) for other in wrappers)]
+        return outer[0] if outer else app
     if is_target(app) or callable(app):
         return None
     apps = {id(each): each for each in hosts.values() if not _is_router(each)}.values()
-    outer = [app for app in apps if not any(_wraps(each, app) for each in apps)]
+    outer = [app for app in apps if not any(wraps(each, app) for each in apps)]
     return outer[0] if len(outer) == 1 else None
 
 
@@ -102,8 +103,52 @@ def _is_starlettes(value: Any, module: str, name: str) -> bool:
     return loaded is not None and isinstance(value, getattr(loaded, name))
 
 
-def _wraps(outer: Any, inner: Any) -> bool:
-    return outer is not inner and any(each is inner for each in getattr(outer, "__dict__", {}).values())
+def wraps(outer: Any, inner: Any) -> bool:
+    """Whether `outer` is middleware around `inner`, through any number of layers."""
+    return _reaches(outer, inner, _wrapped_by)
+
+
+def holds(outer: Any, inner: Any) -> bool:
+    """Whether `outer` wraps `inner`, or has it in one of its routes."""
+    return _reaches(outer, inner, lambda app: [*_wrapped_by(app), *_routed_by(app)])
+
+
+def hosts_outside(module: ModuleType, app: Any) -> list[str]:
+    """The names of the module's other ASGI apps that aren't known to be inside `app`. Any may be its guard."""
+    hosts = {name: each for name, each in hosts_in(module).items() if each is not app}
+    return [
+        name for name, each in hosts.items() if holds(each, app) or not (_is_router(each) or holds(app, each))
+    ]
+
+
+def _reaches(outer: Any, inner: Any, inside: Callable[[Any], list[Any]]) -> bool:
+    seen, left = {id(outer): outer}, [outer]
+    while left:
+        for each in inside(left.pop()):
+            if id(each) not in seen:
+                seen[id(each)] = each
+                left.append(each)
+    return outer is not inner and id(inner) in seen
+
+
+def _wrapped_by(app: Any) -> list[Any]:
+    """The ASGI apps that an object keeps, or that a function refers to."""
+    if type(app) is functools.partial:
+        kept = [app.func, *app.args, *app.keywords.values()]
+    elif type(app) is MethodType:
+        return [app.__self__]
+    elif type(app) is FunctionType:
+        kept = [value for cell in app.__closure__ or () for value in gc.get_referents(cell)]
+        kept += [app.__globals__.get(name) for name in app.__code__.co_names]
+    else:
+        kept = [*getattr(app, "__dict__", {}).values(), *gc.get_referents(app)]  # The latter has its slots.
+    return [each for each in kept if is_surface(each) or is_host(each, is_named=True)]
+
+
+def _routed_by(app: Any) -> list[Any]:
+    if _is_router(app):
+        return list(app.routes)
+    return [app.endpoint] if _is_starlettes(app, "routing", "Route") else []
 
 
 def is_protocol(cls: type) -> bool:

@@ -132,7 +132,7 @@ def load(label: str) -> Target:
     if is_host(found, is_named=True):
         # Nothing can look inside another framework's app, so every part that was built counts as being in it.
         behind = outermost(built) or discover(module)
-        return Target(label, module, tuple(behind), tuple(built), host=found)
+        return Target(label, module, tuple(behind), tuple(built), host=found, is_named=bool(attribute))
     if not attribute:
         if not (objects := discover(module)):
             raise TargetError(

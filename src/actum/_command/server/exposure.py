@@ -4,19 +4,14 @@ When a target is not an app, the command builds one around it, with no `auth`. T
 has made no plans of its own for who may call. Each function here gives the reason to think that it has, or None.
 """
 
-import ast
-import inspect
-from collections.abc import Iterator
-from types import ModuleType
 from typing import TYPE_CHECKING, cast
 
-from actum._target.discovery import hosts_in, is_surface
+from actum._target.discovery import holds, hosts_in, hosts_outside, is_surface
 from actum._target.loader import Target
+from actum._target.sources import place_that_may_guard
 
 if TYPE_CHECKING:
     from actum.http.parts import Guard, Part
-
-_BUILDERS = {"create_app", "HttpApi"}
 
 
 def guarded_elsewhere(target: Target) -> str | None:
@@ -26,8 +21,8 @@ def guarded_elsewhere(target: Target) -> str | None:
             return "builds an app that guards these actions"
     if hosts := hosts_in(target.module):
         return f"has an app of its own, in {' and '.join(hosts)}"
-    if line := next(_lines_that_may_guard(target.module), None):
-        return f"builds an app of its own at line {line}"
+    if place := place_that_may_guard(target.module):
+        return f"builds an app of its own at {place}"
     return passed_over(target)
 
 
@@ -49,6 +44,16 @@ def inside_a_host(target: Target, app: "Part") -> str | None:
         return "installs it in another app, whose guards would be left out"
     if any(guard.is_public_by_default for guard in _guards(app)) and (hosts := hosts_in(target.module)):
         return f"gives it no auth=, and may rely on the guards of {' and '.join(hosts)}"
+    around = [name for name, host in hosts_in(target.module).items() if holds(host, app)]
+    if around and not target.is_named:
+        return f"puts it inside {' and '.join(around)}, whose guards would be left out"
+    return None
+
+
+def beside_a_host(target: Target) -> str | None:
+    """For another framework's app that Actum chose: why it may not be the outermost one."""
+    if not target.is_named and (others := hosts_outside(target.module, target.host)):
+        return f"also has {' and '.join(others)}, which may be the guard of its app"
     return None
 
 
@@ -56,8 +61,8 @@ def has_auth(target: Target) -> str | None:
     """For any target: why the module seems to expect each caller to be known."""
     if any(guard.auth is not None for part in _parts_that_serve(target) for guard in _guards(part)):
         return "gives these actions an auth="
-    if not target.built and (line := next(_lines_that_may_guard(target.module), None)):
-        return f"builds an app of its own at line {line}"
+    if not target.built and (place := place_that_may_guard(target.module)):
+        return f"builds an app of its own at {place}"
     return None
 
 
@@ -72,42 +77,3 @@ def _parts_that_serve(target: Target) -> "list[Part]":
     names = {contract.name for contract in target.contracts()}
     built = cast("tuple[Part, ...]", target.built)
     return [part for part in built if any(service.contract.name in names for service in part.services())]
-
-
-def _lines_that_may_guard(module: ModuleType) -> Iterator[int]:
-    """Importing a module doesn't run its factories or its `__main__` block, so only its source shows them."""
-    try:
-        tree = ast.parse(inspect.getsource(module))
-    except OSError:  # It was shipped without its source.
-        return
-    nodes = list(ast.walk(tree))
-    imports = [each for each in nodes if isinstance(each, ast.ImportFrom) and _is_actums(each)]
-    builders = {name.asname or name.name for each in imports for name in each.names if name.name in _BUILDERS}
-    functions = [
-        each for each in nodes if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)
-    ]
-    in_functions = {inner for function in functions for inner in ast.walk(function)}
-    for call in (each for each in nodes if isinstance(each, ast.Call)):
-        match call.func:
-            case ast.Name(id=name) if name in builders:
-                may_guard = call in in_functions or _has_guards(call)
-            case ast.Attribute(attr=name) if name in _BUILDERS:
-                may_guard = call in in_functions or _has_guards(call)
-            case ast.Attribute(attr="http"):
-                may_guard = _has_guards(call)
-            case _:
-                may_guard = False
-        if may_guard:
-            yield call.lineno
-
-
-def _is_actums(statement: ast.ImportFrom) -> bool:
-    return (statement.module or "").partition(".")[0] == "actum"
-
-
-def _has_guards(call: ast.Call) -> bool:
-    """A keyword with no name is `**settings`."""
-    return any(
-        each.arg in ("auth", "middleware", None) and ast.unparse(each.value) != "None"
-        for each in call.keywords
-    )

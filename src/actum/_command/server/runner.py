@@ -21,7 +21,7 @@ from uvicorn.supervisors import Multiprocess
 
 from actum import ContractError, Service
 from actum._command.options import selected
-from actum._command.server.exposure import guarded_elsewhere, inside_a_host
+from actum._command.server.exposure import beside_a_host, guarded_elsewhere, inside_a_host
 from actum._log import logger
 from actum._os.signals import end_calls, on_shutdown_signal
 from actum._target.loader import TargetError, load
@@ -167,6 +167,8 @@ def _build(label: str, guarding: dict[str, Any]) -> _Site:
             f"{label} is an app with its own settings. Give it {next(iter(guarding))}= in the code."
         )
     if target.host is not None:
+        if reason := beside_a_host(target):
+            raise _unguarded(label, reason)
         return _Site(target.host, [each for each in target.contents() if isinstance(each, Part)])
     if reason := inside_a_host(target, surface):
         raise _unguarded(label, reason)
