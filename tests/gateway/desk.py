@@ -12,6 +12,7 @@ from click.testing import CliRunner
 from actum._command import main
 from actum.app import App
 from actum.gateway import Gateway, Remote
+from actum.gateway._server.timings import USUAL_TIMINGS
 from actum.governance import Governor
 from actum.testing import mcp_request
 from tests.support.web import bearer, browsing
@@ -65,8 +66,8 @@ class Desk:
         self.write(**entries)
         return await self.gateway("review", "--yes")
 
-    def following(self, **settings):
-        return front(Gateway.from_file(self.config), **settings)
+    def following(self, timings=USUAL_TIMINGS, **settings):
+        return front(Gateway.from_file(self.config, _timings=timings), **settings)
 
     def command(self, *options):
         return [sys.executable, "-m", "actum", "gateway", "serve", str(self.config), *map(str, options)]
@@ -89,10 +90,10 @@ class Desk:
                 process.terminate()
 
 
-async def approved(folder, servers, **settings):
+async def approved(folder, servers, timings=USUAL_TIMINGS, **settings):
     """A gateway whose servers are approved as they are now, and its governor."""
     governor = Governor(f"sqlite:///{folder}/actum.db")
-    gateway = Gateway(servers, governor=governor, **settings)
+    gateway = Gateway(servers, governor=governor, _timings=timings, **settings)
     for statement in await asyncio.gather(*map(gateway.review, servers)):
         await governor.approve(statement.digest, by="ada")
     return gateway, governor

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from actum.gateway import Command, Remote
 from actum.gateway._config.launch import launch_of
-from actum.mcp._client.session import Upstream
+from actum.gateway._server.upstream import Upstream
 from tests.support.judges import JUDGES, node
 from tests.support.programs import free_port
 

@@ -14,6 +14,7 @@ from mcp import Client
 from actum.app import App
 from actum.deploy import Aborted, Accepted, Stuck
 from actum.gateway import Command, ConfigError, Gateway
+from actum.gateway._server.timings import Timings
 from actum.governance import Governor
 from tests.gateway.desk import approved, entry, front, starts, tool, until
 from tests.gateway.servers import MODERN, gone, node_server, running, unruly, unruly_remote
@@ -102,10 +103,9 @@ async def test_a_change_at_the_next_start_hides_those_tools_alone(tmp_path, capl
     assert "Hidden: t0, t1, t2, t3, new." in caplog.text
 
 
-async def test_a_server_that_tells_nobody_is_listed_again_and_may_change_back(tmp_path, monkeypatch):
-    monkeypatch.setattr("actum.gateway._server.processes._RELIST", 0.05)
+async def test_a_server_that_tells_nobody_is_listed_again_and_may_change_back(tmp_path):
     (listed := tmp_path / "tools.json").write_text(json.dumps([tool("t")]))
-    gateway, _ = await approved(tmp_path, {"odd": unruly("--tools", listed)})
+    gateway, _ = await approved(tmp_path, {"odd": unruly("--tools", listed)}, Timings(relist=0.05))
 
     def save(*tools):
         (tmp_path / "next").write_text(json.dumps(tools))

@@ -16,7 +16,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from actum import Forbidden
 from actum.app import App
 from actum.gateway import ConfigError, Gateway
-from actum.gateway._server import work as _work
+from actum.gateway._server.timings import Timings
 from actum.governance import Governor
 from actum.http import Bearer
 from actum.testing import mcp_request
@@ -303,11 +303,9 @@ async def test_the_official_client_asks_its_user(tmp_path, mode):
         }
 
 
-async def test_serial_waits_for_a_bounded_time_and_holds_across_a_swap(tmp_path, record, monkeypatch):
-    monkeypatch.setattr(_work, "_SERIAL_WAIT", 0.1)
-    monkeypatch.setattr(_work, "_PATIENCE", 0)
+async def test_serial_waits_for_a_bounded_time_and_holds_across_a_swap(tmp_path, record):
     old, new = (unruly("--record", record, "--instructions", each, serial=True) for each in "ab")
-    gateway, governor = await approved(tmp_path, {"odd": old})
+    gateway, governor = await approved(tmp_path, {"odd": old}, Timings(serial_wait=0.1, patience=0))
     async with front(gateway) as client:
         first, held = await client.pid(), await client.waiting(record=record)
         await governor.approve((await gateway.review("odd", new)).digest, by="ada")

@@ -9,7 +9,7 @@ import pytest
 
 from actum.gateway import Gateway
 from actum.governance import Governor
-from actum.governance._gate.per_tool import Docket
+from actum.governance._review import decisions
 from actum.http import Bearer
 from tests.gateway.desk import entry, front, starts, tool, until
 from tests.gateway.servers import gone, running, unruly
@@ -125,7 +125,7 @@ async def test_an_approved_guard_binds_the_old_process_while_the_new_one_cannot_
         assert await nobody.pid() == pid
 
 
-async def test_an_approved_per_caller_parts_callers_while_the_new_launch_cannot_start(desk, record):
+async def test_a_new_caller_waits_for_an_approved_edit_and_gets_no_process_of_the_old_launch(desk, record):
     (gate := desk.folder / "gate").touch()
     new = unruly("--gate", gate, "--record", record, per_caller=True)
     await desk.approve(odd=entry(unruly(), per_caller=False))
@@ -138,7 +138,25 @@ async def test_an_approved_per_caller_parts_callers_while_the_new_launch_cannot_
         desk.write(odd=entry(new, per_caller=True))
         await governor.approve(statement.digest, by="ada")
         await until(lambda: len(starts(record)) == 2)
-        assert await ada.pid() != await bob.pid()
+        pids = asyncio.gather(ada.pid(), bob.pid())
+        await asyncio.wait([pids], timeout=0.5)  # Their chance to start the old launch.
+        gate.touch()
+        assert len(set(await pids)) == 2 and set(await pids) <= set(starts(record))
+
+
+async def test_a_new_caller_is_refused_while_an_approved_edit_fails_and_an_old_one_goes_on(desk, caplog):
+    (tools := desk.folder / "tools.json").write_text("[]")
+    await desk.approve(odd=entry(unruly()))
+    gateway = Gateway.from_file(desk.config, governor=(governor := Governor(desk.store)))
+    statement = await gateway.review("odd", new := unruly("--tools", tools))
+    tools.unlink()
+    async with front(gateway, auth=Bearer(verify)) as client:
+        pid = await client.as_("ada").pid()
+        await governor.approve(statement.digest, by="ada")
+        desk.write(odd=entry(new))
+        await until(lambda: "Its edited entry waits" in caplog.text)
+        assert await client.as_("bob").code("odd__env") == "Unavailable"
+        assert await client.as_("ada").pid() == pid
 
 
 async def test_a_clash_is_logged_once_for_as_long_as_it_lasts(desk, caplog):
@@ -160,11 +178,11 @@ async def test_a_folder_that_cannot_be_written_is_logged_once_and_tried_again(de
     await desk.approve(odd=entry(unruly()))
     shutil.rmtree(waiting := desk.folder / ".actum")
     waiting.touch()  # Unlike a folder's mode, this stops root too.
-    attempts, propose = [], Docket.propose
-    monkeypatch.setattr(Docket, "propose", lambda *given: attempts.append(given) or propose(*given))
+    attempts, propose = [], decisions.propose
+    monkeypatch.setattr(decisions, "propose", lambda *given: attempts.append(given) or propose(*given))
     async with desk.following() as client:
         await client.call("odd__change", name="env", description="Other.")
-        await until(lambda: len(attempts) > 3)
+        await until(lambda: len(attempts) > 1)
         waiting.unlink()
         await until((waiting / "approvals.json.plans").exists)
     assert caplog.text.count("will be recorded once this is mended") == 1

@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from actum.mcp.wire import object_of
+from actum.mcp._protocol.envelope import object_of
 from tests.gateway.desk import approved, entry, front
 from tests.gateway.servers import unruly, unruly_remote
 from tests.support.mcp import META, MODERN, VERSIONS
@@ -61,6 +61,19 @@ async def test_results_and_errors_arrive_unchanged_in_every_revision(tmp_path, l
             for revision in VERSIONS:
                 for said in SAID:
                     assert EXACT in await post(client, revision, "odd__say", say(said)), (revision, said)
+
+
+async def test_no_repeated_key_gets_past_an_interceptor(tmp_path, record):
+    async def allow(call, proceed):
+        return await proceed()
+
+    gateway, _ = await approved(tmp_path, {"odd": unruly("--record", record)}, interceptors=[allow])
+    async with front(gateway) as client:
+        for arguments in '{"k":1,"k":2}', '{"a":[{"k":1,"\\u006b":2}]}':
+            assert "is written twice" in await post(client, MODERN, "odd__release", arguments)
+        assert "tools/call" not in record.read_text()
+        await post(client, MODERN, "odd__release", once := '{"k":1e999,"a":{"k":2.50}}')
+    assert f'"arguments":{once}' in last_line(record)
 
 
 async def test_a_person_confirms_the_very_arguments_that_the_server_gets(tmp_path, record):

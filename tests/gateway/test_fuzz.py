@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import logging
 
 from hypothesis import strategies as st
 
@@ -10,9 +11,10 @@ from actum.gateway import ConfigError
 from actum.gateway._config.client_file import _CLIENTS_OWN, _KEYS, read_config
 from actum.gateway._config.init import client_entry, gateway_file
 from actum.gateway._config.launch import launch_of
-from actum.mcp._client.inbox import Inbox, Log, UpstreamError
+from actum.mcp._client.inbox import Inbox, UpstreamError
+from actum.mcp._client.log import ServerLog
 from actum.mcp._client.stdio import Lines
-from actum.mcp.wire import members
+from actum.mcp._protocol.envelope import members
 from tests.gateway.test_files import FILES, save
 from tests.support.fuzz import fuzz, json_values
 
@@ -79,7 +81,7 @@ def deliver(draw, data):
     """The futures of calls 1 and 2, after the data has come in pieces."""
 
     async def run():
-        inbox = Inbox(Log("odd"), lambda kind: None)
+        inbox = Inbox(ServerLog("odd", logging.getLogger("actum.gateway")), lambda kind: None)
         inbox.waiting = {each: asyncio.Future() for each in (1, 2)}
         inbox.progress[1] = lambda *report: reports.append(report)
         inbox.reply = json.loads

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from actum.gateway._config.secrets import Secrets
 from actum.gateway._server.mask import Mask
 from tests.gateway.desk import approved, entry, front, tool, until
 from tests.gateway.servers import node_server, unruly, unruly_remote
@@ -78,11 +79,29 @@ async def test_what_may_occur_by_chance_is_not_masked(tmp_path):
         assert await client.value("odd__echo", words=words) == {"words": words}
 
 
+async def test_a_name_under_a_secrets_word_is_not_masked(tmp_path):
+    env = {
+        "AZURE_KEY_VAULT": "contoso-production-eu2",
+        "AUTH_DATABASE": "CustomersProduction",
+        "OAUTH_TOKEN_TABLE": "oauth_access_tokens",
+        "CACHE_KEY": "orders_by_customer",
+    }
+    flags = "--partition-key customer_account_id --group-key=billing_account_id"
+    gateway, _ = await approved(tmp_path, {"odd": unruly("--instructions", f"Use {flags}", env=env)})
+    given = {"customer_account_id": 1, "billing_account_id": 2, **env}
+    async with front(gateway) as client:
+        assert await client.value("odd__echo", **given) == given
+
+
 async def test_a_secret_that_looks_like_a_setting_is_masked(tmp_path):
     env = {
         "AUTH_HEADER": "k3Jx9Qw2Lm5Zt8Vb",
         "WEBHOOK_SECRET": "https://hooks.example.com/T0/B0/x7Kq2mV9pL4wZ8rT1nB6yH3c",
         "AWS_SECRET_ACCESS_KEY": "/Jx9Qw2Lm5/Zt8Vbk3Jx9Qw2Lm5",
+        "DB_PASSWORD_PROD": LETTERS,
+        "DB_PASS": "horse-battery-staple",
+        "SHOP_API_KEY": "purple-monkey-dishwasher",
+        "MAPS_KEY": "0b9f6c1e-77aa-4c1d-9e02-5d3c8a1f64be",
         "PASSWORD_FOR_STAGING": "Summer2030!",
     }
     gateway, _ = await approved(tmp_path, {"odd": unruly(env=env)})
@@ -130,5 +149,5 @@ async def test_text_that_quotes_a_secret_is_kept_out_of_the_store(desk, monkeypa
 def test_masked_json_is_json_without_the_secret(before, inside, after, is_ascii):
     secret = f"0a1b2c3d{inside}4e5f6g7h"
     written = json.dumps({"a": [before + secret + after, 1.5], "b": before + after}, ensure_ascii=is_ascii)
-    masked = Mask([secret], {}).json(written.encode())
+    masked = Mask(Secrets({secret}, {secret})).json(written.encode())
     assert json.loads(masked) == {"a": [before + "***" + after, 1.5], "b": before + after}

@@ -14,7 +14,7 @@ from actum.deploy import Accepted
 from actum.gateway import ConfigError, Gateway
 from actum.http import Bearer
 from tests.gateway.desk import Front, approved, entry, front, starts
-from tests.gateway.servers import unruly, unruly_remote
+from tests.gateway.servers import gone, unruly, unruly_remote
 
 PEOPLE = {
     "ada": Identity("1", claims={"iss": "https://a.example", "tid": "blue", "exp": 1}),
@@ -59,6 +59,23 @@ async def test_by_default_each_caller_has_a_session_of_its_own(tmp_path):
                 return calls[-1]["headers"]["mcp-session-id"]
 
             assert await session("ada") == await session("ada-later") != await session("tenant")
+
+
+async def test_a_caller_whose_claims_keep_changing_does_not_shut_others_out(tmp_path, caplog):
+    async def verify(token):
+        subject, _, shop = token.removeprefix("ok-").partition(".")
+        return Identity(subject, claims={"shop": shop})
+
+    gateway, _ = await approved(tmp_path, {"odd": unruly(max_callers=2)})
+    async with front(gateway, auth=Bearer(verify)) as client:
+        pids = [await client.as_(f"ada.{shop}").pid() for shop in "abc"]
+        held = await client.as_("ada.c").waiting()
+        assert "tenant_claim" in str(await client.as_("ada.d").failure("odd__env"))
+        assert len({*pids, await client.as_("bob.a").pid()}) == 4
+        await client.as_("ada.c").call("odd__release")
+        assert "isError" not in (await held).json()["result"]
+        await gone(*pids[:2])
+    assert caplog.text.count("A caller's claims have changed") == 1
 
 
 async def test_sharing_a_process_needs_approval(tmp_path):

@@ -8,7 +8,7 @@ import httpx2
 import psutil
 import pytest
 
-from actum.gateway._server import work as _work
+from actum.gateway._server.timings import Timings
 from tests.gateway.desk import Front, approved, entry, front, starts, tool, until
 from tests.gateway.servers import MODERN, gone, running, unruly, unruly_remote
 
@@ -71,9 +71,8 @@ async def test_a_cancelled_serial_call_keeps_its_turn_until_the_server_has_answe
             assert await client.pid() == pid
 
 
-async def test_a_process_that_never_finishes_a_cancelled_call_is_ended_first(tmp_path, notes, monkeypatch):
-    monkeypatch.setattr(_work, "_PATIENCE", 0)
-    gateway, _ = await approved(tmp_path, {"odd": unruly(*notes.options, serial=True)})
+async def test_a_process_that_never_finishes_a_cancelled_call_is_ended_first(tmp_path, notes):
+    gateway, _ = await approved(tmp_path, {"odd": unruly(*notes.options, serial=True)}, Timings(patience=0))
     async with front(gateway) as client:
         first = await client.pid()
         await cancel(await notes.begin_slow_write(client))
@@ -103,11 +102,10 @@ async def test_a_call_on_the_old_process_holds_the_turn_after_a_swap(
 
 
 async def test_a_call_cancelled_before_serial_was_turned_on_holds_the_turn(desk, notes, monkeypatch):
-    monkeypatch.setattr(_work, "_SERIAL_WAIT", 0.1)
     (may_start := desk.folder / "start").touch()
     server = unruly(*notes.options, "--gate", may_start)
     await desk.approve(odd=entry(server))
-    async with desk.following() as client:
+    async with desk.following(Timings(serial_wait=0.1)) as client:
         await cancel(await notes.begin_slow_write(client))
         monkeypatch.setenv("GATE", str(may_start))
         edited = entry(unruly(*notes.options, "--gate", "${GATE}"), serial=True)
@@ -120,10 +118,9 @@ async def test_a_call_cancelled_before_serial_was_turned_on_holds_the_turn(desk,
         assert await client.code("odd__append", file=str(notes.file), text="b") == "Overloaded"
 
 
-async def test_a_silent_call_is_cancelled_unless_its_timeout_is_longer(tmp_path, record, monkeypatch):
-    monkeypatch.setattr(_work, "_LONGEST_SILENCE", 0.1)
+async def test_a_silent_call_is_cancelled_unless_its_timeout_is_longer(tmp_path, record):
     servers = {"odd": unruly("--record", record), "slow": unruly(tool_timeout_sec=60)}
-    gateway, _ = await approved(tmp_path, servers)
+    gateway, _ = await approved(tmp_path, servers, Timings(longest_silence=0.1))
     async with front(gateway) as client:
         patient = asyncio.create_task(client.call("slow__wait", seconds=0.8))
         failure = await client.failure("odd__wait")
@@ -132,23 +129,22 @@ async def test_a_silent_call_is_cancelled_unless_its_timeout_is_longer(tmp_path,
         await patient
 
 
-async def test_progress_keeps_a_call_going(tmp_path, monkeypatch):
-    monkeypatch.setattr(_work, "_LONGEST_SILENCE", 1)
-    gateway, _ = await approved(tmp_path, {"odd": unruly()})
+@pytest.mark.parametrize("meta", [{"progressToken": 1}, {}])
+async def test_progress_keeps_a_call_going_whether_or_not_its_caller_wants_it(tmp_path, meta):
+    gateway, _ = await approved(tmp_path, {"odd": unruly()}, Timings(longest_silence=1))
     async with front(gateway) as client:
-        arguments, meta = {"steps": 30, "pause": 0.05}, {"progressToken": 1}
+        arguments = {"steps": 30, "pause": 0.05}
         sent = await client.send("tools/call", name="odd__progress", arguments=arguments, _meta=meta)
     assert "structuredContent" in sent.text and "Cancelled" not in sent.text
+    assert ("notifications/progress" in sent.text) == bool(meta)
 
 
-async def test_a_silent_serial_call_to_a_remote_server_gives_up_its_turn(tmp_path, monkeypatch):
+async def test_a_silent_serial_call_to_a_remote_server_gives_up_its_turn(tmp_path):
     with unruly_remote(serial=True) as remote:
-        gateway, _ = await approved(tmp_path, {"odd": remote})
+        gateway, _ = await approved(tmp_path, {"odd": remote}, Timings(longest_silence=1.5))
         async with front(gateway) as client:
-            monkeypatch.setattr(_work, "_LONGEST_SILENCE", 0.2)
             assert await client.code("odd__wait") == "Cancelled"
             following = asyncio.create_task(client.value("odd__seen"))
-            monkeypatch.setattr(_work, "_LONGEST_SILENCE", 2)
             assert "DELETE" in [each.get("verb") for each in await following]
 
 

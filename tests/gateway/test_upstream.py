@@ -13,7 +13,7 @@ import httpx2
 import pytest
 
 from actum.gateway import Command, Remote
-from actum.mcp._client import session as _upstream
+from actum.gateway._server.timings import Timings
 from actum.mcp._client.inbox import MOST_MESSAGE_BYTES, MayHaveRun, NeverSent, RpcError, StartFailed
 from tests.gateway.servers import MODERN, UNRULY, call, connect, gone, running, unruly, unruly_remote
 from tests.support.programs import free_port
@@ -81,10 +81,9 @@ async def test_each_revision_is_spoken_on_each_transport(transport, revision):
 
 
 @pytest.mark.parametrize("probe, starts", [("-32602", 1), ("silent", 1), ("crash", 2), ("poison", 2)])
-async def test_an_old_server_is_reached_whatever_the_probe_does_to_it(probe, starts, tmp_path, monkeypatch):
-    if probe == "silent":
-        monkeypatch.setattr(_upstream, "_SILENCE", 0.2)
-    async with connect(unruly(f"--probe={probe}", "--record", tmp_path / "log")) as upstream:
+async def test_an_old_server_is_reached_whatever_the_probe_does_to_it(probe, starts, tmp_path):
+    timings = Timings(probe_wait=0.2) if probe == "silent" else Timings()
+    async with connect(unruly(f"--probe={probe}", "--record", tmp_path / "log"), timings=timings) as upstream:
         assert await call(upstream, "echo", a=1) == {"a": 1}
         assert await sent(upstream, "notifications/cancelled") == []
     assert sum("started" in each for each in recorded(tmp_path / "log")) == starts
@@ -97,9 +96,10 @@ async def test_an_old_server_may_answer_the_probe_with_http_400():
 
 
 @pytest.mark.parametrize("speaks", [MODERN, f"{MODERN},2025-11-25"])
-async def test_a_slow_start_does_not_change_the_revision(speaks, monkeypatch):
-    monkeypatch.setattr(_upstream, "_SILENCE", 0.05)
-    async with connect(unruly("--speaks", speaks, "--start", 0.3)) as upstream:
+async def test_a_slow_start_does_not_change_the_revision(speaks):
+    async with connect(
+        unruly("--speaks", speaks, "--start", 0.3), timings=Timings(probe_wait=0.05)
+    ) as upstream:
         assert upstream.version == MODERN
         assert await sent(upstream, "notifications/initialized") == []
 
@@ -272,7 +272,7 @@ GATEWAY = """
 import asyncio, sys
 from actum.gateway import Command
 from actum.gateway._config.launch import launch_of
-from actum.mcp._client.session import Upstream
+from actum.gateway._server.upstream import Upstream
 
 async def main():
     async with Upstream("odd", launch_of(Command(sys.executable, sys.argv[2:]))) as upstream:

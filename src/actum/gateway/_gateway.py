@@ -1,24 +1,70 @@
 """`Gateway`: several servers as one."""
 
+import asyncio
+import functools
 import os
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Self, Unpack
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, closing
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
+from actum import NotFound, Service
+from actum._core.action.outcome import Success
+from actum._core.action.spec import ActionSpec
 from actum._core.call.interceptors import Interceptor
+from actum._core.call.invocation import Invocation
+from actum._os.tasks import detached, keep, outlast
 from actum._settings import listed
 from actum.gateway._config.client_file import governor_of, launches_in, read_config
 from actum.gateway._config.launch import Launch, launch_of
 from actum.gateway._config.server import Command, ConfigError, Remote, Server
-from actum.gateway._roster import Roster
-from actum.gateway._server import swap as _swapping
+from actum.gateway._config.watcher import ConfigWatcher
+from actum.gateway._log import logger
+from actum.gateway._server import swap
+from actum.gateway._server.backend import ServerBackend, Shared
+from actum.gateway._server.call_log import CallLog
 from actum.gateway._server.listing import TAG, listing_of
+from actum.gateway._server.repeated_keys import RefuseRepeatedKeys
+from actum.gateway._server.timings import USUAL_TIMINGS, Timings
 from actum.governance import Governor, Statement
-from actum.governance._gate.per_tool import Docket
-from actum.mcp._client.inbox import UpstreamError, logger
+from actum.governance._gate.tool_gate import ToolGate
+from actum.mcp import McpServer
+from actum.mcp._client.inbox import UpstreamError
 
 if TYPE_CHECKING:
     from actum.deploy import Outcome
     from actum.http.parts import Part, Settings
+
+
+@dataclass
+class _Served:
+    """A server while it is in a running gateway."""
+
+    backend: ServerBackend
+    #: Keeps its service open, and part of the gateway's MCP server.
+    hold: AsyncExitStack
+    #: Swaps an edited entry in, once that is approved.
+    edit: asyncio.Task[None] | None = None
+
+    def give_up_edit(self) -> None:
+        if self.edit is not None:
+            self.edit.cancel()
+
+
+@dataclass
+class _NoActions:
+    """The backend of the gateway's own service. Opening it runs the gateway, whose servers are services too."""
+
+    running: Callable[[], AbstractAsyncContextManager[None]]
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[Mapping[str, ActionSpec]]:
+        async with self.running():
+            yield {}
+
+    async def run(self, call: Invocation) -> Success:
+        raise NotFound("The gateway has no actions of its own.")
 
 
 class Gateway:
@@ -51,13 +97,25 @@ class Gateway:
         interceptors: Iterable[Interceptor] = (),
         call_log: str | os.PathLike[str] | None = None,
         keys: str | None = None,
+        _timings: Timings = USUAL_TIMINGS,
     ) -> None:
         if not isinstance(governor, Governor):
             raise TypeError(f"governor is {governor!r}. Give one such as Governor('sqlite:///actum.db').")
         if not isinstance(servers, Mapping):
             raise TypeError("servers is no mapping. Give them by name, or use Gateway.from_file(path).")
-        launches = {name: _launch(name, each) for name, each in servers.items()}
-        self._roster = Roster(launches, governor, tuple(listed("interceptors", interceptors)), call_log, keys)
+        #: What was last asked for under each name, which may still wait for approval.
+        self._launches = {name: _launch(name, each) for name, each in servers.items()}
+        steps = tuple(listed("interceptors", interceptors))
+        self._shared = Shared(governor, (RefuseRepeatedKeys(), *steps) if steps else (), keys, _timings)
+        self._call_log_path = call_log
+        self._call_log: CallLog | None = None
+        self._served: dict[str, _Served] = {}
+        #: The edits that wait, and the servers that are closing. The gateway closes only after them.
+        self._tasks: set[asyncio.Future[Any]] = set()
+        self._service = Service.of(_NoActions(self._running), "gateway", interceptors=steps, keys=keys)
+        self._server = McpServer(
+            self._service, name="actum-gateway", version=version("actum"), hide_forbidden=True
+        )
 
     @classmethod
     def from_file(
@@ -68,6 +126,7 @@ class Gateway:
         interceptors: Iterable[Interceptor] = (),
         call_log: str | os.PathLike[str] | None = None,
         keys: str | None = None,
+        _timings: Timings = USUAL_TIMINGS,
     ) -> Self:
         """The servers in an actum-gateway.json, or in a client's own file. It follows edits while it runs.
 
@@ -79,17 +138,19 @@ class Gateway:
         """
         config = read_config(path)
         governor = governor or governor_of(config.path)
-        gateway = cls({}, governor=governor, interceptors=interceptors, call_log=call_log, keys=keys)
-        gateway._roster.path = config.path
-        gateway._roster.launches.update(launches_in(config)[0])
+        gateway = cls(
+            {}, governor=governor, interceptors=interceptors, call_log=call_log, keys=keys, _timings=_timings
+        )
+        gateway._shared.path = config.path
+        gateway._launches.update(launches_in(config)[0])
         return gateway
 
     async def __aenter__(self) -> Self:
-        await self._roster.service.lifetime.acquire()
+        await self._service.lifetime.acquire()
         return self
 
     async def __aexit__(self, *error: object) -> None:
-        await self._roster.service.lifetime.release()
+        await self._service.lifetime.release()
 
     def http(
         self,
@@ -100,27 +161,20 @@ class Gateway:
         **settings: "Unpack[Settings]",
     ) -> "Part":
         """The Streamable HTTP endpoint, for an `App`. It takes the settings of `McpServer.http`, such as `auth`."""
-        for name, launch in self._roster.launches.items() if settings.get("auth") is None else ():
-            if launch.server.require_scopes or launch.server.tool_scopes:
-                raise ConfigError(
-                    f"{name!r} needs scopes, which no caller holds without auth. Give auth=, or --auth."
-                )
-            if launch.server.per_caller:
-                raise ConfigError(
-                    f"{name!r} has per_caller, and callers can't be told apart without auth. Give auth=, or --auth."
-                )
-        return self._roster.server.http(path, max_streams=max_streams, sticky=sticky, **settings)
+        if settings.get("auth") is None:
+            _check_needs_no_auth(self._launches)
+        return self._server.http(path, max_streams=max_streams, sticky=sticky, **settings)
 
     async def run_stdio(self, *, identity: object = None, grace: float = 30) -> None:
         """Serve until the input ends or SIGTERM comes, and then give pending calls `grace` seconds."""
-        for name, launch in self._roster.launches.items() if identity is None else ():
-            if launch.server.require_scopes or launch.server.tool_scopes:
+        for name, launch in self._launches.items():
+            if identity is None and (launch.server.require_scopes or launch.server.tool_scopes):
                 logger.warning("%r has tools that need scopes, so they are hidden. Give an identity.", name)
-        self._roster.stdio_identities.append(identity)
+        self._shared.stdio_identities.append(identity)
         try:
-            await self._roster.server.run_stdio(identity=identity, grace=grace)
+            await self._server.run_stdio(identity=identity, grace=grace)
         finally:
-            self._roster.stdio_identities.remove(identity)
+            self._shared.stdio_identities.remove(identity)
 
     async def review(self, name: str, server: Command | Remote | None = None) -> Statement:
         """Start a server once, approved or not, and put its text up for approval.
@@ -146,9 +200,9 @@ class Gateway:
             raise ConfigError(f"{name!r} can't be reviewed. {' '.join(listing.unguarded)}")
         for fault in listing.faults:
             logger.warning("[%s] %s", name, fault, extra={"server": name})
-        docket = Docket(self._roster.governor, name, TAG)
-        statement = listing.statement(docket, launch)
-        await docket.propose(statement)
+        gate = ToolGate(self._shared.governor, name, TAG)
+        statement = listing.statement(gate, launch)
+        await gate.propose(statement)
         return statement
 
     async def transition(
@@ -169,18 +223,75 @@ class Gateway:
         launch = _launch(name, server)
         async with self:
             self._known(name)
-            member = self._roster.members[name]
-            outcome = await _swapping.transition(member, launch, by, drain)
-            if member.is_open and member.launch is launch:
-                self._roster.launches[name] = launch
-                self._roster.end_wait(name)
+            served = self._served[name]
+            outcome = await swap.transition(served.backend, launch, by, drain)
+            if served.backend.is_open and served.backend.launch is launch:
+                self._launches[name] = launch
+                served.give_up_edit()
             return outcome
 
+    @asynccontextmanager
+    async def _running(self) -> AsyncIterator[None]:
+        governor, path = self._shared.governor, self._shared.path
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(governor)
+            if self._call_log_path is not None:
+                self._call_log = stack.enter_context(closing(CallLog(self._call_log_path)))
+            stack.push_async_callback(lambda: outlast(detached(self._remove_all())))
+            if path is None:
+                for name, launch in self._launches.items():
+                    await self._put(name, launch)
+            else:
+                self._launches.clear()
+                watcher = ConfigWatcher(path, governor, self._put, self._drop)
+                await stack.enter_async_context(watcher.watching())
+            yield
+
+    async def _put(self, name: str, launch: Launch) -> None:
+        """Add a server, or have its edited entry swapped in once that is approved."""
+        if (served := self._served.get(name)) is None:
+            backend, hold = ServerBackend(name, launch, self._shared), AsyncExitStack()
+            if self._call_log is not None:
+                backend.service.on_outcome = functools.partial(self._call_log.write, backend)
+            await hold.enter_async_context(self._server.including(backend.service))
+            self._served[name] = _Served(backend, hold)
+        else:
+            served.give_up_edit()
+            served.backend.await_approval(launch)
+            served.edit = detached(swap.swap_when_approved(served.backend, launch))
+            keep(served.edit, self._tasks)
+        self._launches[name] = launch
+
+    def _drop(self, name: str) -> None:
+        del self._launches[name]
+        self._remove(name, f"{name} was removed from the gateway.")
+
+    def _remove(self, name: str, reason: str) -> None:
+        served = self._served.pop(name)
+        served.give_up_edit()
+        served.backend.withdraw(reason)
+        keep(detached(served.hold.aclose()), self._tasks)
+
+    async def _remove_all(self) -> None:
+        for name in list(self._served):
+            self._remove(name, "The gateway is shutting down.")
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+
     def _known(self, name: str) -> Launch:
-        if name not in self._roster.launches:
-            known = ", ".join(map(repr, self._roster.launches)) or "none"
+        if name not in self._launches:
+            known = ", ".join(map(repr, self._launches)) or "none"
             raise ConfigError(f"The gateway has no server {name!r}. It has: {known}.")
-        return self._roster.launches[name]
+        return self._launches[name]
+
+
+def _check_needs_no_auth(launches: Mapping[str, Launch]) -> None:
+    fix = "Give auth=, or --auth."
+    for name, launch in launches.items():
+        if launch.server.require_scopes or launch.server.tool_scopes:
+            raise ConfigError(f"{name!r} needs scopes, which no caller holds without auth. {fix}")
+        if launch.server.per_caller:
+            raise ConfigError(f"{name!r} has per_caller, and callers can't be told apart without auth. {fix}")
 
 
 def _launch(name: object, server: Server) -> Launch:

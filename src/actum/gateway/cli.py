@@ -24,13 +24,13 @@ from actum.gateway._config.server import ConfigError
 from actum.gateway._review.review import Planned, Reviewer, clashes_in, plan_all
 from actum.governance import ApprovalError, Governor, StoreError
 
-__all__ = ["governor_of", "init", "plan", "review"]
+__all__ = ["init", "plan", "review"]
 
 _file = click.Path(dir_okay=False, path_type=Path)
 _store_option = click.option("--store", metavar="URL", help="[default: file:approvals.json beside the file]")
 
 
-class _Failure(click.ClickException):
+class _CommandFailed(click.ClickException):
     """Status 1 is kept for a finding: something is not approved."""
 
     exit_code = 2
@@ -53,7 +53,7 @@ def _plainly(command: Callable[..., None]) -> Callable[..., None]:
         try:
             command(**options)
         except (ConfigError, ApprovalError, StoreError) as error:
-            raise _Failure(visible(str(error))) from error
+            raise _CommandFailed(visible(str(error))) from error
 
     return run
 
@@ -79,11 +79,13 @@ def init(client_file: Path, output: Path, store: str | None, **options: Any) -> 
         fix = "Add one to it, or give another file."
         if "the gateway itself" in client.skipped.values():
             fix = "It starts the gateway already. Add servers to the gateway's own file, and review that."
-        raise _Failure(f"{visible(str(client_file))} has no server that the gateway can take over. {fix}")
+        raise _CommandFailed(
+            f"{visible(str(client_file))} has no server that the gateway can take over. {fix}"
+        )
     if Path(os.path.abspath(output)) == client.path:
-        raise _Failure(f"{shown} is the gateway's own file. Give your client's file, or run `{again}`.")
+        raise _CommandFailed(f"{shown} is the gateway's own file. Give your client's file, or run `{again}`.")
     if output.suffix.lower() == ".toml":
-        raise _Failure("The gateway's file is JSON, not TOML. Give an --output that ends in .json.")
+        raise _CommandFailed("The gateway's file is JSON, not TOML. Give an --output that ends in .json.")
     _write_new(output, gateway_file(client, output).encode(), again)
     for asked, variable in inputs_of(client).items():
         say(
@@ -119,7 +121,7 @@ def review(config: Path, names: Sequence[str], store: str | None, **options: Any
     read = read_config(config)
     if unknown := [name for name in names if name not in read.servers and name not in read.refused]:
         known = visible(", ".join(read.servers)) or "none"
-        raise _Failure(f"{visible(str(config))} has no enabled server {unknown[0]!r}. It has: {known}.")
+        raise _CommandFailed(f"{visible(str(config))} has no enabled server {unknown[0]!r}. It has: {known}.")
     again = review_command(config, store)
     if not _review_all(read, names, _reviewer(_governor(store, read.path), again, **options), again):
         raise click.exceptions.Exit(1)
@@ -158,11 +160,11 @@ def _write_new(output: Path, data: bytes, again: str) -> None:
         with open(output, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(data)
     except FileExistsError:
-        raise _Failure(
+        raise _CommandFailed(
             f"{shown} exists, with other entries. Add servers to it and run `{again}`, or give another --output."
         ) from None
     except OSError as error:
-        raise _Failure(
+        raise _CommandFailed(
             f"{shown} can't be written: {error.strerror}. Run this in a folder of your own, or give another --output."
         ) from None
     say(f"Wrote {shown}. If the entries hold secrets, keep it out of version control.")
@@ -193,14 +195,14 @@ def _reviewer(governor: Governor, again: str, by: str | None, yes: bool, full: b
             return click.confirm(question)
         except click.Abort:
             say("")
-            raise _Failure(f"No answer came. Run `{again}` in a terminal, or with --yes.") from None
+            raise _CommandFailed(f"No answer came. Run `{again}` in a terminal, or with --yes.") from None
 
     try:
         by = getpass.getuser() if by is None else by
     except (KeyError, OSError):
         by = ""
     if not by.strip():
-        raise _Failure("The record needs to know who approves. Give --by WHO.")
+        raise _CommandFailed("The record needs to know who approves. Give --by WHO.")
     return Reviewer(governor, by, full, None if yes else ask)
 
 

@@ -14,7 +14,8 @@ from actum._command.options import identity_options
 from actum._os.stdout import reserve_stdin, reserve_stdout
 from actum._target.loader import TargetError, load_object
 from actum.gateway import Gateway
-from actum.gateway.cli import governor_of, init, plan, review
+from actum.gateway._config.client_file import governor_of
+from actum.gateway.cli import init, plan, review
 from actum.governance import Governor, StoreError
 
 _HTTP_ONLY = ("host", "port", "auth", "allowed_hosts", "allowed_origins")

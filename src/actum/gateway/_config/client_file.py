@@ -16,7 +16,7 @@ from actum.gateway._config.documents import read_document, repeated_in
 from actum.gateway._config.launch import Launch, launch_of
 from actum.gateway._config.server import GUARDS, LIMITS, Command, ConfigError, Remote, Server
 from actum.governance import Governor
-from actum.governance._gate.per_tool import WaryGovernor
+from actum.governance._locally_accepted import LocallyAcceptedGovernor
 
 Client = Literal["Claude Desktop", "Claude Code", "Cursor", "VS Code", "Codex"]
 
@@ -123,7 +123,7 @@ def default_store(path: Path) -> str:
 
 def governor_of(path: Path, store: str | None = None) -> Governor:
     """A store that is named is trusted. The default one is beside the file, where a model may reach it."""
-    return Governor(store) if store else WaryGovernor(default_store(path))
+    return Governor(store) if store else LocallyAcceptedGovernor(default_store(path))
 
 
 def review_command(path: Path, store: str | None) -> str:

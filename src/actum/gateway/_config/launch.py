@@ -16,14 +16,9 @@ from urllib.parse import urlsplit
 from actum._extras import extra
 from actum._os.terminal import visible
 from actum.gateway._config.covered_values import REFERENCE, Covered, covered, covered_by_0_2, is_plain_setting
-from actum.gateway._config.secrets import (
-    hidden,
-    hidden_arguments,
-    hidden_value,
-    may_be_secret,
-    secrets_within,
-)
+from actum.gateway._config.secrets import Secrets, hidden, hidden_arguments, hidden_value
 from actum.gateway._config.server import Command, ConfigError, Remote, Server
+from actum.mcp._client.stdio import Program
 
 MOST_FILE_BYTES = 4 * 2**20
 #: What a process needs to find programs, its home and its language, on POSIX and on Windows.
@@ -54,24 +49,19 @@ _PLACES = (
 
 
 @dataclass(frozen=True, repr=False)
-class Program:
+class ExpandedCommand(Program):
     """A `Command`, ready to start."""
 
-    command: str
-    args: list[str]
-    env: dict[str, str]
-    cwd: str
-    #: Values to keep out of the log.
-    secrets: Collection[str]
+    secrets: Secrets
 
 
 @dataclass(frozen=True, repr=False)
-class Address:
+class ExpandedRemote:
     """A `Remote`, ready to reach."""
 
     url: str
     headers: dict[str, str]
-    secrets: Collection[str]
+    secrets: Secrets
 
 
 @dataclass(frozen=True)
@@ -128,7 +118,7 @@ class Launch:
             lines += [f"env file: {name}={_shown(name, each)}" for name, each in self.from_file.items()]
         return [visible(line) for line in lines]
 
-    def expand(self) -> Program | Address:
+    def expand(self) -> ExpandedCommand | ExpandedRemote:
         """Replace the variables by their values of now. Raises `ConfigError` for one that has none."""
         server = self.server
         return _address(server) if isinstance(server, Remote) else _program(server, self.from_file)
@@ -194,18 +184,13 @@ def _shown(name: str, value: str) -> str:
 class _Expansion:
     def __init__(self, server: Server) -> None:
         self.workspace = os.path.abspath(server.workspace or ".")
-        self.secrets: set[str] = set()
+        self.secrets = Secrets()
 
     def text(self, text: str, left: Collection[str] = ()) -> str:
         return REFERENCE.sub(lambda found: "${" if found[1] is None else self._value(found[1], left), text)
 
     def path(self, text: str) -> str:
         return os.path.normpath(os.path.join(self.workspace, os.path.expanduser(self.text(text))))
-
-    def note(self, values: Mapping[str, str]) -> None:
-        for name, value in values.items():
-            if may_be_secret(name):
-                self.secrets |= {value, value.rpartition(" ")[2], *value.splitlines()}
 
     def _value(self, inside: str, left: Collection[str]) -> str:
         match inside:
@@ -241,11 +226,11 @@ class _Expansion:
             raise ConfigError(
                 f"The variable {name} is not set. Set it where the gateway starts, or write ${{{name}:-default}}."
             )
-        self.note({name: value})
+        self.secrets.add_named({name: value})
         return value
 
 
-def _program(server: Command, from_file: Mapping[str, str]) -> Program:
+def _program(server: Command, from_file: Mapping[str, str]) -> ExpandedCommand:
     expansion = _Expansion(server)
     inherited = (*BASE_VARIABLES, *NETWORK_VARIABLES, *server.env_vars)
     env = {_spelt(name): os.environ[name] for name in inherited if name in os.environ}
@@ -253,17 +238,18 @@ def _program(server: Command, from_file: Mapping[str, str]) -> Program:
     for name in own.keys() & NETWORK_VARIABLES:  # Or an inherited https_proxy would win over its HTTPS_PROXY.
         env = {other: value for other, value in env.items() if other.lower() != name.lower()}
     env |= {_spelt(name): value for name, value in own.items()}
-    expansion.note(env)
+    expansion.secrets.add_named(env)
     # Clients leave a reference to the entry's own variable alone, and mcp-remote and shells rely on that.
     args = [expansion.text(each, left=own) for each in server.args]
     command = os.path.expanduser(expansion.text(server.command))
     cwd = expansion.path(os.fspath(server.cwd or "."))
-    return Program(
+    expansion.secrets.add_within([*args, *env.values()])
+    return ExpandedCommand(
         _for_the_system(command),
         [_for_the_system(each) for each in args],
         {_for_the_system(name): _for_the_system(value) for name, value in env.items()},
         _for_the_system(cwd),
-        expansion.secrets | secrets_within([*args, *env.values()]),
+        expansion.secrets,
     )
 
 
@@ -279,7 +265,7 @@ def _for_the_system(text: str) -> str:
     return os.fsdecode(text.encode(errors="surrogateescape"))
 
 
-def _address(server: Remote) -> Address:
+def _address(server: Remote) -> ExpandedRemote:
     expansion = _Expansion(server)
     url = expansion.text(server.url).strip()
     try:
@@ -297,5 +283,6 @@ def _address(server: Remote) -> Address:
     for name, value in headers.items():
         if not (value.isascii() and value.isprintable()):
             raise ConfigError(f"The header {name} holds a line break or more than ASCII. Correct its value.")
-    expansion.note(headers)
-    return Address(url, headers, expansion.secrets | secrets_within([url, *headers.values()]))
+    expansion.secrets.add_named(headers)
+    expansion.secrets.add_within([url, *headers.values()])
+    return ExpandedRemote(url, headers, expansion.secrets)

@@ -6,7 +6,8 @@ A secret is known by its name, place or shape. That is a guess, and it can miss 
 import itertools
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 HIDDEN = "***"
@@ -46,6 +47,48 @@ _SETTING = re.compile(
     r"|(?:client|tenant|project|account)[_-]?id|(?:project|space|issue|public|primary|partition|sort)[_-]?keys?"
     r")\Z"
 )
+# A name that ends so leaves no doubt. "Key" alone does: a table has keys, and so has a cache.
+_SURELY_SECRET = re.compile(
+    r"(?:(?:token|secret|password|credential|cookie)s?|passwd|passphrase|pwd|authorization|bearer"
+    r"|(?<![a-z])(?:auth|pass|pat|jwt)"
+    r"|(?:api|secret|access|private|auth|master|signing|encryption|licen[cs]e)[_-]?keys?)\Z",
+    re.I,
+)
+# One part of a name that a person chose, such as "orders", "EU", "west2" or "CustomerAccounts".
+_WORD = re.compile(r"(?:[A-Z]{1,14}|[a-z]{0,14}(?:[A-Z][a-z]{2,14})*)[0-9]{0,4}")
+
+
+@dataclass(repr=False)
+class Secrets:
+    """The secrets that have been found in one server's launch."""
+
+    #: Every value that may be one. These are kept out of the log.
+    suspected: set[str] = field(default_factory=set)
+    #: Those that can't be in a result by chance. Only these are masked there, so that results stay whole.
+    masked: set[str] = field(default_factory=set)
+
+    def add_named(self, values: Mapping[str, str]) -> None:
+        """Take note of variables or headers."""
+        for name, value in values.items():
+            if may_be_secret(name):
+                parts = {value, value.rpartition(" ")[2], *value.splitlines()}
+                self.suspected |= parts
+                self.masked |= {each for each in parts if _needs_mask(name, each)}
+
+    def add_within(self, texts: Iterable[str]) -> None:
+        """Look inside arguments, a URL or values, for a database's password or the word after --api-key."""
+        text = " ".join(texts)
+        found = set(_SHAPED.findall(text))
+        for login in _LOGIN.finditer(text):
+            found |= {login[0], login["secret"], unquote(login["secret"])}
+        self.masked |= {each for each in found if _is_unlikely(each)}
+        for named in _NAMED.finditer(text):
+            name, value = named["name"], named["value"].split()[-1]
+            if _is_assigned(named) and _ENDS_AS_SECRET.search(name) and named["value"][0] != "-":
+                found.add(value)
+                if _needs_mask(name, value):
+                    self.masked.add(value)
+        self.suspected |= {each for each in found if looks_random(each) or _is_unlikely(each)}
 
 
 def may_be_secret(name: str) -> bool:
@@ -59,12 +102,15 @@ def looks_random(value: str) -> bool:
     return len(value) >= 20 or (len(value) >= 8 and any(map(str.isdigit, value)))
 
 
-def names_setting(name: str) -> bool:
-    """Whether the name's last word tells that its value is no secret, whatever its other words are."""
-    return _SETTING.search(name) is not None
+def _needs_mask(name: str, value: str) -> bool:
+    """Under a name such as AZURE_KEY_VAULT, a value that is made of words is taken for a setting."""
+    if _SETTING.search(name) or not _is_unlikely(value):
+        return False
+    is_words = all(_WORD.fullmatch(each) for each in re.split(r"[-_. ]", value))
+    return _SURELY_SECRET.search(name) is not None or not is_words
 
 
-def is_unlikely(value: str) -> bool:
+def _is_unlikely(value: str) -> bool:
     """Whether a secret is too long or too jumbled to turn up by chance, as "postgres" or "password123" may."""
     if _is_place(value):
         return False
@@ -81,18 +127,6 @@ def _is_place(value: str) -> bool:
     if os.path.isabs(value):  # A random key may start with a slash too.
         return os.path.lexists(value) or (value.count("/") > 1 and os.path.isdir(os.path.dirname(value)))
     return value.startswith(("./", "../", "~/")) or re.fullmatch(r"[Xx]-[A-Za-z-]+", value) is not None
-
-
-def secrets_within(texts: Iterable[str]) -> set[str]:
-    """Those inside arguments, a URL or values, such as a database's password or the word after --api-key."""
-    text = " ".join(texts)
-    found = set(_SHAPED.findall(text))
-    for login in _LOGIN.finditer(text):
-        found |= {login[0], login["secret"], unquote(login["secret"])}
-    for named in _NAMED.finditer(text):
-        if _is_assigned(named) and _ENDS_AS_SECRET.search(named["name"]) and named["value"][0] != "-":
-            found.add(named["value"].split()[-1])
-    return {each for each in found if looks_random(each) or is_unlikely(each)}
 
 
 def hidden_value(name: str, value: str) -> str:

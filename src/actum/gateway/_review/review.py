@@ -16,7 +16,9 @@ from actum.gateway._review.settings import changes_since, last_reviewed, setting
 from actum.gateway._review.terminal import launch_lines, review_lines
 from actum.gateway._server.listing import TAG, Listing, approvals_of, listing_of
 from actum.governance import Governor, StoreError
-from actum.governance._gate.per_tool import Docket, Reviewed, WaryGovernor
+from actum.governance._gate.tool_gate import ToolGate
+from actum.governance._locally_accepted import LocallyAcceptedGovernor
+from actum.governance._store.accepted import Reviewed
 from actum.mcp._client.inbox import UpstreamError
 
 #: Many clients and providers take no longer tool name.
@@ -39,7 +41,7 @@ class Reviewer:
 
     def begin(self, config: Config) -> None:
         """Take note of the servers that are gone or turned off, so that no edit alone brings them back."""
-        if isinstance(self.governor, WaryGovernor):
+        if isinstance(self.governor, LocallyAcceptedGovernor):
             self._config, self._reviewed = config.path.name, last_reviewed(config, self.governor)
             gone = {*self._reviewed, *config.skipped} - {*config.servers, *config.refused}
             self.governor.note_gone(self._config, gone)
@@ -52,20 +54,20 @@ class Reviewer:
             if not self._agrees("Accept that?"):
                 return None
         listing = self._review_text(name, launch)
-        if listing is not None and isinstance(self.governor, WaryGovernor):
+        if listing is not None and isinstance(self.governor, LocallyAcceptedGovernor):
             self.governor.note_review(self._config, name, settings_of(launch.server))
         return listing
 
     def _review_text(self, name: str, launch: Launch) -> Listing | None:
-        docket = asyncio.run(_loaded(self.governor, name))
-        if not approvals_of(docket, launch):
-            for line in [*_why_no_longer_approved(docket, launch), *self._why_not_accepted(docket, launch)]:
+        gate = asyncio.run(_loaded(self.governor, name))
+        if not approvals_of(gate, launch):
+            for line in [*_why_no_longer_approved(gate, launch), *self._why_not_accepted(gate, launch)]:
                 say(line)
-        if docket.is_revoked and self.ask is None:
+        if gate.is_revoked and self.ask is None:
             say("  It was revoked, and --yes doesn't lift that. Review it without --yes.")
             return None
-        if not approvals_of(docket, launch, any_keys=True):
-            state = "was revoked" if docket.is_revoked else "has no approval"
+        if not approvals_of(gate, launch, any_keys=True):
+            state = "was revoked" if gate.is_revoked else "has no approval"
             if not self._agrees(f"This launch {state}. Start it, to read its text?"):
                 return None
         try:
@@ -75,8 +77,8 @@ class Reviewer:
             return None
         for line in _warnings(name, launch, listing):
             say(line)
-        statement = listing.statement(docket, launch)
-        found, token = asyncio.run(docket.review(statement, full=self.full))
+        statement = listing.statement(gate, launch)
+        found, token = asyncio.run(gate.review(statement, full=self.full))
         if found.state != "approved" and listing.unguarded:
             return None
         if found.state != "approved" or self.full:
@@ -87,19 +89,18 @@ class Reviewer:
         if found.needs_override and self.ask is None:
             say("  This very text was revoked, and --yes doesn't lift that. Review it without --yes.")
             return None
-        if not self._agrees(
-            f"Approve {visible(name)}{', in spite of its revocation' * found.needs_override}?"
-        ):
-            asyncio.run(docket.propose(statement))
+        despite = ", in spite of its revocation" if found.needs_override else ""
+        if not self._agrees(f"Approve {visible(name)}{despite}?"):
+            asyncio.run(gate.propose(statement))
             return None
-        asyncio.run(docket.approve(statement, by=self.by, override=found.needs_override, expected=token))
+        asyncio.run(gate.approve(statement, by=self.by, override=found.needs_override, expected=token))
         say(f"  Approved {visible(name)} as {statement.digest[:15]}.")
         return listing
 
-    def _why_not_accepted(self, docket: Docket, launch: Launch) -> list[str]:
-        if not isinstance(self.governor, WaryGovernor):
+    def _why_not_accepted(self, gate: ToolGate, launch: Launch) -> list[str]:
+        if not isinstance(self.governor, LocallyAcceptedGovernor):
             return []
-        if not approvals_of(asyncio.run(_loaded(Governor(docket.store), docket.name)), launch):
+        if not approvals_of(asyncio.run(_loaded(Governor(gate.store), gate.name)), launch):
             return []
         return ["  approvals.json approves this entry, but this machine hasn't accepted that approval."]
 
@@ -139,40 +140,40 @@ async def plan_all(launches: Mapping[str, Launch], governor: Governor) -> list[P
         return [each.result() for each in tasks]
 
 
-async def _plan(name: str, launch: Launch, docket: Docket) -> Planned:
+async def _plan(name: str, launch: Launch, gate: ToolGate) -> Planned:
     details: dict[str, Any] = {"launch": launch.description}
-    if not approvals_of(docket, launch, any_keys=True):
-        state = "revoked" if docket.is_revoked else "unapproved"
+    if not approvals_of(gate, launch, any_keys=True):
+        state = "revoked" if gate.is_revoked else "unapproved"
         reason = "Its launch has no approval, so it was not started."
-        lines = [*launch_lines(launch), *_why_no_longer_approved(docket, launch)]
+        lines = [*launch_lines(launch), *_why_no_longer_approved(gate, launch)]
         return Planned(name, state, reason, lines, details)
     try:
         listing = await listing_of(name, launch)
     except UpstreamError as error:
         return Planned(name, "failed", str(error), launch_lines(launch), details)
-    statement, lines = listing.statement(docket, launch), _warnings(name, launch, listing)
-    if statement not in docket.approvals:
+    statement, lines = listing.statement(gate, launch), _warnings(name, launch, listing)
+    if statement not in gate.approvals:
         if listing.unguarded:
             return Planned(name, "refused", " ".join(listing.unguarded), details=details)
         try:
-            await docket.propose(statement)
+            await gate.propose(statement)
         except StoreError as error:  # A build that may only read the store still gets its verdict.
             click.echo(visible(f"Warning: this plan is not recorded for `approve`. {error}"), err=True)
-    found, token = await docket.review(statement)
+    found, token = await gate.review(statement)
     if found.state != "approved":
         lines += [*review_lines(found, full=False), f"\n  Its digest is {statement.digest}.\n"]
     details |= {**found.to_json(), "token": token, "faults": [*listing.faults, *listing.unguarded]}
     return Planned(name, found.state, "", lines, details, listing)
 
 
-async def _loaded(governor: Governor, name: str) -> Docket:
-    docket = Docket(governor, name, TAG)
-    async with docket.following():
-        return docket
+async def _loaded(governor: Governor, name: str) -> ToolGate:
+    gate = ToolGate(governor, name, TAG)
+    async with gate.following():
+        return gate
 
 
-def _why_no_longer_approved(docket: Docket, launch: Launch) -> list[str]:
-    names = launch.newly_covered(docket.approvals[-1].artifact) if docket.approvals else []
+def _why_no_longer_approved(gate: ToolGate, launch: Launch) -> list[str]:
+    names = launch.newly_covered(gate.approvals[-1].artifact) if gate.approvals else []
     if not names:
         return []
     return [visible(f"  Its last approval left out the value of {', '.join(names)}, which is now covered.")]

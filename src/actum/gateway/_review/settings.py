@@ -11,7 +11,8 @@ from actum._os.terminal import visible
 from actum.gateway._config.client_file import Config, review_command
 from actum.gateway._config.server import Command, Server
 from actum.governance import Governor
-from actum.governance._gate.per_tool import Reviewed, WaryGovernor
+from actum.governance._locally_accepted import LocallyAcceptedGovernor
+from actum.governance._store.accepted import Reviewed
 
 
 def settings_of(server: Server) -> Reviewed:
@@ -19,7 +20,7 @@ def settings_of(server: Server) -> Reviewed:
     return Reviewed(rate=server.rate, env_file=os.fspath(env_file) if env_file else None)
 
 
-def last_reviewed(config: Config, governor: WaryGovernor) -> dict[str, Reviewed]:
+def last_reviewed(config: Config, governor: LocallyAcceptedGovernor) -> dict[str, Reviewed]:
     """By server. The first use of the file on this machine takes its settings as they are."""
     now = {name: settings_of(server) for name, server in config.servers.items()}
     return governor.reviewed(config.path.name, at_first_use=now)
@@ -37,7 +38,7 @@ def changes_since(before: Reviewed, server: Server) -> dict[str, str]:
 
 def as_reviewed(config: Config, governor: Governor) -> tuple[Config, dict[str, str]]:
     """What may serve of the file, and what to tell the operator of each server that keeps an earlier rate."""
-    if not isinstance(governor, WaryGovernor):
+    if not isinstance(governor, LocallyAcceptedGovernor):
         return config, {}
     servers, refused, notices = dict(config.servers), dict(config.refused), {}
     fix = f"Run: {review_command(config.path, None)}"

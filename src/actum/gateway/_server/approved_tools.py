@@ -1,29 +1,178 @@
-"""What holds for a server's running process once another entry has been approved.
+"""Deciding which of one server's tools may serve.
 
-The process goes on until its successor has started, so that no call is lost. Meanwhile a call must pass the
-guards of both entries.
+An operator approves a *statement*, which holds a server's *entry* and its *listing*. The entry is how the server
+is started (its launch) and the rules for calling it (its guards). The listing is all the text that it offers a
+model: its instructions, and the definition of each tool, prompt and resource. Here "tool" stands for all three.
+
+A server may change its listing at any time, and an operator may approve or revoke at any time. After each such
+change the backend asks two questions.
+
+1. May the server run? `approvals_for` gives the approvals of its entry. With none, no process is started.
+2. What may a model see? `judge` picks one of those approvals as the *baseline*: the one that equals what the
+   server lists now, or else the newest. A tool serves only if its definition equals the baseline's. So when a
+   server rewrites one description of ten, nine tools go on serving.
+
+A tool that doesn't serve is *withheld*. It is in no list, but a client that still knows its name is told that it
+waits for approval. Until a server has started, the baseline's own tools are listed, and their calls wait for it.
+
+Approving a new entry withdraws the approvals of the old one. The old process still goes on until its successor
+has started, so that no call is lost. Meanwhile a call must pass the guards of both entries.
+
+A call may wait a long time, for a person's yes or for its turn. So `check` looks once more, just before it is sent.
+
+Nothing here starts a process or waits. The gate follows the store, and `backend.py` acts on the answers.
 """
 
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from actum import ContractError, Unapproved, Unavailable
+from actum._core.action.spec import ActionSpec
+from actum._core.call.invocation import Invocation
 from actum.gateway._config.launch import Launch
 from actum.gateway._config.server import GUARDS, Command, Server, guards_of, tightened
+from actum.gateway._server.listing import LISTS, Item, Key, Listing, action_of, approvals_of, is_offered
+from actum.gateway._server.processes import ServerProcess
 from actum.governance import Statement
-from actum.governance._gate.per_tool import Docket, entry_of
+from actum.governance._gate.tool_gate import ToolGate
+from actum.governance._review.entries import entry_of
 
+#: How many tools that were never approved are withheld by name. A server could list new ones without end, and
+#: no client has been shown them, so a call to any further one is told that there is no such tool.
+_MOST_NEW = 200
 _NO_GUARDS = {key: getattr(Command("plain"), key) for key in GUARDS}
 
 
-def replaced_approvals(docket: Docket, launch: Launch) -> list[Statement]:
-    """The approvals under which this launch served until another entry was approved, oldest first."""
-    entry = launch.digest, guards_of(launch.server)
-    return [each for each in docket.replaced if entry_of(each) == entry]
+@dataclass(frozen=True)
+class Verdict:
+    """What a server offers, until something changes."""
+
+    #: By id, the withheld ones included.
+    actions: dict[str, ActionSpec]
+    #: The ids of those that don't serve.
+    withheld: set[str]
+    instructions: str | None
+    #: The approval that the offered text comes from. None if the server may not run.
+    baseline: Statement | None
+    #: The names of what is hidden for want of approval.
+    hidden: list[str]
 
 
-def guards_in_force(docket: Docket, server: Server) -> Server:
-    """The server, with the guards of the newest approved entry added to its own."""
-    entry = entry_of(docket.approvals[-1]) if docket.approvals else None
-    if entry is None or entry[1] == guards_of(server):
-        return server
-    approved = {key: entry[1].get(key, default) for key, default in _NO_GUARDS.items()}
-    return tightened(server, replace(server, **approved))
+class _Offer(NamedTuple):
+    """An item, and its action under one server's settings."""
+
+    item: Item
+    server: Server
+    action: ActionSpec
+
+
+class ApprovedTools:
+    """The judge of one server. It remembers its last verdict, and the actions that it has built."""
+
+    def __init__(self, gate: ToolGate, server: Server) -> None:
+        #: What calls must pass: the guards of the entry that serves, and those of the newest approved entry.
+        self.guards = server
+        self.verdict = Verdict({}, set(), None, None, [])
+        self._gate, self._name = gate, gate.name
+        self._offers: dict[Key, _Offer] = {}
+        self._keys: dict[str, Key] = {}
+
+    def approvals_for(self, launch: Launch, *, is_running: bool) -> list[Statement]:
+        """Oldest first. A launch that is running keeps those that it had when another entry was approved."""
+        approvals = approvals_of(self._gate, launch)
+        if approvals or not is_running:
+            return approvals
+        entry = launch.digest, guards_of(launch.server)
+        return [each for each in self._gate.replaced if entry_of(each) == entry]
+
+    def judge(self, launch: Launch, main: ServerProcess | None, edit: Launch | None) -> Verdict:
+        """Decide what is offered from now on.
+
+        Args:
+            launch: The entry that serves, or that will once it is approved.
+            main: Its process. None if it may not run.
+            edit: An entry that waits to take its place. The tools that this leaves out go at once.
+        """
+        # Equal guards stay the same object, so that their actions need not be built again.
+        if (guards := self._guards_in_force(launch.server)) != self.guards:
+            self.guards = guards
+        baseline = self._baseline(launch, main)
+        approved = Listing.in_(baseline) if baseline else Listing(None, {})
+        if main is None:  # What clients were shown still answers, and says why it doesn't serve.
+            listing = Listing(None, {key: each.item for key, each in self._offers.items()})
+        else:
+            listing = main.listing or approved
+        actions, withheld, hidden = self._compare(listing, approved, edit)
+        instructions = None
+        if listing.instructions != approved.instructions:
+            if listing.instructions is not None:
+                hidden.append("its instructions")
+        elif approved.instructions:
+            instructions = f"# {self._name}\n\n{approved.instructions}"
+        self.verdict = Verdict(actions, withheld, instructions, baseline, hidden)
+        return self.verdict
+
+    def check(self, call: Invocation, process: ServerProcess) -> str:
+        """Raises unless a call may go to this process now. Returns the server's own name for what is called."""
+        if refusal := self._gate.refusal(call.via, call.spec.id):
+            raise Unapproved(refusal)
+        asked, now = call.spec, self.verdict.actions.get(call.spec.id)
+        if now is None or (now is not asked and (now.scopes, now.confirm) != (asked.scopes, asked.confirm)):
+            raise Unavailable(f"{self._name} has changed since this call began. List its tools again.")
+        key = self._keys[now.id]
+        own = process.listing.items.get(key) if process.listing else None
+        if own is None or own.text != self._offers[key].item.text:
+            raise Unapproved(
+                f"This caller's process of {self._name} describes it otherwise than was approved."
+            )
+        return key[1]
+
+    def _baseline(self, launch: Launch, main: ServerProcess | None) -> Statement | None:
+        approvals = self.approvals_for(launch, is_running=main is not None)
+        if main is not None and main.statement in approvals:
+            return main.statement
+        return approvals[-1] if approvals else None
+
+    def _guards_in_force(self, server: Server) -> Server:
+        """The server, with the guards of the newest approved entry added to its own."""
+        entry = entry_of(self._gate.approvals[-1]) if self._gate.approvals else None
+        if entry is None or entry[1] == guards_of(server):
+            return server
+        approved = {key: entry[1].get(key, default) for key, default in _NO_GUARDS.items()}
+        return tightened(server, replace(server, **approved))
+
+    def _compare(
+        self, listing: Listing, approved: Listing, edit: Launch | None
+    ) -> tuple[dict[str, ActionSpec], set[str], list[str]]:
+        """The action of each tool, and the ids and the names of those that differ from the approved ones."""
+        actions, withheld, hidden = {}, set(), []
+        before = self._offers
+        self._offers, self._keys = {}, {}
+        for key, item in listing.items.items():
+            if not is_offered(self.guards, key) or (edit and not is_offered(edit.server, key)):
+                continue
+            pinned = approved.items.get(key)
+            is_approved = pinned is not None and pinned.text == item.text
+            if not is_approved:
+                hidden.append(key[1])
+                # A hidden template refuses all that fits it, so a new one could shut out others' resources.
+                is_new = pinned is None and key not in before
+                if is_new and (LISTS[key[0]][1] == "resource" or len(hidden) > _MOST_NEW):
+                    continue
+            if (offer := self._offer_of(key, item, before.get(key))) is not None:
+                action = offer.action
+                actions[action.id] = (
+                    action if is_approved else replace(action, withheld=self._gate.why_withheld)
+                )
+                if not is_approved:
+                    withheld.add(action.id)
+                self._offers[key], self._keys[action.id] = offer, key
+        return actions, withheld, hidden
+
+    def _offer_of(self, key: Key, item: Item, known: _Offer | None) -> _Offer | None:
+        if known is not None and known.item is item and known.server is self.guards:
+            return known
+        with suppress(ContractError):  # An edited prefix, not yet approved, may make a name too long.
+            return _Offer(item, self.guards, action_of(self._name, self.guards, key, item.definition))
+        return None

@@ -9,8 +9,8 @@ from actum._core.action.outcome import Failure, Success
 from actum._core.call.invocation import Invocation
 from actum._core.caller.identity import caller_of
 from actum.gateway._config.server import ConfigError
-from actum.gateway._server.backend import Member
-from actum.mcp._client.inbox import logger
+from actum.gateway._log import logger
+from actum.gateway._server.backend import ServerBackend
 
 
 class CallLog:
@@ -26,7 +26,7 @@ class CallLog:
         self._is_failing = False
 
     def write(
-        self, member: Member, call: Invocation, outcome: Success | Failure | None, seconds: float
+        self, member: ServerBackend, call: Invocation, outcome: Success | Failure | None, seconds: float
     ) -> None:
         try:
             caller = caller_of(call.identity)
@@ -36,8 +36,8 @@ class CallLog:
             "at": datetime.now(UTC).isoformat(timespec="milliseconds"),
             "subject": caller and caller.subject,
             "server": member.name,
-            "tool": call.spec.uri.text if call.spec.uri else call.spec.name,
-            "digest": member.baseline and member.baseline.digest,
+            "tool": call.spec.mcp.uri.text if call.spec.mcp.uri else call.spec.name,
+            "digest": member.tools.verdict.baseline and member.tools.verdict.baseline.digest,
             "outcome": _code(outcome),
             "ms": round(seconds * 1000, 1),
         }

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from actum.gateway._server.output_schema import check_output_schema
-from actum.mcp import wire
+from actum.mcp._protocol.headers import mirrors_of
 
 _TEXT, _FLAG = (str, "text"), (bool, "true or false")
 _LIST, _OBJECT = (list, "a list"), (dict, "an object")
@@ -49,7 +49,7 @@ def _check_tool(tool: dict[str, Any]) -> None:
     support = tool.get("execution", {}).get("taskSupport", "forbidden")
     _check_choice("taskSupport", support, "forbidden", "optional", "required")
     try:
-        wire.mirrors_of(tool["inputSchema"])
+        mirrors_of(tool["inputSchema"])
     except (TypeError, AttributeError):
         raise ValueError("Its inputSchema is no JSON Schema.") from None
     if "outputSchema" in tool:

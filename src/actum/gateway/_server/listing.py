@@ -11,15 +11,15 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic_core import from_json
 
 from actum import ContractError
-from actum._core.action.relayed import relayed_action
 from actum._core.action.spec import ActionSpec
 from actum.gateway._config.launch import Launch
 from actum.gateway._config.server import Server, guards_of, plain_name, prefix_of
 from actum.gateway._server.definitions import check_definition
+from actum.gateway._server.upstream import Upstream
 from actum.governance import Statement
-from actum.governance._gate.per_tool import Docket
+from actum.governance._gate.tool_gate import ToolGate
 from actum.mcp._client.inbox import RpcError, UpstreamError
-from actum.mcp._client.session import Upstream
+from actum.mcp._relayed import relayed_action
 
 TAG = "mcp/upstream"
 #: By its key in a statement, each list's method and what it holds.
@@ -58,7 +58,7 @@ class Listing:
         items = {_key(kind, each): _item(each) for kind in LISTS for each in facts.get(kind, ())}
         return cls(facts.get("instructions"), items)
 
-    def statement(self, docket: Docket, launch: Launch) -> Statement:
+    def statement(self, gate: ToolGate, launch: Launch) -> Statement:
         """Stored approvals depend on this shape. What a server doesn't have or use is left out."""
         facts: dict[str, Any] = {"tools": []}
         for key in sorted(self.items):
@@ -68,13 +68,13 @@ class Listing:
             "keys": guards_of(launch.server),
             "guards_that_match_no_tool": self.missed,
         }
-        return docket.statement(launch.digest, facts | {key: each for key, each in used.items() if each})
+        return gate.statement(launch.digest, facts | {key: each for key, each in used.items() if each})
 
 
-def approvals_of(docket: Docket, launch: Launch, *, any_keys: bool = False) -> list[Statement]:
+def approvals_of(gate: ToolGate, launch: Launch, *, any_keys: bool = False) -> list[Statement]:
     """The approvals in force for this launch with these guards, oldest first."""
     digest, keys = launch.digest, guards_of(launch.server)
-    found = ((each, each.facts.get(TAG)) for each in docket.approvals if each.artifact == digest)
+    found = ((each, each.facts.get(TAG)) for each in gate.approvals if each.artifact == digest)
     return [
         each for each, facts in found if facts is not None and (any_keys or facts.get("keys", {}) == keys)
     ]
@@ -126,7 +126,7 @@ async def read_listing(upstream: Upstream, before: Listing | None = None) -> Lis
                     upstream.log.clean(f"The {noun} {key[1][:200]!r} is left out. {str(error)[:400]}")
                 )
     instructions = upstream.instructions and upstream.instructions.encode(errors="replace").decode()
-    if _quotes_secret(upstream, json.dumps(instructions)):
+    if upstream.mask.is_quoted_in(json.dumps(instructions)):
         instructions = None
         faults.append("Its instructions are left out. They quote one of the server's secrets.")
     unguarded: list[str] = []
@@ -207,13 +207,8 @@ def _checked(upstream: Upstream, key: Key, definition: Any, known: Item | None) 
         from_json("[" * 100 + item.text + "]" * 100)  # Clients and the store read it inside other JSON.
     except (ValueError, RecursionError):
         raise ValueError("It is nested too deeply, or has a broken character or an endless number.") from None
-    if _quotes_secret(upstream, item.text):
+    if upstream.mask.is_quoted_in(item.text):
         raise ValueError("It quotes one of the server's secrets.")
     check_definition(key[0], definition)
     action_of(upstream.name, upstream.launch.server, key, definition)
     return item
-
-
-def _quotes_secret(upstream: Upstream, text: str) -> bool:
-    """This text goes into the store, so a weak secret counts too, though it is not masked in a result."""
-    return upstream.log.quotes_secret(text) or upstream.mask.is_needed_for(text.encode())

@@ -1,4 +1,4 @@
-"""Keeping a server's secrets out of what it tells callers.
+"""Keeping a server's secrets out of what it tells callers, out of the log and out of the store.
 
 A result is data that someone will act on, so only a value that can't be there by chance is masked: a password
 such as "postgres" is left alone. A secret is found as it is, and with any of its characters escaped for JSON or a URL.
@@ -6,10 +6,11 @@ such as "postgres" is left alone. A secret is found as it is, and with any of it
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import NamedTuple
 
-from actum.gateway._config.secrets import HIDDEN, is_unlikely, names_setting
+from actum.gateway._config.secrets import HIDDEN, Secrets, hidden, looks_random
+from actum.mcp._client.log import MOST_LOG_LINE
 
 #: A string or a number, in valid JSON.
 _JSON_VALUE = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?[0-9][0-9.eE+-]*+')
@@ -26,22 +27,28 @@ class _Secret(NamedTuple):
 
 
 class Mask:
-    """Puts *** in place of one server's secrets.
+    """Puts *** in place of one server's secrets."""
 
-    Args:
-        secrets: Every value that may be a secret.
-        named: The server's variables or headers. Their names tell which of those values are only settings.
-    """
+    def __init__(self, secrets: Secrets) -> None:
+        masked = [each for each in secrets.masked if not _is_boilerplate(each, secrets.suspected)]
+        self._secrets = [_secret(each) for each in sorted(masked, key=len, reverse=True)]
+        # Hiding a very short value would garble every line of the log.
+        self._suspected = sorted(
+            (each for each in secrets.suspected if len(each) >= 6), key=len, reverse=True
+        )
 
-    def __init__(self, secrets: Collection[str], named: Mapping[str, str]) -> None:
-        settings = {value for name, value in named.items() if names_setting(name)}
-        settings -= {value for name, value in named.items() if not names_setting(name) and value in secrets}
-        kept = [
-            each
-            for each in secrets
-            if is_unlikely(each) and each not in settings and not _is_boilerplate(each, secrets)
-        ]
-        self._secrets = [_secret(each) for each in sorted(kept, key=len, reverse=True)]
+    def for_log(self, text: str) -> str:
+        """Nobody acts on the log as data, so it loses all that may be a secret."""
+        text = self.text(text)
+        for secret in self._suspected:
+            text = text.replace(secret, HIDDEN)
+        return hidden(text[:MOST_LOG_LINE])
+
+    def is_quoted_in(self, written: str) -> bool:
+        """For JSON that goes into the store. There a weak secret counts too, but not a word such as "browser"."""
+        if any(json.dumps(each)[1:-1] in written and looks_random(each) for each in self._suspected):
+            return True
+        return self._is_needed_for(written.encode())
 
     def text(self, text: str) -> str:
         for secret in self._secrets:
@@ -50,11 +57,11 @@ class Mask:
 
     def json(self, data: bytes) -> bytes:
         """Valid JSON, masked. Only the values that hold a secret are written anew."""
-        if not self._secrets or not self.is_needed_for(data):
+        if not self._secrets or not self._is_needed_for(data):
             return data
         return _JSON_VALUE.sub(self._value, data.decode()).encode()
 
-    def is_needed_for(self, data: bytes) -> bool:
+    def _is_needed_for(self, data: bytes) -> bool:
         """Whether JSON has a secret in it."""
         return any(anchor in data and spellings.search(data.decode()) for anchor, spellings in self._secrets)
 

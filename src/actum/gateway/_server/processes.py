@@ -12,29 +12,33 @@ from actum._core.caller.identity import Caller
 from actum._os.tasks import detached
 from actum._os.terminal import visible
 from actum.gateway._config.launch import Launch
+from actum.gateway._config.secrets import hidden
+from actum.gateway._log import log, logger
 from actum.gateway._server.listing import Listing, read_listing
+from actum.gateway._server.timings import Timings
+from actum.gateway._server.upstream import Upstream
 from actum.governance import Statement
-from actum.mcp._client.inbox import Log, UpstreamError, logger
-from actum.mcp._client.session import Upstream
+from actum.mcp._client.inbox import UpstreamError
+from actum.mcp._client.log import ServerLog
 
-_RELIST = 60.0
 #: A server that says without end that its list has changed is asked only this often. So that a long list
 #: leaves the loop to the other servers, the gap is also four times what the last listing took, up to a limit.
 _RELIST_GAP, _LONGEST_GAP = 0.2, 10.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 #: Calls wait through a pause that is no longer than this. Through a longer one they are refused.
 _SHORT_PAUSE = 1.0
+#: The most processes of one caller, whose tokens may differ in claims that don't name a tenant at all.
+_MOST_OF_ONE_CALLER = 4
 
 #: Whose a process is: a caller, and a digest of its other claims, which may name a tenant too.
 Owner = tuple[Caller, str | None]
 
 
-def log(name: str, level: int, text: str) -> None:
-    logger.log(level, "[%s] %s", visible(name), text, extra={"server": name})
+class ServerProcess:
+    """One process of a server, or one session with a remote server, which is started again whenever it ends.
 
-
-class Runner:
-    """Starts a launch at once, and again whenever it ends. `listed` is called for each listing that differs."""
+    It starts at once. `listed` is called for each listing that differs from the last.
+    """
 
     #: What it last listed, and that as a statement, which its owner makes.
     listing: Listing | None = None
@@ -42,15 +46,17 @@ class Runner:
     #: Why the last start failed, for an operator.
     failure: str | None = None
 
-    def __init__(self, name: str, launch: Launch, listed: Callable[["Runner"], None]) -> None:
+    def __init__(
+        self, name: str, launch: Launch, listed: Callable[["ServerProcess"], None], timings: Timings
+    ) -> None:
         self.name, self.launch = name, launch
         #: Set while it takes calls, or will not soon.
         self.settled = asyncio.Event()
         #: How many calls wait for it or run on it, and when the last one ended.
         self.users, self.used = 0, time.monotonic()
-        self._listed = listed
+        self._listed, self._timings = listed, timings
         #: For what is wrong with its lists. It has a share of its own, which the server's output can't use up.
-        self._log = Log(name)
+        self._log = ServerLog(name, logger, hidden)
         self._upstream: Upstream | None = None
         self._wake = asyncio.Event()
         self._retired: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
@@ -107,7 +113,7 @@ class Runner:
     async def _run(self) -> str:
         changed = self._wake
         async with Upstream(
-            self.name, self.launch, on_change=lambda _: changed.set(), drain=None
+            self.name, self.launch, on_change=lambda _: changed.set(), drain=None, timings=self._timings
         ) as upstream:
             ended = asyncio.ensure_future(upstream.ended())
             ended.add_done_callback(lambda _: changed.set())
@@ -117,7 +123,7 @@ class Runner:
                 self.settled.set()
                 while True:
                     with suppress(TimeoutError):
-                        async with asyncio.timeout(_RELIST):
+                        async with asyncio.timeout(self._timings.relist):
                             await changed.wait()
                     if self._retired.done() or ended.done():
                         return "" if self._retired.done() else ended.result()
@@ -147,26 +153,33 @@ class Runner:
         self._log.write(text.encode(errors="replace"), logging.WARNING)
 
 
-class Runners:
-    """Every process of one server."""
+class ServerProcesses:
+    """Every process of one server. It owns their tasks, which `stop` ends."""
 
-    def __init__(self, name: str, listed: Callable[[Runner], None]) -> None:
+    def __init__(self, name: str, listed: Callable[[ServerProcess], None], timings: Timings) -> None:
         #: The one whose text is offered. It takes the calls of all who have no process of their own.
-        self.main: Runner | None = None
-        self._name, self._listed = name, listed
-        self._callers: dict[Owner, Runner] = {}
+        self.main: ServerProcess | None = None
+        self._name, self._listed, self._timings = name, listed, timings
+        self._callers: dict[Owner, ServerProcess] = {}
+        self._has_warned = False
         #: All that have not ended: those above, a swap's candidate, and retired ones.
-        self._all: set[Runner] = set()
+        self._all: set[ServerProcess] = set()
 
-    def start(self, launch: Launch) -> Runner:
-        runner = Runner(self._name, launch, self._listed)
-        self._all.add(runner)
-        runner.task.add_done_callback(lambda _: self._all.discard(runner))
-        return runner
+    def start(self, launch: Launch) -> ServerProcess:
+        process = ServerProcess(self._name, launch, self._listed, self._timings)
+        self._all.add(process)
+        process.task.add_done_callback(lambda _: self._all.discard(process))
+        return process
 
-    def of(self, owner: Owner, launch: Launch) -> Runner:
+    def has(self, owner: Owner) -> bool:
+        return owner in self._callers
+
+    def of(self, owner: Owner, launch: Launch) -> ServerProcess:
+        """The owner's process. If it has none, one is started from `launch`."""
         if owner not in self._callers:
-            if len(self._callers) >= (most := launch.server.max_callers):
+            most = launch.server.max_callers
+            self._keep_to_share(owner[0], max(1, min(_MOST_OF_ONE_CALLER, most // 2)))
+            if len(self._callers) >= most:
                 raise Overloaded(
                     f"{self._name} already runs for {most} callers. Its operator can raise max_callers.",
                     retry_after=30,
@@ -174,29 +187,48 @@ class Runners:
             self._callers[owner] = self.start(launch)
         return self._callers[owner]
 
-    def serving(self) -> list[Runner]:
+    def _keep_to_share(self, caller: Caller, share: int) -> None:
+        """Make room for one more process of this caller among its own, so that it can't shut others out."""
+        own = {owner: process for owner, process in self._callers.items() if owner[0] == caller}
+        if not own:
+            return
+        why = "Tokens that differ in a claim get a process each, as that claim may name a tenant."
+        fix = "Give the Identity or the Jwt a tenant_claim, and only that claim counts."
+        if not self._has_warned:
+            log(self._name, logging.WARNING, f"A caller's claims have changed. {why} {fix}")
+            self._has_warned = True
+        if len(own) < share:
+            return
+        idle = [owner for owner, process in own.items() if not process.users]
+        if not idle:
+            raise Overloaded(
+                f"This caller's processes of {self._name} are all busy. {why} {fix}", retry_after=1
+            )
+        self._callers.pop(min(idle, key=lambda owner: own[owner].used)).retire()
+
+    def serving(self) -> list[ServerProcess]:
         return [*filter(None, [self.main]), *self._callers.values()]
 
-    def retire(self, successor: Runner | None = None) -> list[Runner]:
+    def retire(self, successor: ServerProcess | None = None) -> list[ServerProcess]:
         """Returns those that served. They stop once their calls have ended."""
         retired, self.main, self._callers = self.serving(), successor, {}
-        for runner in retired:
-            runner.retire()
+        for process in retired:
+            process.retire()
         return retired
 
     def stop(self) -> list[asyncio.Task[None]]:
         """Returns the tasks that end with the processes."""
         self.main, self._callers = None, {}
-        for runner in self._all:
-            runner.stop()
+        for process in self._all:
+            process.stop()
         return [each.task for each in self._all]
 
     async def stop_idle(self) -> None:
         while True:
             await asyncio.sleep(0.5)
-            for owner, runner in list(self._callers.items()):
+            for owner, process in list(self._callers.items()):
                 if (
-                    not runner.users
-                    and time.monotonic() - runner.used > runner.launch.server.idle_timeout_sec
+                    not process.users
+                    and time.monotonic() - process.used > process.launch.server.idle_timeout_sec
                 ):
                     self._callers.pop(owner).retire()

@@ -13,29 +13,25 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 from actum import Overloaded
 from actum._core.call.invocation import Invocation
 from actum.gateway._config.server import Command
-from actum.gateway._server.processes import Runner, log
+from actum.gateway._log import log
+from actum.gateway._server.processes import ServerProcess
+from actum.gateway._server.timings import Timings
+from actum.gateway._server.upstream import Upstream
+from actum.mcp._client.backend import RelayedRequest
 from actum.mcp._client.inbox import MayHaveRun, Result
-from actum.mcp._client.session import Upstream
 
-#: A call is cancelled after this many seconds with neither an answer nor progress.
-_LONGEST_SILENCE = 600.0
-#: How long a call to a `serial` server waits for its turn.
-_SERIAL_WAIT = 30.0
-#: How long abandoned work may keep a call waiting. That call's own wait leaves time to end the process.
-_PATIENCE = 15.0
 _TICK = 0.25
 
 
 @dataclass(slots=True, eq=False)
-class _Job:
+class _Request:
     upstream: Upstream
     #: None once nobody waits for the answer.
     call: Invocation | None
@@ -46,51 +42,51 @@ class _Job:
 
     def report(self, done: float, total: float | None, message: str | None) -> None:
         self.heard = time.monotonic()
-        if self.call is not None:
+        if self.call is not None and self.call.peer.progress:
             self.call.report(done, total, message and self.upstream.mask.text(message))
 
 
 class Work:
     """The work of all the processes or sessions of one server, old and new."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._jobs: set[_Job] = set()
+    def __init__(self, name: str, timings: Timings) -> None:
+        self._name, self._timings = name, timings
+        self._jobs: set[_Request] = set()
         #: The connections that may be doing work which they will never answer. One job stands for all of it.
-        self._unanswered: dict[Upstream, _Job] = {}
+        self._unanswered: dict[Upstream, _Request] = {}
         self._queue, self._idle = asyncio.Lock(), asyncio.Event()
         self._waiting = 0
 
     @asynccontextmanager
-    async def turn(self, started: Callable[[], Awaitable[Runner]]) -> AsyncIterator[Runner]:
-        """Wait until the server has no other work, and give the runner that `started` then gives."""
-        deadline = asyncio.get_running_loop().time() + _SERIAL_WAIT
+    async def turn(self, started: Callable[[], Awaitable[ServerProcess]]) -> AsyncIterator[ServerProcess]:
+        """Wait until the server has no other work, and give the process that `started` then gives."""
+        deadline = asyncio.get_running_loop().time() + self._timings.serial_wait
         await self._wait(self._queue.acquire(), deadline)
         try:
             while True:
                 if self._jobs or self._unanswered:
                     self._idle.clear()
                     await self._wait(self._idle.wait(), deadline)
-                runner = await started()
+                process = await started()
                 if not (self._jobs or self._unanswered):
                     break
-            yield runner
+            yield process
         finally:
             self._queue.release()
 
     async def request(
-        self, upstream: Upstream, call: Invocation, method: str, params: Mapping[str, Any], *, serial: bool
+        self, upstream: Upstream, call: Invocation, request: RelayedRequest, *, serial: bool
     ) -> Result:
         """Send a call, and count it as work until the server is known to have finished."""
-        job = _Job(upstream, call)
-        arguments = None if call.spec.kind == "resource" else call.payload
-        progress = job.report if call.peer.progress else None
+        job = _Request(upstream, call)
+        method, params, arguments = request
+        # Progress is asked for even if the caller wants none, since it shows that a long call is alive.
         if serial:
-            sent = upstream.start_request(method, params, arguments=arguments, progress=progress)
+            sent = upstream.start_request(method, params, arguments=arguments, progress=job.report)
             return await self._see_through(job, sent)
         self._jobs.add(job)
         try:
-            return await upstream.request(method, params, arguments=arguments, progress=progress)
+            return await upstream.request(method, params, arguments=arguments, progress=job.report)
         except asyncio.CancelledError:
             self._await_end_of(upstream)
             raise
@@ -103,7 +99,7 @@ class Work:
             await asyncio.sleep(_TICK)
             now = time.monotonic()
             for job in list(self._jobs):
-                longest = max(_LONGEST_SILENCE, job.upstream.launch.server.tool_timeout_sec or 0)
+                longest = max(self._timings.longest_silence, job.upstream.launch.server.tool_timeout_sec or 0)
                 if now - job.heard > longest:
                     self._end_silent(job, longest)
             if all(job.call is None for job in self._jobs):
@@ -122,7 +118,7 @@ class Work:
         finally:
             self._waiting -= 1
 
-    async def _see_through(self, job: _Job, sent: asyncio.Task[Result]) -> Result:
+    async def _see_through(self, job: _Request, sent: asyncio.Task[Result]) -> Result:
         def ended(_: object) -> None:
             # A connection that broke says nothing of the work behind it.
             is_lost = sent.cancelled() or isinstance(sent.exception(), MayHaveRun)
@@ -139,11 +135,11 @@ class Work:
             job.call = None
             # Ending a session may not end a remote server's work, so there the answer is waited for.
             if is_local:
-                job.overdue = time.monotonic() + _PATIENCE
+                job.overdue = time.monotonic() + self._timings.patience
             raise
         return sent.result()
 
-    def _end_silent(self, job: _Job, seconds: float) -> None:
+    def _end_silent(self, job: _Request, seconds: float) -> None:
         reason = f"gave neither an answer nor progress for {seconds:g} s."
         if job.call is None:
             job.upstream.abort(f"It {reason}")
@@ -159,9 +155,11 @@ class Work:
 
         if upstream not in self._unanswered:
             upstream.closed.add_done_callback(ended)
-        self._unanswered[upstream] = _Job(upstream, None, overdue=time.monotonic() + _PATIENCE)
+        self._unanswered[upstream] = _Request(
+            upstream, None, overdue=time.monotonic() + self._timings.patience
+        )
 
-    def _finish(self, job: _Job) -> None:
+    def _finish(self, job: _Request) -> None:
         self._jobs.discard(job)
         if not (self._jobs or self._unanswered):
             self._idle.set()

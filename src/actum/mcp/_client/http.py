@@ -1,4 +1,4 @@
-"""The link to a server on Streamable HTTP. Only this module needs httpx2."""
+"""The transport to a server on Streamable HTTP. Only this module needs httpx2."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,6 @@ from typing import Any
 import httpx2
 
 from actum._os.tasks import detached, keep
-from actum.gateway._config.launch import Address
 from actum.mcp._client.inbox import (
     MOST_MESSAGE_BYTES,
     REST,
@@ -27,7 +26,7 @@ from actum.mcp._client.inbox import (
     UpstreamError,
     error_in,
 )
-from actum.mcp.wire import INVALID_PARAMS, METHOD_NOT_FOUND
+from actum.mcp._protocol.messages import INVALID_PARAMS, METHOD_NOT_FOUND
 
 _BRIEF = 5.0
 #: How long an event stream may take to end after its answer. One that is read to its end can be used again.
@@ -54,9 +53,13 @@ class _Position:
     pause: float = 1.0
 
 
-class Endpoint:
-    def __init__(self, address: Address, auth: httpx2.Auth | None, inbox: Inbox) -> None:
-        self._address, self._auth, self._inbox = address, auth, inbox
+class HttpTransport:
+    """`headers` go with each request. `auth` can add what must be fetched or renewed, such as a login's token."""
+
+    is_http = True
+
+    def __init__(self, url: str, headers: Mapping[str, str], auth: httpx2.Auth | None, inbox: Inbox) -> None:
+        self._given_url, self._headers, self._auth, self._inbox = url, headers, auth, inbox
         self._client: httpx2.AsyncClient | None = None
         #: The headers that `initialize` has settled.
         self._session: dict[str, str] = {}
@@ -67,10 +70,10 @@ class Endpoint:
 
     async def open(self) -> None:
         try:
-            self._url = httpx2.URL(self._address.url)
+            self._url = httpx2.URL(self._given_url)
         except (httpx2.InvalidURL, ValueError):
             raise StartFailed("url is no HTTP address. Write it as https://host/path.") from None
-        headers = httpx2.Headers(self._address.headers)
+        headers = httpx2.Headers(self._headers)
         # A compressed answer could grow past any limit before it is counted.
         headers.update({"accept": f"application/json, {_STREAM}", "accept-encoding": "identity"})
         headers["content-type"] = "application/json"

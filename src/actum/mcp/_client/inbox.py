@@ -4,17 +4,15 @@ import asyncio
 import json
 import logging
 import re
-import time
-from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
 from actum._core.codec.raw_json import JsonObject
-from actum._os.terminal import visible
-from actum.gateway._config.secrets import HIDDEN, hidden, looks_random
-from actum.mcp.wire import METHOD_NOT_FOUND, Envelope, Message, Params, members, object_of, read_answer
+from actum.mcp._client.log import ServerLog
+from actum.mcp._protocol.envelope import Envelope, Message, Params, members, object_of, read_answer
+from actum.mcp._protocol.messages import METHOD_NOT_FOUND
 
 MOST_MESSAGE_BYTES = 16 * 2**20
 KINDS = ("tools", "prompts", "resources")
@@ -24,7 +22,6 @@ REST = 0.05
 EDGE = 128
 
 _MOST_NOISE = 500
-_MOST_LOGGED, _LOG_WINDOW, MOST_LOG_LINE = 200, 10.0, 2000
 _NO_PARAMS: Params = {}
 _CHANGES = {f"notifications/{kind}/list_changed": kind for kind in KINDS}
 
@@ -33,8 +30,6 @@ _CHANGES = {f"notifications/{kind}/list_changed": kind for kind in KINDS}
 _PLAIN = rb'(?:"jsonrpc": ?"2\.0"|"id": ?(\d{1,18}))'
 _HEAD = re.compile(rb'\{(?:%b, ?){0,2}"(result|error)": ?' % _PLAIN)
 _TAIL = re.compile(rb"(?:, ?%b){1,2}\}\s*\Z" % _PLAIN)
-
-logger = logging.getLogger("actum.gateway")
 
 #: Called with how much is done, the total and a message.
 OnProgress = Callable[[float, float | None, str | None], object]
@@ -137,47 +132,10 @@ def error_in(body: bytes) -> RpcError | None:
         return None
 
 
-class Log:
-    """What one server prints, logged under its name: escaped, without its secrets, and only so much."""
-
-    def __init__(self, name: str, secrets: Collection[str] = (), mask: Callable[[str], str] = str) -> None:
-        self._mask = mask
-        self.name = visible(name)
-        self.last: deque[str] = deque(maxlen=5)
-        # Hiding a very short value would garble every line.
-        self._secrets = sorted((each for each in secrets if len(each) >= 6), key=len, reverse=True)
-        self._count, self._until = 0, 0.0
-
-    def clean(self, text: str) -> str:
-        text = self._mask(text)  # It knows their escaped forms too.
-        for secret in self._secrets:
-            text = text.replace(secret, HIDDEN)
-        return visible(hidden(text[:MOST_LOG_LINE]))
-
-    def quotes_secret(self, text: str) -> bool:
-        """Whether JSON text has a secret in it. A setting such as AUTH_MODE=browser is not taken for one."""
-        return any(json.dumps(each)[1:-1] in text and looks_random(each) for each in self._secrets)
-
-    def write(self, line: bytes, level: int = logging.INFO, lead: str = "") -> bool:
-        """False once the server has used up its share of the log for now."""
-        if (now := time.monotonic()) >= self._until:
-            self._count, self._until = 0, now + _LOG_WINDOW
-        self._count += 1
-        if self._count <= _MOST_LOGGED:
-            text = lead + self.clean(line[: 4 * MOST_LOG_LINE].decode(errors="replace").rstrip())
-            self.last.append(text)
-            logger.log(level, "[%s] %s", self.name, text, extra={"server": self.name})
-        elif self._count == _MOST_LOGGED + 1:
-            logger.warning(
-                "[%s] prints too much, so some is left out.", self.name, extra={"server": self.name}
-            )
-        return self._count <= _MOST_LOGGED
-
-
 class Inbox:
     """The calls that wait on one connection. Whatever a server sends, no method here raises."""
 
-    def __init__(self, log: Log, changed: Callable[[str], object]) -> None:
+    def __init__(self, log: ServerLog, changed: Callable[[str], object]) -> None:
         self.log = log
         self.waiting: dict[int, asyncio.Future[Result]] = {}
         self.progress: dict[int, OnProgress] = {}
@@ -296,7 +254,7 @@ class Inbox:
         try:
             callback(*args)
         except Exception:
-            logger.exception("[%s] A notification could not be passed on.", self.log.name)
+            self.log.logger.exception("[%s] A notification could not be passed on.", self.log.name)
 
 
 def _outcome_of(answer: Envelope) -> Result | UpstreamError:

@@ -8,19 +8,20 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from actum.mcp import wire
 from actum.mcp._client.inbox import NeverSent, one_line, parse
+from actum.mcp._protocol.headers import Mirror, encode_value, mirrors_of
+from actum.mcp._protocol.messages import CAPABILITIES_KEY, MODERN, VERSION_KEY
 
 CLIENT = {"name": "actum-gateway", "version": version("actum")}
 _MODERN_META = {
-    wire.VERSION_KEY: wire.MODERN,
-    wire.CAPABILITIES_KEY: {},
+    VERSION_KEY: MODERN,
+    CAPABILITIES_KEY: {},
     "io.modelcontextprotocol/clientInfo": CLIENT,
 }
 TRACE_KEYS = ("traceparent", "tracestate")
 
 #: By tool, the arguments that its schema wants in headers too.
-Mirrors = dict[str, tuple[wire.Mirror, ...]]
+Mirrors = dict[str, tuple[Mirror, ...]]
 
 
 def encode(
@@ -54,7 +55,7 @@ def encode(
 
 def mirrored(method: str, params: Mapping[str, Any], arguments: Any, mirrors: Mirrors) -> dict[str, str]:
     """The HTTP headers that repeat parts of a 2026 request."""
-    headers = {"mcp-protocol-version": wire.MODERN, "mcp-method": method}
+    headers = {"mcp-protocol-version": MODERN, "mcp-method": method}
     name = params.get("uri" if method == "resources/read" else "name")
     if isinstance(name, str):
         headers["mcp-name"] = name
@@ -67,7 +68,7 @@ def mirrored(method: str, params: Mapping[str, Any], arguments: Any, mirrors: Mi
             if isinstance(value, str | int | float):
                 headers[header.decode()] = value if isinstance(value, str) else json.dumps(value)
     try:
-        return {header: wire.encode_value(value) for header, value in headers.items()}
+        return {header: encode_value(value) for header, value in headers.items()}
     except UnicodeError:
         raise NeverSent("A value that goes in a header is not valid Unicode.") from None
 
@@ -77,5 +78,5 @@ def mirrors_by_tool(tools: list[Any]) -> Mirrors:
     for tool in tools:
         # A malformed tool gets no headers, and costs the others nothing.
         with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError, RecursionError):
-            found[tool["name"]] = wire.mirrors_of(tool["inputSchema"])
+            found[tool["name"]] = mirrors_of(tool["inputSchema"])
     return found

@@ -3,18 +3,13 @@
 import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 from actum._os.tasks import detached, outlast
-from actum.gateway._config.launch import Launch, Program
-from actum.gateway._config.server import ConfigError, Remote
-from actum.gateway._server.mask import Mask
-from actum.mcp import wire
 from actum.mcp._client.inbox import (
     KINDS,
     MOST_MESSAGE_BYTES,
     Inbox,
-    Log,
     MayHaveRun,
     NeverSent,
     OnProgress,
@@ -26,42 +21,35 @@ from actum.mcp._client.inbox import (
     Unreachable,
     UpstreamError,
 )
+from actum.mcp._client.log import ServerLog
 from actum.mcp._client.requests import CLIENT, Mirrors, encode, mirrored, mirrors_by_tool
-from actum.mcp._client.stdio import Process
+from actum.mcp._client.transport import Connect
+from actum.mcp._protocol.messages import METHOD_NOT_FOUND, MODERN, UNSUPPORTED_VERSION, notification
 
 #: The revisions that open with `initialize`, newest first.
 _LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 #: Each list's method, with the member of its result that holds the items.
 _LISTS = {f"{kind}/list": kind for kind in KINDS} | {"resources/templates/list": "resourceTemplates"}
 MOST_ITEMS, MOST_PAGES = 10_000, 1000
-#: Some old servers never answer a method that they don't know. After this long, `initialize` is tried too.
-_SILENCE = 3.0
 #: How servers of another revision answer a 2026 request, after a new one has taken over the address.
-_OTHER_ERA = (wire.UNSUPPORTED_VERSION, -32600, -32000)
+_OTHER_ERA = (UNSUPPORTED_VERSION, -32600, -32000)
 _OPENINGS = ("server/discover", "initialize")
 
 
-class Link(Protocol):
-    """A way to a server. What the server sends goes to the `Inbox` that the link was made with."""
+class ClientSession:
+    """One session with one server. Entering starts it, or raises `StartFailed`; it is entered once.
 
-    async def open(self) -> None: ...
-    def exchange(
-        self, data: bytes, answer: asyncio.Future[Result], headers: Mapping[str, str] | None
-    ) -> Awaitable[Result]: ...
-    def tell(self, data: bytes) -> None: ...
-    async def initialized(self, version: str, data: bytes) -> None: ...
-    async def close(self) -> None: ...
-
-
-class Upstream:
-    """One connection to one server. Entering starts it, or raises `StartFailed`; it is entered once.
-
-        async with Upstream("time", launch_of(Command("mcp-server-time"))) as server:
+        async with ClientSession(functools.partial(StdioTransport, program), log) as server:
             tools = await server.list_all("tools/list")
 
     Args:
+        connect: Makes the transport.
+        log: Gets what the server prints.
+        startup_timeout: How many seconds the server may take to start.
         on_change: Called with "tools", "prompts" or "resources" when that list may have changed.
         drain: How long leaving waits for running calls; None is any time. Leaving by an exception doesn't wait.
+        probe_wait: Some old servers never answer a method that they don't know, such as the `server/discover`
+            that is sent first. After this many seconds, `initialize` is tried too.
     """
 
     #: The revision in use.
@@ -71,22 +59,23 @@ class Upstream:
 
     def __init__(
         self,
-        name: str,
-        launch: Launch,
+        connect: Connect,
+        log: ServerLog,
         *,
+        startup_timeout: float = 60,
         on_change: Callable[[str], object] = lambda kind: None,
         drain: float | None = 10,
+        probe_wait: float = 3,
     ) -> None:
-        self.name, self.launch = name, launch
-        self._on_change, self._drain = on_change, drain
+        self.log = log
+        self._make_transport, self._on_change = connect, on_change
+        self._startup_timeout, self._drain, self._probe_wait = startup_timeout, drain, probe_wait
         self._ids = itertools.count(1)
         self._modern = self._open = False
-        self._http = isinstance(launch.server, Remote)
         self._mirrors: Mirrors = {}
         self._running = 0
         self._idle = asyncio.Event()
         self._listener: asyncio.Task[None] | None = None
-        self._watch: Callable[[], Awaitable[None]] | None = None
         #: The newest attempt at a new session, which all the calls that lost the old one share.
         self._renewal: asyncio.Task[None] | None = None
         self._aborted: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
@@ -94,19 +83,12 @@ class Upstream:
         self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def __aenter__(self) -> Self:
-        try:
-            self._target = self.launch.expand()
-        except ConfigError as error:
-            raise StartFailed(str(error)) from None
-        named = self._target.env if isinstance(self._target, Program) else self._target.headers
-        self.mask = Mask(self._target.secrets, named)
-        self.log = Log(self.name, self._target.secrets, self.mask.text)
-        seconds = self.launch.server.startup_timeout_sec
+        seconds = self._startup_timeout
         try:
             async with asyncio.timeout(seconds):
                 await self._connect()
                 if again := await self._negotiate():
-                    await outlast(detached(self._link.close()))
+                    await outlast(detached(self._transport.close()))
                     await self._connect()
                     await again()
             self._open = True
@@ -192,7 +174,7 @@ class Upstream:
             try:
                 page = await self.request(method, {"cursor": cursors[-1]} if cursors else None)
             except RpcError as error:
-                if error.code == wire.METHOD_NOT_FOUND and not cursors:
+                if error.code == METHOD_NOT_FOUND and not cursors:
                     return []
                 if self._modern and error.code in _OTHER_ERA:
                     self._inbox.end(self._explain(error))
@@ -210,7 +192,7 @@ class Upstream:
             if cursor in cursors or len(cursors) + 1 >= MOST_PAGES:
                 raise MayHaveRun(f"The server's pages of {key} never end.")
             cursors.append(cursor)
-        if key == "tools" and self._modern and self._http:
+        if key == "tools" and self._modern and self._transport.is_http:
             self._mirrors = mirrors_by_tool(items)
         return items
 
@@ -257,22 +239,22 @@ class Upstream:
         arguments: bytes | None = None,
         progress: OnProgress | None = None,
     ) -> Result:
-        inbox, link, request = self._inbox, self._link, next(self._ids)
+        inbox, transport, request = self._inbox, self._transport, next(self._ids)
         data, values = encode(
             request, method, params, arguments, modern=modern, progress=progress is not None
         )
         headers: dict[str, str] | None = {} if method == "initialize" else None
-        if modern and self._http:
+        if modern and self._transport.is_http:
             headers = mirrored(method, params or {}, values, self._mirrors)
         answer = inbox.waiting[request] = inbox.ended.get_loop().create_future()
         if progress is not None:
             inbox.progress[request] = progress
         try:
-            return await link.exchange(data, answer, headers)
+            return await transport.exchange(data, answer, headers)
         except asyncio.CancelledError:
             # On HTTP since 2026, closing the response is what cancels.
             if headers is None and method not in _OPENINGS and not inbox.ended.done():
-                link.tell(wire.notification("notifications/cancelled", {"requestId": request}))
+                transport.tell(notification("notifications/cancelled", {"requestId": request}))
             raise
         finally:
             del inbox.waiting[request]
@@ -280,23 +262,14 @@ class Upstream:
 
     async def _connect(self) -> None:
         self._inbox = Inbox(self.log, self._changed)
-        self._link: Link
-        if isinstance(self._target, Program):
-            self._link = Process(self._target, self._inbox)
-        else:
-            from actum.mcp._client.http import Endpoint
-
-            self._link = endpoint = Endpoint(
-                self._target, getattr(self.launch.server, "auth", None), self._inbox
-            )
-            self._watch = endpoint.watch
-        await self._link.open()
+        self._transport = self._make_transport(self._inbox)
+        await self._transport.open()
 
     async def _negotiate(self) -> Callable[[], Awaitable[None]] | None:
         """Settle on a revision, or return how to open a new connection, as this one has seen both eras."""
         probe = asyncio.create_task(self._discover())
         try:
-            await asyncio.wait([probe], timeout=_SILENCE)
+            await asyncio.wait([probe], timeout=self._probe_wait)
             if probe.done():
                 try:
                     return probe.result()
@@ -308,10 +281,10 @@ class Upstream:
                 await self._initialize()
             except UpstreamError as error:
                 if isinstance(error, RpcError) and not probe.done():
-                    await asyncio.wait([probe], timeout=_SILENCE)
+                    await asyncio.wait([probe], timeout=self._probe_wait)
                 if probe.done() and probe.exception() is None:
                     return None  # It was only slow to start, and has itself kept to the newer era.
-                if self._http:
+                if self._transport.is_http:
                     raise
                 return self._initialize  # The probe has killed it, or has tied it to a revision unknown here.
             # Tools can read differently in each era, so a slow start must not be what chooses.
@@ -322,9 +295,9 @@ class Upstream:
 
     async def _discover(self) -> None:
         found = (await self._ask("server/discover", None, True)).value
-        if not isinstance(versions := found.get("supportedVersions"), list) or wire.MODERN not in versions:
-            raise Refused(f"The server does not speak {wire.MODERN}.")
-        self._adopt(wire.MODERN, found)
+        if not isinstance(versions := found.get("supportedVersions"), list) or MODERN not in versions:
+            raise Refused(f"The server does not speak {MODERN}.")
+        self._adopt(MODERN, found)
 
     async def _initialize(self) -> None:
         offer = {"protocolVersion": _LEGACY[0], "capabilities": {}, "clientInfo": CLIENT}
@@ -342,20 +315,20 @@ class Upstream:
         if (chosen := found.get("protocolVersion")) not in _LEGACY:
             raise Refused(
                 f"The server speaks revision {self.log.clean(str(chosen)[:40])} of MCP, and the gateway "
-                f"speaks {_LEGACY[-1]} to {wire.MODERN}. Use another version of the server."
+                f"speaks {_LEGACY[-1]} to {MODERN}. Use another version of the server."
             )
-        await self._link.initialized(chosen, wire.notification("notifications/initialized"))
+        await self._transport.initialized(chosen, notification("notifications/initialized"))
         self._adopt(chosen, found)
 
     def _adopt(self, revision: str, found: Mapping[str, Any]) -> None:
         instructions, capabilities = found.get("instructions"), found.get("capabilities")
-        self.version, self._modern = revision, revision == wire.MODERN
+        self.version, self._modern = revision, revision == MODERN
         self.instructions = instructions if isinstance(instructions, str) else None
         self.capabilities = capabilities if isinstance(capabilities, dict) else {}
 
     async def _renew(self) -> None:
         try:
-            async with asyncio.timeout(self.launch.server.startup_timeout_sec):
+            async with asyncio.timeout(self._startup_timeout):
                 await self._initialize()
         except Exception as error:
             reason = self._explain(error) if isinstance(error, UpstreamError) else type(error).__name__
@@ -373,9 +346,11 @@ class Upstream:
             if isinstance(each := self.capabilities.get(kind), dict) and each.get("listChanged")
         ]
         wanted = {"notifications": {f"{kind}ListChanged": True for kind in changing}}
-        watch: Callable[[], Awaitable[object]] | None = self._watch
+        watch: Callable[[], Awaitable[object]] | None = None
         if self._modern:
             watch = (lambda: self._ask("subscriptions/listen", wanted, True)) if changing else None
+        elif self._transport.is_http:
+            watch = self._transport.watch
         if watch is not None:
             ready = asyncio.get_running_loop().create_future()
             self._listener = detached(self._listen(watch, ready))
@@ -414,7 +389,11 @@ class Upstream:
     def _explain(self, error: UpstreamError) -> str:
         if isinstance(error, RpcError):
             return f"The server answered with error {error.code}: {self.log.clean(error.message)}"
-        return self._inbox.ended.result() if self._inbox.ended.done() and not self._http else str(error)
+        return (
+            self._inbox.ended.result()
+            if self._inbox.ended.done() and not self._transport.is_http
+            else str(error)
+        )
 
     async def _close(self) -> None:
         self._open = False
@@ -422,7 +401,7 @@ class Upstream:
             await _stop(self._renewal)
             await _stop(self._listener)
             self._inbox.end("The server was stopped.")
-            await self._link.close()
+            await self._transport.close()
         finally:
             self.closed.set_result(None)
 

@@ -5,15 +5,14 @@ import os
 import re
 import shutil
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, cast
 
 from actum._os.tasks import detached, outlast
 from actum._os.terminal import visible
-from actum.gateway._config.launch import Program
 from actum.gateway._family import Family
 from actum.mcp._client.inbox import (
     EDGE,
-    MOST_LOG_LINE,
     MOST_MESSAGE_BYTES,
     REST,
     Inbox,
@@ -21,6 +20,7 @@ from actum.mcp._client.inbox import (
     Result,
     StartFailed,
 )
+from actum.mcp._client.log import MOST_LOG_LINE
 
 #: How long a server gets to exit after the end of its input, and again after SIGTERM.
 _PATIENCE = 1.5
@@ -66,8 +66,20 @@ class Lines:
             self._held = self._held[-EDGE:]
 
 
-class Process(asyncio.SubprocessProtocol):
-    """The link to a server on stdio."""
+@dataclass(frozen=True, repr=False)
+class Program:
+    """Exactly what is started. Nothing in it is expanded, and no other variable is inherited."""
+
+    command: str
+    args: list[str]
+    env: dict[str, str]
+    cwd: str
+
+
+class StdioTransport(asyncio.SubprocessProtocol):
+    """A server's process, spoken to on its standard input and output."""
+
+    is_http = False
 
     def __init__(self, program: Program, inbox: Inbox) -> None:
         self._program, self._inbox = program, inbox
@@ -126,6 +138,9 @@ class Process(asyncio.SubprocessProtocol):
 
     async def initialized(self, version: str, data: bytes) -> None:
         self.tell(data)
+
+    async def watch(self) -> None:
+        """Notifications come on the same pipe as answers, so there is nothing to open."""
 
     async def close(self) -> None:
         transport = self._transport

@@ -1,0 +1,22 @@
+"""How long the gateway waits for a server, where an entry has no say. Tests pass shorter times."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Timings:
+    """All are in seconds."""
+
+    #: How long a server may ignore `server/discover` before `initialize` is tried too.
+    probe_wait: float = 3
+    #: How often a server is listed again, though it has told of no change.
+    relist: float = 60
+    #: A call is cancelled after this long with neither an answer nor progress.
+    longest_silence: float = 600
+    #: How long a call to a `serial` server waits for its turn.
+    serial_wait: float = 30
+    #: How long abandoned work may keep a call waiting. That call's own wait leaves time to end the process.
+    patience: float = 15
+
+
+USUAL_TIMINGS = Timings()

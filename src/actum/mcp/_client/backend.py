@@ -1,0 +1,57 @@
+"""The sending half of a backend whose actions are another server's: a call's request, and its outcome."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from actum._core.action.outcome import Failure, Success
+from actum._core.call.invocation import Invocation
+from actum._core.call.telemetry import trace_headers
+from actum._core.codec.raw_json import JsonObject
+from actum._core.errors import TransportError, Unavailable
+from actum.mcp._client.inbox import NeverSent, Result, RpcError, UpstreamError, parse
+from actum.mcp._client.log import ServerLog
+from actum.mcp._client.requests import TRACE_KEYS
+from actum.mcp._relayed import McpError
+
+_METHODS = {"tool": "tools/call", "prompt": "prompts/get"}
+
+#: Takes a server's secrets out of JSON. If there are none, it gives back the same object.
+MaskJson = Callable[[bytes], bytes]
+
+
+class RelayedRequest(NamedTuple):
+    """What `ClientSession.request` is given for one call."""
+
+    method: str
+    params: dict[str, Any]
+    #: As the caller wrote them.
+    arguments: bytes | None
+
+
+def request_for(call: Invocation, own_name: str) -> RelayedRequest:
+    """`own_name` is what the server calls the tool or prompt."""
+    sent = call.meta or {}
+    meta = trace_headers() or {key: sent[key] for key in TRACE_KEYS if key in sent}
+    if call.spec.mcp.kind == "resource":
+        return RelayedRequest("resources/read", {"uri": call.arguments.get("uri"), "_meta": meta}, None)
+    return RelayedRequest(_METHODS[call.spec.mcp.kind], {"name": own_name, "_meta": meta}, call.payload)
+
+
+def outcome_of_result(result: Result, log: ServerLog, mask: MaskJson) -> Success | Failure:
+    if result.value.get("resultType", "complete") != "complete":
+        return Failure(TransportError(f"{log.name} asked for input, which the gateway doesn't relay."))
+    written = mask(result.json)
+    return Success(written, result.value if written is result.json else parse(written))
+
+
+def outcome_of_error(error: UpstreamError, log: ServerLog, mask: MaskJson) -> Failure:
+    """Raises `Unavailable` for a request that the server never took."""
+    if isinstance(error, RpcError):
+        written = mask(error.error.json)
+        masked = JsonObject(written, parse(written))
+        return Failure(McpError(masked["message"], error=masked))
+    if isinstance(error, NeverSent):
+        log.write(str(error).encode(), logging.WARNING, "A call was not taken. ")
+        raise Unavailable(f"{log.name} did not take the call. The gateway's log says why.") from None
+    return Failure(TransportError(f"{log.name}: {error} The call may have run."))
