@@ -6,8 +6,11 @@ from contextlib import redirect_stdout
 import click
 
 from actum import cli
+from actum._command.learned import learned_contract, learning_services
 from actum._command.options import identity_options, remote_service
+from actum._core.call.request import SURFACES
 from actum._core.declare.contract import Contract
+from actum._core.service.learned import learns_its_actions
 from actum._core.service.service import Service
 from actum._os.stdout import reserve_stdout
 from actum._os.terminal import help_of
@@ -73,11 +76,16 @@ def call(
     words = [target]
     chosen: click.Command
     if contract is None:
-        listed = [click.Command(each.name, help=help_of(each.description)) for each in loaded.contracts()]
+        listed = [click.Command(each.name, help=help_of(each.description)) for each in _contracts(loaded)]
         chosen = click.Group(commands=listed, subcommand_metavar="CONTRACT ACTION [FLAGS]")
     else:
         found = _contract(loaded, contract)
-        service = _local(loaded, found) if url is None else remote_service(found, url, headers, timeout)
+        learning = [each for each in learning_services(loaded) if each.contract is found]
+        if url is not None:
+            found = learned_contract(learning[0], SURFACES["cli"]) if learning else found
+            service = remote_service(found, url, headers, timeout)
+        else:
+            service = _only(loaded, found, learning or _declared(loaded, found))
         words += [contract] if action is None else [contract, action]
         chosen = (
             cli.commands(service, identity=identity)
@@ -95,8 +103,12 @@ def call(
         chosen.invoke(inner)
 
 
+def _contracts(target: Target) -> list[Contract]:
+    return list(dict.fromkeys([*target.contracts(), *(each.contract for each in learning_services(target))]))
+
+
 def _contract(target: Target, name: str) -> Contract:
-    contracts = target.contracts()
+    contracts = _contracts(target)
     found = [each for each in contracts if each.name == name]
     if not found:
         names = ", ".join(dict.fromkeys(each.name for each in contracts))
@@ -106,7 +118,7 @@ def _contract(target: Target, name: str) -> Contract:
     return found[0]
 
 
-def _local(target: Target, contract: Contract) -> Service:
+def _declared(target: Target, contract: Contract) -> list[Service]:
     # Only this contract's implementation is made: another may need arguments, or be slow to make.
     own = [
         each
@@ -114,7 +126,10 @@ def _local(target: Target, contract: Contract) -> Service:
         if contract in dataclasses.replace(target, objects=(each,)).contracts()
     ]
     services = dataclasses.replace(target, objects=tuple(own)).services()
-    found = [each for each in services if each.contract is contract]
+    return [each for each in services if each.contract is contract]
+
+
+def _only(target: Target, contract: Contract, found: list[Service]) -> Service:
     if len(found) > 1:
         raise TargetError(f"{target.label} has several services of {contract.name}. Name one: file.py:name.")
     return found[0]
@@ -122,9 +137,10 @@ def _local(target: Target, contract: Contract) -> Service:
 
 def _command(service: Service, name: str, identity: object) -> click.Command:
     # By name, since one function may be several actions.
-    if (command := cli.commands(service, identity=identity).commands.get(name)) is not None:
+    group, ctx = cli.commands(service, identity=identity), click.get_current_context()
+    if (command := group.get_command(ctx, name)) is not None:
         return command
     if any(each.name == name and not each.http for each in service.contract.actions.values()):
         raise TargetError(f"{service.contract.name}.{name} has no HTTP route. Call it on a local service.")
-    names = ", ".join(each.name for each in service.actions.values())
+    names = ", ".join(group.list_commands(ctx) if learns_its_actions(service) else group.commands)
     raise TargetError(f"{service.contract.name} has no action {name}. It has: {names or 'none'}.")

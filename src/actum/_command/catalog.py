@@ -1,16 +1,24 @@
 """The commands that describe a target's contracts: `actum catalog`, `lint` and `openapi`."""
 
+import asyncio
 import json
 from collections import Counter
-from typing import Any, cast
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from actum import ContractError
 from actum import catalog as catalogs
+from actum._command.learned import all_contracts
+from actum._core.call.request import SURFACES
+from actum._core.service.learned import learns_its_actions
 from actum._os.stdout import reserve_stdout
 from actum._os.terminal import visible
 from actum._target.loader import TargetError, load
+
+if TYPE_CHECKING:
+    from actum.app import App
 
 
 @click.command()
@@ -19,7 +27,7 @@ def catalog(target: str) -> None:
     """Print every action's schemas, errors and surfaces as JSON. No implementation is needed."""
     stdout = reserve_stdout()
     try:
-        document = catalogs.catalog(*load(target).contracts())
+        document = catalogs.catalog(*all_contracts(load(target)))
     except ContractError as error:
         raise TargetError(str(error)) from error
     click.echo(json.dumps(document, indent=2), stdout)
@@ -44,7 +52,7 @@ def lint(target: str, server_name: str | None, ignore: tuple[str, ...]) -> None:
     """
     stdout = reserve_stdout()
     loaded = load(target)
-    contracts = loaded.contracts()
+    contracts = all_contracts(loaded)
     found = [
         each
         for each in catalogs.lint(*contracts, server=server_name or loaded.name)
@@ -54,8 +62,8 @@ def lint(target: str, server_name: str | None, ignore: tuple[str, ...]) -> None:
         click.echo(f"{visible(each.where)}: warning: {visible(each.message)} [{each.rule}]", stdout)
     kinds = Counter({"tool": 0})
     kinds.update(action.mcp.kind for each in contracts for action in each.actions.values() if action.mcp.tool)
-    checked = ", ".join(f"{count} {kind}{'s' * (count != 1)}" for kind, count in kinds.items())
-    click.echo(f"{len(found) or 'No'} warning{'s' * (len(found) != 1)} in {checked}.", stdout)
+    checked = ", ".join(_counted(count, kind) for kind, count in kinds.items())
+    click.echo(f"{_counted(len(found), 'warning') if found else 'No warnings'} in {checked}.", stdout)
     click.get_current_context().exit(1 if found else 0)
 
 
@@ -75,15 +83,34 @@ def openapi(target: str, path: str | None, title: str | None, version: str | Non
     try:
         parts = [each for each in found.surfaces if isinstance(each, Part)]
         if not parts:
-            contracts = cast(Any, found.contracts())
+            contracts = all_contracts(found, SURFACES["http"])
             document = http.openapi(
                 *contracts, path="/api/actions" if path is None else path, title=found.name
             )
         elif path is None:
-            document = App(*parts).openapi()
+            document = asyncio.run(_document_of(App(*parts)))
         else:
             raise click.UsageError(f"{target} sets its own paths. Leave out --path.")
     except (ContractError, ValueError) as error:
         raise TargetError(str(error)) from error
     document["info"] |= {key: value for key, value in (("title", title), ("version", version)) if value}
     print(json.dumps(document, indent=2), file=output, flush=True)
+
+
+async def _document_of(app: "App") -> dict[str, Any]:
+    from actum.http import HttpApi
+
+    services = [each for part in app.parts() if isinstance(part, HttpApi) for each in part.services()]
+    async with AsyncExitStack() as stack:
+        for service in filter(learns_its_actions, services):
+            try:
+                await stack.enter_async_context(service.held())
+            except Exception as error:
+                raise TargetError(
+                    f"{service.name} could not be opened to learn its actions: {error}"
+                ) from error
+        return app.openapi()
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"

@@ -1,20 +1,21 @@
 """Writing a catalog."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from actum import ContractError, Tool
 from actum._core.action.declared_errors import ErrorSpec
 from actum._core.action.spec import ActionSpec
-from actum._core.declare.contract import Contract, contract_of
+from actum._core.declare.contract import Contract
 from actum._core.schema.walk import Schema
+from actum._core.service.learned import described
 
 VERSION = "1"
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
 
-def catalog(*contracts: Callable[..., object] | Contract) -> dict[str, Any]:
+def catalog(*contracts: object) -> dict[str, Any]:
     """Every action of these contracts, local-only ones too, as JSON data. It needs no implementation.
 
     Keep the result with a release, and `diff` can later tell whether a change breaks callers.
@@ -26,10 +27,11 @@ def catalog(*contracts: Callable[..., object] | Contract) -> dict[str, Any]:
     ```
 
     Args:
-        contracts: Classes that `@contract` declared, or `Actions`.
+        contracts: Classes that `@contract` declared, `Actions`, or services. A closed service that learns its
+            actions as it opens is opened for a moment.
     """
     by_name: dict[str, Contract] = {}
-    for contract in map(contract_of, contracts):
+    for contract in map(described, contracts):
         if contract.name in by_name:
             first, second = by_name[contract.name], contract
             raise ContractError(

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from actum import Tool
 from actum._core.action.spec import ActionSpec
-from actum._core.declare.contract import contract_of
 from actum._core.schema.walk import Schema, alternatives, inline, walk
+from actum._core.service.learned import described
 from actum._core.service.tools import has_object_root
 from actum._os.terminal import visible
 
@@ -59,12 +59,12 @@ def lint(*contracts: object, server: str = "actum") -> Iterator[Finding]:
     ```
 
     Args:
-        contracts: The contracts whose actions one server offers.
+        contracts: The contracts or services whose actions one server offers, as for `catalog`.
         server: The name that a client knows the server by, and puts before each tool's.
     """
     names: dict[str, ActionSpec] = {}
     others: dict[tuple[str, str], ActionSpec] = {}
-    actions = [action for each in contracts for action in contract_of(each).actions.values()]
+    actions = [action for each in contracts for action in described(each).actions.values()]
     for action in actions:
         if action.mcp.tool is None:
             continue

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from actum import ActionError, CallError, Cancelled, ContractError
+from actum import ActionError, CallError, Cancelled, ContractError, Unapproved, Unavailable
 from actum._click import Command, Group
 from actum._core.action.spec import ActionSpec
 from actum._core.call.invocation import Invocation
@@ -14,6 +14,7 @@ from actum._core.call.request import SURFACES, Peer
 from actum._core.codec.payload import encode_payload
 from actum._core.questions.state import Answers
 from actum._core.service.client import decode_result
+from actum._core.service.learned import Learned, learn, learns_its_actions
 from actum._core.service.service import Service, services_of
 from actum._os.stdout import diverted_stdout
 from actum._os.terminal import AS_IT_IS, help_of
@@ -90,8 +91,44 @@ def command(
 
 
 def group_of(service: Service, identity: object) -> click.Group:
+    if learns_its_actions(service):
+        return _LearnedGroup(service, identity)
     members = [command_of(service, action, identity) for action in service.actions.values()]
     return Group(service.contract.name, members, help=help_of(service.contract.description))
+
+
+class _LearnedGroup(Group):
+    """The commands of a service that learns its actions. Each run of the program asks the service anew."""
+
+    def __init__(self, service: Service, identity: object) -> None:
+        super().__init__(service.contract.name, help=help_of(service.contract.description))
+        self._service, self._identity = service, identity
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({*self.commands, *(action.name for action in self._learned(ctx).approved)})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in self.commands:  # The program has added it.
+            return self.commands[cmd_name]
+        learned = self._learned(ctx)
+        for action in learned.approved:
+            if action.name == cmd_name:
+                return command_of(self._service, action, self._identity)
+        if any(action.name == cmd_name for action in learned.unapproved):
+            problem = f"{self.name}.{cmd_name} is not approved. Ask an operator to review it."
+            ctx.exit(_output.print_failure(Unapproved(problem)))
+        return None
+
+    def _learned(self, ctx: click.Context) -> Learned:
+        key = f"actum.learned.{id(self)}"  # click asks again for each line of the help.
+        if key not in ctx.meta:
+            try:
+                with diverted_stdout():
+                    ctx.meta[key] = learn(self._service, SURFACES["cli"])
+            except ContractError as error:
+                ctx.exit(_output.print_failure(Unavailable(str(error))))
+        learned: Learned = ctx.meta[key]
+        return learned
 
 
 def command_of(

@@ -1,5 +1,6 @@
 """`HttpApi`: a POST route for each action."""
 
+import re
 from collections.abc import Mapping
 from functools import partial
 from types import MethodType
@@ -7,9 +8,9 @@ from typing import Any, Unpack
 
 from pydantic_core import from_json
 from starlette.routing import Match, Route
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from actum import ActionError, CallError, Internal, MethodNotAllowed, NotFound, SchemaFailure
+from actum import ActionError, CallError, Internal, MethodNotAllowed, NotFound, SchemaFailure, Unavailable
 from actum._core.action.declared_errors import as_declared
 from actum._core.action.outcome import Failure, Success
 from actum._core.action.spec import ActionSpec
@@ -17,8 +18,9 @@ from actum._core.call.invocation import Invocation
 from actum._core.call.request import SURFACES, Peer
 from actum._core.errors import InvalidAnswer
 from actum._core.questions.state import Answers
+from actum._core.service.learned import learns_its_actions, offered_now
 from actum._core.service.service import Service, services_of
-from actum._log import report
+from actum._log import logger, report
 from actum.http._auth.enclosure import ENCLOSURE, Enclosure
 from actum.http._auth.schemes import Auth, EnclosingAuth, HeaderAuth
 from actum.http._guard import Guard, Settings
@@ -84,18 +86,35 @@ class HttpApi(Part):
     ) -> None:
         self._guard = Guard(self._handle, needs=self._needs, **settings)
         prefix, security = clean_path(path), _security(self._guard.auth, security_scheme)
-        routed = {each: by_path(prefix, each.actions.values()) for each in services_of(*services)}
-        self._served = [each for each, actions in routed.items() if actions]
         is_the_hosts = isinstance(self._guard.auth, EnclosingAuth)
-        self._sections = [
-            Section(each.contract, routed[each], security, is_the_hosts) for each in self._served
-        ]
-        check_names(self._sections)
-        self._actions = {at: (each, action) for each in self._served for at, action in routed[each].items()}
+        self._served: list[Service] = []
+        #: The actions that contracts declare, by path.
+        self._actions: dict[str, tuple[Service, ActionSpec]] = {}
+        #: The routes of each service that learns its actions, by the path that they are under.
+        self._learned: dict[str, _LearnedRoutes] = {}
+        #: Each service's share of the OpenAPI document.
+        self.sections: list[Section] = []
+        routes: list[Route] = []
+        for service in services_of(*services):
+            contract, under = service.contract, f"{prefix}/{service.contract.name}"
+            if learns_its_actions(service):
+                learned = self._learned[under] = _LearnedRoutes(prefix, service, self._guard)
+                routes.append(learned)
+                section = Section(contract, learned.approved, security, is_the_hosts, may_change=True)
+            elif declared := by_path(prefix, contract.name, service.actions.values()):
+                self._actions.update((at, (service, action)) for at, action in declared.items())
+                routes.append(_UnknownAction(under))
+                section = Section(contract, declared.copy, security, is_the_hosts)
+            else:
+                continue
+            self._served.append(service)
+            self.sections.append(section)
+        self._sections = self.sections
+        check_names(self.sections)
         self._guard.check_reachable((action for _, action in self._actions.values()), "http")
         super().__init__(
             dict.fromkeys(self._actions, self._guard),
-            routes=[_UnknownAction(f"{prefix}/{each.contract.name}") for each in self._served],
+            routes=routes,
             urls=[("HTTP", f"{prefix}/{each.contract.name}/<action>") for each in self._served],
         )
 
@@ -103,17 +122,38 @@ class HttpApi(Part):
         return list(self._served)
 
     def _needs(self, scope: Scope) -> tuple[str, ...]:
-        found = self._actions.get(route_path(scope).removesuffix("/"))
-        return found[1].scopes if found else ()
+        path = route_path(scope).removesuffix("/")
+        if found := self._actions.get(path):
+            return found[1].scopes
+        learned = self._learned.get(path.rpartition("/")[0])
+        action = learned.action_at(path) if learned else None
+        return action.scopes if action else ()
+
+    async def learn(self) -> None:
+        """Open the services that learn their actions, where no lifespan has. A failure is logged."""
+        for learned in self._learned.values():
+            await learned.open()
+
+    async def _find_learned(self, path: str) -> tuple[Service, ActionSpec]:
+        """Raises `NotFound` or `Unavailable`."""
+        if (learned := self._learned.get(path.rpartition("/")[0])) is not None:
+            if not await learned.open():
+                raise Unavailable(f"{learned.service.name} could not start. Its log says why.")
+            if (action := learned.action_at(path)) is not None:
+                return learned.service, action
+        raise NotFound("Nothing is served at this path.")
 
     async def _handle(
         self, scope: Scope, receive: Receive, send: Send, headers: Headers, identity: Any
     ) -> None:
         path = route_path(scope) if scope.get("root_path") else scope["path"]
         found = self._actions.get(path) or self._actions.get(path[:-1])
-        if found is None:  # Middleware has changed the path.
-            await not_found(scope, receive, send)
-            return
+        if found is None:
+            try:
+                found = await self._find_learned(path.removesuffix("/"))
+            except CallError as error:
+                await send_failure(send, error)
+                return
         service, action = found
         if scope["method"] != "POST":
             await send_failure(send, MethodNotAllowed("Use POST."), [(b"allow", b"POST")])
@@ -207,6 +247,45 @@ def _by_policy(service: Service, action: ActionSpec, failed: Failure) -> ActionE
         raise TypeError(f"map returned a {type(mapped).__name__}, which is not among the policy's errors.")
     except Exception as failure:
         return Internal(report("failed in its schema-error policy", service.name, action.id, failure))
+
+
+class _LearnedRoutes(Route):
+    """Every path under the contract's name, for a service that learns its actions and may change them."""
+
+    def __init__(self, prefix: str, service: Service, app: ASGIApp) -> None:
+        under = f"{prefix}/{service.contract.name}"
+        super().__init__(f"{under}/{{action}}", Endpoint(app), name="actum", include_in_schema=False)
+        self.path_regex = re.compile(rf"^{re.escape(under)}/(?P<action>[^/]+)/?\Z")
+        self.service = service
+        self._by_path = partial(by_path, prefix, service.contract.name)
+        self._known: dict[str, ActionSpec] = {}
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        """A host's own route comes first, once the service is known not to have the action."""
+        match, child = super().matches(scope)
+        if match is Match.NONE or not self.service.lifetime.is_open:
+            return match, child
+        return (match if self.action_at(route_path(scope).removesuffix("/")) else Match.PARTIAL), child
+
+    def action_at(self, path: str) -> ActionSpec | None:
+        """An unapproved action has its route too, where the call path refuses it."""
+        known = self._known.get(path)
+        if known is None or self.service.actions.get(known.id) is not known:
+            self._known = self._by_path(self.service.actions.values())
+        return self._known.get(path)
+
+    def approved(self) -> dict[str, ActionSpec]:
+        return self._by_path(offered_now(self.service, _HTTP).approved)
+
+    async def open(self) -> bool:
+        """Whether the service is open now."""
+        try:
+            if not self.service.lifetime.is_open:
+                await self.service.lifetime.open_for_call()
+        except Exception:
+            logger.exception("The service %s could not start", self.service.name)
+            return False
+        return True
 
 
 class _UnknownAction(Route):

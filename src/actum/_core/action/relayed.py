@@ -87,4 +87,4 @@ def relayed_action(
     schema = definition.get("inputSchema", {"type": "object"}) if kind == "tool" else {"type": "object"}
     action = schema_action(contract, "relayed", tool.description, {"type": "object"}, mcp=tool, **options)
     mcp = RelayedSpec(tool=tool, tool_is_declared=True, kind=kind, uri=uri, definition=definition)
-    return replace(action, name=name, method=name, input=_RelayedInput(schema), mcp=mcp)
+    return replace(action, name=name, method=name, input=_RelayedInput(schema), http=None, mcp=mcp)

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from actum import (
@@ -18,9 +19,11 @@ from actum import (
 )
 from actum._core.action.declared_errors import error_spec
 from actum._core.action.spec import ActionSpec
-from actum._core.declare.contract import Contract, contract_of
+from actum._core.call.request import SURFACES
+from actum._core.declare.contract import Contract
 from actum._core.errors import BUILT_IN
 from actum._core.schema.walk import Schema
+from actum._core.service.learned import described
 from actum.http._openapi.components import Components, unused
 from actum.http._part import clean_path
 
@@ -39,20 +42,27 @@ class Section:
 
     Args:
         contract: Gives the operations' tag, and its description.
-        actions: The actions, by the path that each is served at.
+        routes: Gives the actions to describe now, by the path that each is served at.
         security: The security scheme's name and its OpenAPI object, if the routes have `auth`.
     """
 
     contract: Contract
-    actions: Mapping[str, ActionSpec]
+    routes: Callable[[], Mapping[str, ActionSpec]]
     #: The security scheme's name and form, if the routes have `auth`.
     security: tuple[str, dict[str, Any]] | None = None
     #: Whether `auth` is the host's own code, which refuses with a body of its own.
     host_refuses: bool = False
+    #: Whether its service learns its actions, so that they may differ each time.
+    may_change: bool = False
+
+    @property
+    def actions(self) -> Mapping[str, ActionSpec]:
+        """The actions to describe now, by path."""
+        return self.routes()
 
 
 def openapi(
-    *contracts: Callable[..., Any], path: str = DEFAULT_PATH, title: str = "actum", version: str = "0"
+    *contracts: object, path: str = DEFAULT_PATH, title: str = "actum", version: str = "0"
 ) -> dict[str, Any]:
     """Make the OpenAPI 3.1 document of some contracts. It needs no implementation and no server.
 
@@ -65,19 +75,21 @@ def openapi(
     ```
 
     Args:
-        contracts: Classes with `@contract`, or `Actions`. Actions with `http=False` are left out.
+        contracts: Classes with `@contract`, `Actions` or services. Actions with `http=False` are left out.
         path: The routes' prefix, as given to `HttpApi`.
         title: The document's title.
         version: The document's version.
     """
     prefix = clean_path(path)
-    compiled = dict.fromkeys(map(contract_of, contracts))
-    sections = [Section(each, by_path(prefix, each.actions.values())) for each in compiled]
+    compiled = dict.fromkeys(described(each, SURFACES["http"]) for each in contracts)
+    sections = [
+        Section(each, partial(by_path, prefix, each.name, each.actions.values())) for each in compiled
+    ]
     return document([each for each in sections if each.actions], title, version)
 
 
-def by_path(prefix: str, actions: Iterable[ActionSpec]) -> dict[str, ActionSpec]:
-    return {f"{prefix}/{each.contract}/{each.name}": each for each in actions if each.http}
+def by_path(prefix: str, contract: str, actions: Iterable[ActionSpec]) -> dict[str, ActionSpec]:
+    return {f"{prefix}/{contract}/{each.name}": each for each in actions if each.http}
 
 
 def check_names(sections: Iterable[Section]) -> None:

@@ -1,7 +1,6 @@
 """`Docs`: the OpenAPI document, and two pages that show it."""
 
 from collections.abc import Iterable
-from functools import cached_property
 from html import escape
 from typing import Any
 from urllib.parse import quote
@@ -119,12 +118,16 @@ class Docs(Part):
         for api in apis:
             if not isinstance(api, HttpApi):
                 raise TypeError(f"Docs was given {api!r}. Give it the HttpApi that serves that.")
-        self._sections = [section for api in dict.fromkeys(apis) for section in api._sections]
+        self._apis = list(dict.fromkeys(apis))
+        self._sections = [section for api in self._apis for section in api.sections]
+        #: The latest document, and the actions that it was made from.
+        self._made: tuple[object, dict[str, Any]] = (None, {})
         check_names(self._sections)
         if assets_url is not None and not isinstance(assets_url, str):
             raise TypeError(f"assets_url is {assets_url!r}. Serve that folder, and give its URL as text.")
-        self._title, self._version, self._assets_url = title, version, assets_url
-        self._openapi_path = clean_path(openapi_path)
+        self.title, self.version, self._assets_url = title, version, assets_url
+        self.openapi_path = clean_path(openapi_path)
+        self._title, self._version, self._openapi_path = title, version, self.openapi_path
         pages = [
             (
                 "Docs",
@@ -135,7 +138,7 @@ class Docs(Part):
         ]
         self._pages = {clean_path(path): scripts for _, path, scripts in pages if path is not None}
         urls = [*((label, path) for label, path, _ in pages if path is not None), ("OpenAPI", openapi_path)]
-        if len({self._openapi_path, *self._pages}) != len(urls):
+        if len({self.openapi_path, *self._pages}) != len(urls):
             raise ValueError("openapi_path, swagger_path and scalar_path are not all different. Change one.")
         self._guard = Guard(
             self._handle,
@@ -153,9 +156,13 @@ class Docs(Part):
     async def _front_page(self, scope: Scope, receive: Receive, send: Send) -> None:
         await (self._guard if scope["method"] in ("GET", "HEAD") else not_found)(scope, receive, send)
 
-    @cached_property
-    def _document(self) -> dict[str, Any]:
-        return document(self._sections, self._title, self._version)
+    async def _document(self) -> dict[str, Any]:
+        for api in self._apis:
+            await api.learn()
+        actions = [section.actions for section in self._sections if section.may_change]
+        if self._made[0] != actions:
+            self._made = actions, document(self._sections, self.title, self.version)
+        return self._made[1]
 
     def _asset(self, asset: tuple[str, str, str, str]) -> str:
         package, version, file, digest = asset
@@ -171,19 +178,19 @@ class Docs(Part):
         root = quote(f"/{prefix}") if prefix else ""
         if scope["method"] not in ("GET", "HEAD"):
             await send_failure(send, MethodNotAllowed("Use GET."), [(b"allow", b"GET, HEAD")])
-        elif path == self._openapi_path:
+        elif path == self.openapi_path:
             await send_json(
-                send, 200, to_json(self._document | ({"servers": [{"url": root}]} if root else {}))
+                send, 200, to_json(await self._document() | ({"servers": [{"url": root}]} if root else {}))
             )
         elif path in self._pages:
-            url = root + quote(self._openapi_path or "/")
+            url = root + quote(self.openapi_path or "/")
             await self._send_page(send, _VIEWER.format(url=escape(url), scripts=self._pages[path]))
         elif not path:
             links = (f'<li><a href="{root}{quote(at)}">{label}</a></li>\n' for label, at in self.urls)
-            await self._send_page(send, f"<h1>{escape(self._title)}</h1>\n<ul>\n{''.join(links)}</ul>")
+            await self._send_page(send, f"<h1>{escape(self.title)}</h1>\n<ul>\n{''.join(links)}</ul>")
         else:
             await not_found(scope, receive, send)
 
     async def _send_page(self, send: Send, body: str) -> None:
-        page = _PAGE.format(title=escape(self._title), body=body)
+        page = _PAGE.format(title=escape(self.title), body=body)
         await send_bytes(send, 200, page.encode(), [(b"content-type", b"text/html; charset=utf-8")])

@@ -1,0 +1,75 @@
+"""Services that learn their actions as they open, for surfaces that describe actions ahead of any call."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import NamedTuple
+
+from actum._core.action.declared_errors import ContractError
+from actum._core.action.spec import ActionSpec
+from actum._core.call.request import Surface
+from actum._core.declare.contract import Contract, contract_of
+from actum._core.service.service import Service
+
+
+class Learned(NamedTuple):
+    """What a service offered at one moment."""
+
+    approved: list[ActionSpec]
+    #: Their text is a stranger's until someone has reviewed it, so it must not be shown.
+    unapproved: list[ActionSpec]
+
+
+def learns_its_actions(service: Service) -> bool:
+    """Whether its contract is only a name, so that its backend says what it offers."""
+    return not service.contract.actions
+
+
+def offered_now(service: Service, surface: Surface | None) -> Learned:
+    """What the service offers, without opening it. With no `surface`, approval is not asked for."""
+    found, gate = Learned([], []), service.gate
+    is_shown = surface is None or gate is None or gate.shows(surface, None)
+    for action in service.actions.values():
+        is_withheld = surface is not None and gate is not None and gate.withholds(action.id)
+        is_approved = is_shown and not is_withheld
+        (found.approved if is_approved else found.unapproved).append(action)
+    return found
+
+
+def learn(service: Service, surface: Surface | None) -> Learned:
+    """Like `offered_now`, but a closed service is opened for a moment. Raises `ContractError` if that fails."""
+    if service.lifetime.is_open:
+        return offered_now(service, surface)
+
+    async def opened() -> Learned:
+        async with service.held():
+            return offered_now(service, surface)
+
+    try:
+        if not _has_running_loop():
+            return asyncio.run(opened())
+        if service.lifetime.task is not None:  # Waiting here would stop the loop that it needs.
+            raise RuntimeError("It is opening or closing. Ask inside `async with service`.")
+        with ThreadPoolExecutor(1) as other_thread:
+            return other_thread.submit(asyncio.run, opened()).result()
+    except Exception as error:
+        raise ContractError(f"{service.name} could not be opened to learn its actions: {error}") from error
+
+
+def described(given: object, surface: Surface | None = None) -> Contract:
+    """The contract of a class, an `Actions` or a service. With a `surface`, learned actions need approval there."""
+    if not isinstance(given, Service):
+        return contract_of(given)
+    own = given.contract
+    if not learns_its_actions(given):
+        return own
+    specs = [replace(action, contract=own.name) for action in learn(given, surface).approved]
+    return Contract(own.name, specs, description=own.description)
+
+
+def _has_running_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
