@@ -28,7 +28,10 @@ def options_of(action: ActionSpec) -> list[click.Parameter]:
         callback=_read,
         help="Answer the question KEY: its fields as an object, true, or null to decline. Repeatable.",
     )
-    return [*[yes] * bool(action.confirm), *[answer] * action.asks]
+    options = [yes] if action.confirm else []
+    if action.asks:
+        options.append(answer)
+    return options
 
 
 def taken_from(values: dict[str, Any]) -> dict[str, Any]:

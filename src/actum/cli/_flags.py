@@ -105,7 +105,7 @@ class Flags:
             items = array.get("prefixItems") or [array.get("items", True)]
             members.remove(array)
             members += [member for item in items for member in self._members(item)]
-        return click.Option([flag, name], type=_Text(members), multiple=array is not None, help=text)
+        return click.Option([flag, name], type=_TextFlag(members), multiple=array is not None, help=text)
 
     def _value(self, key: str, field: Schema, given: Any) -> Any:
         if isinstance(given, bool):
@@ -150,7 +150,7 @@ class Flags:
         return text
 
 
-class _Text(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+class _TextFlag(click.ParamType):  # type: ignore[type-arg,unused-ignore]
     """Text as it was typed, with the contract's choices for help and shell completion."""
 
     name = "value"

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 
 from actum import Cancelled
 from actum._core.call.invocation import Invocation
+from actum._core.service.learned import has_running_loop
 from actum._core.service.service import Service
 from actum._os.signals import run_on, wakeful_loop, wakeful_result
 from actum.cli._output import ProgressBar
@@ -31,7 +32,7 @@ def run(service: Service, call: Invocation) -> bytes:
         with _on_signals(work):
             if opening is not None:  # The host holds the service open, and it stays on its own loop.
                 return run_on(opening.get_loop(), work.call())
-            if asyncio._get_running_loop() is None:
+            if not has_running_loop():
                 return asyncio.run(work.call_and_close())
             with concurrent.futures.ThreadPoolExecutor(1) as other_thread:
                 return wakeful_result(other_thread.submit(asyncio.run, work.call_and_close()))

@@ -24,7 +24,7 @@ from actum._log import logger, report
 from actum.http._auth.enclosure import ENCLOSURE, Enclosure
 from actum.http._auth.schemes import Auth, EnclosingAuth, HeaderAuth
 from actum.http._guard import Guard, Settings
-from actum.http._openapi.document import DEFAULT_PATH, Section, by_path, check_names
+from actum.http._openapi.document import DEFAULT_PATH, ApiSection, by_path, check_names
 from actum.http._part import Endpoint, Part, clean_path, not_found
 from actum.http._streams import send_stream, wants_events
 from actum.http._wire import (
@@ -93,18 +93,18 @@ class HttpApi(Part):
         #: The routes of each service that learns its actions, by the path that they are under.
         self._learned: dict[str, _LearnedRoutes] = {}
         #: Each service's share of the OpenAPI document.
-        self.sections: list[Section] = []
+        self.sections: list[ApiSection] = []
         routes: list[Route] = []
         for service in services_of(*services):
             contract, under = service.contract, f"{prefix}/{service.contract.name}"
             if learns_its_actions(service):
                 learned = self._learned[under] = _LearnedRoutes(prefix, service, self._guard)
                 routes.append(learned)
-                section = Section(contract, learned.approved, security, is_the_hosts, may_change=True)
+                section = ApiSection(contract, learned.approved, security, is_the_hosts, may_change=True)
             elif declared := by_path(prefix, contract.name, service.actions.values()):
                 self._actions.update((at, (service, action)) for at, action in declared.items())
                 routes.append(_UnknownAction(under))
-                section = Section(contract, declared.copy, security, is_the_hosts)
+                section = ApiSection(contract, declared.copy, security, is_the_hosts)
             else:
                 continue
             self._served.append(service)
@@ -190,7 +190,9 @@ class HttpApi(Part):
             ) is None:
                 return
         if isinstance(outcome, Failure):
-            challenge = self._guard.challenge(outcome.error, identity) + [_REPLAYED] * call.replayed
+            challenge = self._guard.challenge(outcome.error, identity)
+            if call.replayed:
+                challenge = [*challenge, _REPLAYED]
             await send_failure(
                 send, _by_policy(service, action, outcome), challenge, self._guard.send_timeout
             )

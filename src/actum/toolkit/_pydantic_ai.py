@@ -24,9 +24,6 @@ _ANY_OBJECT = SchemaValidator(core_schema.dict_schema())
 
 
 class _Toolkit(AbstractAsyncContextManager[Any], Protocol):
-    _tools: dict[str, ServedTool]
-    _ask: Ask | None
-
     def definitions(self, dialect: Literal["mcp"]) -> list[dict[str, Any]]: ...
     async def call_json(
         self, name: str, arguments: dict[str, Any] | bytes, *, identity: object, ask: Ask | None
@@ -35,8 +32,15 @@ class _Toolkit(AbstractAsyncContextManager[Any], Protocol):
 
 class Toolset(AbstractToolset[Any]):
     def __init__(
-        self, toolkit: _Toolkit, identity: Callable[[RunContext[Any]], object] | None, id: str | None
+        self,
+        toolkit: _Toolkit,
+        tools: Callable[[], dict[str, ServedTool]],
+        ask: Ask | None,
+        identity: Callable[[RunContext[Any]], object] | None,
+        id: str | None,
     ) -> None:
+        """`tools` gives the toolkit's tools as they are now, by name, and `ask` is the toolkit's own."""
+        self._tools, self._ask = tools, ask
         self._toolkit = toolkit
         self._identity = identity
         self._id = id
@@ -75,21 +79,21 @@ class Toolset(AbstractToolset[Any]):
         if inspect.isawaitable(identity):
             identity = await identity
         arguments: dict[str, Any] | bytes = tool_args
-        ask = self._toolkit._ask
+        ask = self._ask
         try:
-            if ask is None and name in self._toolkit._tools:
-                deferral = Deferral(ctx, self._toolkit._tools[name], tool_args)
+            if ask is None and name in self._tools():
+                deferral = Deferral(ctx, self._tools()[name], tool_args)
                 arguments, ask = deferral.input(), deferral.ask
             result = await self._toolkit.call_json(name, arguments, identity=identity, ask=ask)
         except InvalidInput as error:
             raise ModelRetry(_text(error)) from error
         except TransportError as error:  # Its reason names the host's own servers.
-            served = self._toolkit._tools[name]
+            served = self._tools()[name]
             ref = report("failed", served.service.name, served.action.id, error)
             raise ToolFailed(_text(Internal(ref))) from error
         except (ActionError, CallError) as error:
             raise ToolFailed(_text(error)) from error
-        served, value = self._toolkit._tools[name], from_json(result)
+        served, value = self._tools()[name], from_json(result)
         if served.tool.output != "content" or served.action.returns not in ("blocks", "content"):
             return value
         return list(map(_native, value)) if isinstance(value, list) else _native(value)

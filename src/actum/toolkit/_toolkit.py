@@ -148,7 +148,7 @@ class Toolkit:
         with extra("pydantic-ai", "Toolkit.pydantic_ai"):
             from actum.toolkit._pydantic_ai import Toolset
 
-        return Toolset(self, identity, id)
+        return Toolset(self, lambda: self._tools, self._ask, identity, id)
 
     def _take(self, tools: Iterable[ServedTool]) -> None:
         self._tools, self._definitions = _by_name(tools), {}

@@ -19,8 +19,6 @@ def read_abilities(
     `parameters` has each one's annotation, or its JSON Schema.
     """
     asks, confirm, most = options.get("asks", False), options.get("confirm"), options.get("max_items")
-    if not isinstance(asks, bool):
-        raise ValueError(f"asks is {asks!r}. Give True or False")
     if confirm is not None:
         try:
             check_template(confirm, parameters)
@@ -28,8 +26,6 @@ def read_abilities(
             raise ValueError(f"confirm {error}") from None
     if most is not None and not is_stream:
         raise ValueError("max_items is for a stream. Remove it, or give AsyncIterator[Item]")
-    if most is not None and (type(most) is not int or most < 1):
-        raise ValueError(f"max_items is {most!r}. Give a whole number from 1")
     if is_stream and kind != "tool":
         raise ValueError(f"a {kind} can't be a stream. Return all of it")
     if is_stream and not options.get("cancellable", True):

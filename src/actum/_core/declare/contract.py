@@ -2,19 +2,18 @@
 
 import functools
 import inspect
+import re
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Set
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from actum._core.action.declared_errors import ActionError, ContractError, SchemaErrorPolicy
+from actum._core.action.declared_errors import ContractError
 from actum._core.action.spec import ActionSpec, Kind
 from actum._core.codec.annotations import type_arguments
-from actum._core.codec.output.codec import OutputCodecs
-from actum._core.declare.options import NAME
-from actum._core.declare.signature import Builder, Undefined
 
+#: What may name a contract or an action.
+NAME = re.compile(r"[A-Za-z0-9_-]+")
 SPEC = "__actum_contract__"
 DECLARATION = "__actum_action__"
 
@@ -44,7 +43,8 @@ class Source:
         self.completers: dict[str, Mapping[str, Callable[..., Any]]] = {}
         #: The `PerCall`s to enter in place of the service's own, where an action has `resources=`.
         self.resources: dict[str, tuple[Any, ...]] = {}
-        self.builders: dict[str, Builder] = {}
+        #: The type variables that each action's parameters leave open, by "contract.action".
+        self.open_types: dict[str, set[object]] = {}
 
     def check_types(self, implementation: type) -> None:
         """An heir that gives a type to a type variable expects input of that type, which nothing would check."""
@@ -54,14 +54,15 @@ class Source:
             if base in self.cls.__mro__
             for each in own.items()
         }
-        for builder in self.builders.values():
+        for action, left_open in self.open_types.items():
             if any(
-                variable in builder.open_types and value is not Any and value is not variable
+                variable in left_open and value is not Any and value is not variable
                 for variable, value in given
             ):
+                contract = action.partition(".")[0]
                 raise ContractError(
-                    f"{implementation.__name__} gives a type to {builder.contract}.{builder.name}, "
-                    f'which its contract leaves open. Put @contract("{builder.contract}") on '
+                    f"{implementation.__name__} gives a type to {action}, "
+                    f'which its contract leaves open. Put @contract("{contract}") on '
                     f"{implementation.__name__}, so that the type is enforced."
                 )
 
@@ -87,7 +88,7 @@ class Contract:
         self.name = name
         self.description = inspect.cleandoc(description)
         self.source = Source()
-        self._given = _by_id(name, specs)
+        self._given = by_id(name, specs)
 
     def __repr__(self) -> str:
         return self.name
@@ -120,102 +121,7 @@ class Contract:
     # END old flat fields
 
 
-class DeclaredContract(Contract):
-    """A contract whose actions are compiled from functions, at the latest when they are first used."""
-
-    def __init__(
-        self,
-        name: str,
-        description: str,
-        errors: Iterable[type[ActionError]],
-        policy: SchemaErrorPolicy | None,
-        output: str,
-    ) -> None:
-        super().__init__(name, description=description)
-        is_whole = isinstance(policy, SchemaErrorPolicy) and policy.errors and callable(policy.map)
-        if policy is not None and not is_whole:
-            raise ContractError(f"{name}: give schema_error=SchemaErrorPolicy(errors=[...], map=...).")
-        if output not in ("json", "content"):
-            raise ContractError(f"{name}: output is {output!r}. Give 'json' or 'content'.")
-        self._errors, self._policy, self._output = list(errors), policy, output
-        self._results = OutputCodecs()
-
-    def _add(
-        self,
-        method: str,
-        member: Any,
-        declared: Declaration,
-        names: Mapping[str, Any],
-        types: Mapping[Any, Any] | None = None,
-    ) -> None:
-        shared = self._errors, self._policy, self._output, self._results
-        source, options = self.source, declared.options
-        builder = Builder(self.name, method, declared.kind, options, *shared)
-        builder.listed_as = declared.shared_name or builder.name
-        builder.read(member, names, types or {}, has_self=source.cls is not object)
-        with suppress(Undefined):  # The module may yet define it. The first use asks again.
-            builder.spec()
-        source.members[method], source.builders[method] = member, builder
-        source.completers[method] = dict(options.get("complete") or {})
-        if options.get("resources") is not None:
-            source.resources[method] = tuple(options["resources"])
-        _names.setdefault(_key(member), set()).add((self.name, builder.name))
-
-    @functools.cached_property
-    def actions(self) -> Mapping[str, ActionSpec]:
-        """Each action's `ActionSpec` by its id, in the order of their declaration."""
-        source = self.source
-        if not source.members and source.cls is not object:
-            raise ContractError(f"The contract {self.name} has no actions. Put @action on a method.")
-        if not source.members:
-            raise ContractError(f"{self!r} has no actions. Import the modules that add them first.")
-        if source.cls is object:
-            for method, builder in source.builders.items():
-                _check_unmarked(source.members[method], builder)
-        return _by_id(self.name, [builder.spec() for builder in source.builders.values()])
-
-    @functools.cached_property
-    def _by_member(self) -> Mapping[object, ActionSpec]:
-        """By each member itself too, since an `Actions` may have the same method of several objects."""
-        members = [(self.source.members[each.method], each) for each in reversed(list(self.actions.values()))]
-        return {key: action for member, action in members for key in (member, _key(member))}
-
-    def action_of(self, method: Callable[..., Any]) -> ActionSpec | None:
-        """The action that a method such as `Weather.forecast`, or a function of an `Actions`, declares."""
-        return self._by_member.get(method) or self._by_member.get(_key(method)) if callable(method) else None
-
-
-class ClassContract(DeclaredContract):
-    """What `@contract` makes of a class. `names` are the local names that its annotations may use."""
-
-    def __init__(
-        self,
-        name: str,
-        cls: type,
-        errors: Iterable[type[ActionError]],
-        policy: SchemaErrorPolicy | None,
-        names: Mapping[str, Any],
-        output: str,
-    ) -> None:
-        super().__init__(name, cls.__doc__ or "", errors, policy, output)
-        self.source = Source(cls)
-        arguments = type_arguments(cls)
-        found = {
-            key: (base, each)
-            for base in reversed(cls.__mro__)
-            for key, each in vars(base).items()
-            if _declaration(each)
-        }
-        for method, (base, member) in found.items():
-            self._add(method, member, _declaration(member), names, arguments.get(base))
-        with suppress(Undefined):
-            _ = self.actions
-
-    def __repr__(self) -> str:
-        return f"{self.source.cls.__module__}.{self.source.cls.__qualname__}"
-
-
-def _by_id(contract: str, specs: Iterable[ActionSpec]) -> dict[str, ActionSpec]:
+def by_id(contract: str, specs: Iterable[ActionSpec]) -> dict[str, ActionSpec]:
     by_name: dict[str, ActionSpec] = {}
     for action in specs:
         if not isinstance(action, ActionSpec):
@@ -232,29 +138,24 @@ def _by_id(contract: str, specs: Iterable[ActionSpec]) -> dict[str, ActionSpec]:
     return {action.id: action for action in by_name.values()}
 
 
-def _declaration(member: object) -> Any:
+def declaration_of(member: object) -> Any:
     found = getattr(getattr(member, "__func__", member), DECLARATION, None)
     return found if isinstance(found, Declaration) else None
 
 
-def _check_unmarked(function: object, builder: Builder) -> None:
-    """An `Actions` reads only its own decorator, and scopes that were given to another must not vanish."""
-    marked = _declaration(getattr(function, "func", function))
-    if marked and (lost := marked.options.keys() - builder.options.keys()):
-        raise ContractError(
-            f"{builder.contract}.{builder.name} also has actum's own decorator, which an Actions doesn't read. "
-            f"Give {', '.join(f'{each}=' for each in sorted(lost))} where it is added to the Actions."
-        )
-
-
-def _key(member: object) -> object:
+def identity_of(member: object) -> object:
     """A method is known by its declaration, which its decorators and its clients' methods carry too."""
-    return _declaration(member) or member
+    return declaration_of(member) or member
+
+
+def note_declared(member: object, contract: str, action: str) -> None:
+    """Remember this for `declared_as`."""
+    _names.setdefault(identity_of(member), set()).add((contract, action))
 
 
 def declared_as(method: object) -> Set[tuple[str, str]]:
     """The contract's name and the action's, for each contract that has this method or function as an action."""
-    return _names.get(_key(method), set()) if callable(method) else set()
+    return _names.get(identity_of(method), set()) if callable(method) else set()
 
 
 def contracts_of(value: object) -> list[Contract]:

@@ -4,14 +4,13 @@ import functools
 import hashlib
 import inspect
 import sys
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from typing import (
     TYPE_CHECKING,
     Any,
     Literal,
     ParamSpec,
     Protocol,
-    TypedDict,
     TypeVar,
     Unpack,
     cast,
@@ -19,53 +18,15 @@ from typing import (
 )
 
 from actum._core.action.declared_errors import ActionError, ContractError, SchemaErrorPolicy, error_classes
-from actum._core.action.spec import Kind, Tool
-from actum._core.declare.contract import DECLARATION, SPEC, ClassContract, Declaration, DeclaredContract
+from actum._core.action.spec import Kind
+from actum._core.declare.compiled import ClassContract, DeclaredContract
+from actum._core.declare.contract import DECLARATION, NAME, SPEC, Declaration
 from actum._core.declare.from_schema import schema_action as schema_action
-from actum._core.declare.options import NAME
-from actum._core.local.per_call import PerCall
+from actum._core.declare.options import ActionOptions, PromptOptions, ResourceOptions, copied
 
 C = TypeVar("C", bound=Callable[..., Any])
 P = ParamSpec("P")
 R = TypeVar("R")
-
-
-class _Options(TypedDict, total=False):
-    name: str | None
-    version: int
-    description: str | None
-    title: str | None
-    errors: Iterable[type[ActionError]]
-    http: bool
-    scopes: Iterable[str]
-    timeout: float | None
-    cancellable: bool
-    asks: bool
-    resources: Iterable[PerCall[Any]] | None
-    tags: Iterable[str]
-    meta: Mapping[str, Any] | None
-    icons: Sequence[Mapping[str, Any]] | None
-
-
-class ActionOptions(_Options, total=False):
-    mcp: bool | Tool
-    tool_name: str | None
-    read_only: bool
-    destructive: bool | None
-    idempotent: bool
-    open_world: bool
-    output: Literal["json", "content", "void"] | None
-    confirm: str | None
-    max_items: int | None
-    idempotency_key: bool | str
-
-
-class PromptOptions(_Options, total=False):
-    complete: Mapping[str, Callable[..., Any]]
-
-
-class ResourceOptions(PromptOptions, total=False):
-    mime_type: str | None
 
 
 @overload
@@ -313,7 +274,7 @@ class Actions(DeclaredContract):
         self._add(name, function, declaration, _local_names())
 
     def _kind_of(self, name: str) -> Kind | None:
-        return self.source.builders[name].kind if name in self.source.builders else None
+        return self._builders[name].kind if name in self._builders else None
 
     # A contract's type is what makes its client, so this types `Service(git)` and its like.
     if TYPE_CHECKING:
@@ -324,10 +285,7 @@ class Actions(DeclaredContract):
 def _decorate(
     add: Callable[[Any, Declaration], None], function: Any, kind: Kind, options: dict[str, Any]
 ) -> Any:
-    # Copied now: a generator would be empty when an heir reads it again, and a list may be changed later.
-    for option in "scopes", "errors", "tags", "icons", "resources":
-        if isinstance(given := options.get(option), Iterable) and not isinstance(given, str | Mapping):
-            options[option] = list(given)
+    options = copied(options)
 
     def declare(function: C) -> C:
         add(function, _declaration(kind, options))

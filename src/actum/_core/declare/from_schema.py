@@ -4,7 +4,8 @@ from typing import Any
 
 from actum._core.action.declared_errors import ContractError
 from actum._core.action.spec import ActionSpec, JsonCodec
-from actum._core.declare.options import NAME
+from actum._core.declare.contract import NAME
+from actum._core.declare.options import copied
 from actum._core.declare.signature import Builder
 from actum._core.schema.walk import Schema
 
@@ -32,7 +33,10 @@ def schema_action(
         raise ContractError(
             f"{contract}.{method}: resources= is for a Python handler. Open them in the backend."
         )
-    builder, parameters = Builder(contract, method, "tool", options), tuple(input.get("properties", ()))
+    builder, parameters = (
+        Builder(contract, method, "tool", copied(options)),
+        tuple(input.get("properties", ())),
+    )
     return ActionSpec(
         **builder.common(description),
         **builder.abilities(input.get("properties", {})),

@@ -1,43 +1,119 @@
-"""Reading the options of `@action`, `@resource` and `@prompt`.
+"""The options of `@action`, `@resource` and `@prompt`.
 
-Each function raises `ValueError`, which says what is wrong and how to mend it. `Builder` adds the action's name.
+The typed dicts list each option once, for editors and for `check_options`. The other functions turn checked
+options into parts of an `ActionSpec`. Each raises `ValueError`, which says what is wrong and how to mend it.
+`Builder` adds the action's name.
 """
 
+import functools
 import json
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypedDict, get_args
 
-from actum._core.action.declared_errors import ContractError
-from actum._core.action.spec import ActionSpec, Kind, Returns, Tool
+from pydantic import Field, InstanceOf, TypeAdapter, ValidationError
+
+from actum._core.action.declared_errors import ActionError, ContractError
+from actum._core.action.spec import ActionSpec, Kind, McpSpec, Returns, Tool
 from actum._core.action.uri import UriTemplate
+from actum._core.declare.contract import NAME
+from actum._core.local.per_call import PerCall
 from actum._core.schema.walk import inline
 
-NAME = re.compile(r"[A-Za-z0-9_-]+")
 _SCOPE = re.compile(r"[\x21\x23-\x5b\x5d-\x7e]+")  # RFC 6749's scope-token
+#: The options that `mcp=Tool(...)` replaces. None for one of them is the same as leaving it out.
 _TOOL_OPTIONS = ("title", "tool_name", "read_only", "destructive", "idempotent", "open_world", "output")
-_DEFAULTS: dict[str, Any] = {"version": 1, "http": True, "scopes": (), "timeout": None, "cancellable": True}
-_OPTIONS = (
-    "name",
-    "description",
-    "title",
-    "errors",
-    "tags",
-    "meta",
-    "icons",
-    "asks",
-    "resources",
-    *_DEFAULTS,
-)
-_OWN_OPTIONS = {
-    "tool": ("mcp", *_TOOL_OPTIONS[1:], "confirm", "max_items", "idempotency_key"),
-    "prompt": ("complete",),
-    "resource": ("uri", "mime_type", "complete"),
-}
 _MIME_TYPES = {"text": "text/plain", "content": "text/plain", "bytes": "application/octet-stream"}
 
 
-class Listing(Tool):
+@dataclass(frozen=True, eq=False)
+class _Rule:
+    """An option's value must fit `model`, or else the user is told `fix`."""
+
+    model: Any
+    fix: str
+
+    @functools.cached_property
+    def _adapter(self) -> TypeAdapter[Any]:
+        """Compiled at first use, since most programs use few of the options."""
+        return TypeAdapter(self.model)
+
+    def allows(self, value: object) -> bool:
+        try:
+            self._adapter.validate_python(value, strict=True)
+        except ValidationError:
+            return False
+        return True
+
+
+_Flag = Annotated[bool, _Rule(bool, "Give True or False")]
+_OptionalText = Annotated[str | None, _Rule(str | None, "Give a string")]
+_Texts = Annotated[Iterable[str], _Rule(list[str], "Give a list of strings")]
+_Count = Annotated[int, Field(ge=1)]
+_Output = Literal["json", "content", "void"]
+
+
+class _Options(TypedDict, total=False):
+    """An option with no `_Rule` is checked where it is read, since that needs more than its type."""
+
+    name: str | None
+    version: Annotated[int, _Rule(_Count, "Give a whole number from 1")]
+    description: _OptionalText
+    title: _OptionalText
+    errors: Iterable[type[ActionError]]
+    http: _Flag
+    scopes: _Texts
+    timeout: Annotated[
+        float | None, _Rule(Annotated[float | None, Field(gt=0)], "Give a number of seconds above 0")
+    ]
+    cancellable: _Flag
+    asks: _Flag
+    resources: Annotated[
+        Iterable[PerCall[Any]] | None,
+        _Rule(list[InstanceOf[PerCall]] | None, "Give a list of PerCall objects, or [] for none"),  # type: ignore[type-arg]
+    ]
+    tags: _Texts
+    meta: Mapping[str, Any] | None
+    icons: Sequence[Mapping[str, Any]] | None
+
+
+class ActionOptions(_Options, total=False):
+    mcp: Annotated[bool | Tool, _Rule(bool | InstanceOf[Tool], "Give True, False or a Tool")]
+    tool_name: _OptionalText
+    read_only: _Flag
+    destructive: Annotated[bool | None, _Rule(bool, "Give True or False")]
+    idempotent: _Flag
+    open_world: _Flag
+    output: Annotated[_Output | None, _Rule(_Output, "Use 'json', 'content' or 'void'")]
+    confirm: str | None
+    max_items: Annotated[int | None, _Rule(_Count | None, "Give a whole number from 1")]
+    idempotency_key: bool | str
+
+
+class PromptOptions(_Options, total=False):
+    complete: Mapping[str, Callable[..., Any]]
+
+
+class ResourceOptions(PromptOptions, total=False):
+    mime_type: Annotated[str | None, _Rule(str | None, "Give a string, such as 'text/markdown'")]
+
+
+def _rules_of(options: type) -> dict[str, _Rule | None]:
+    return {
+        name: next((each for each in get_args(hint) if isinstance(each, _Rule)), None)
+        for name, hint in options.__annotations__.items()
+    }
+
+
+_RULES = {
+    "tool": _rules_of(ActionOptions),
+    "prompt": _rules_of(PromptOptions),
+    "resource": {"uri": None, **_rules_of(ResourceOptions)},
+}
+
+
+class _FreelyNamed(Tool):
     """What MCP lists of a resource or a prompt. Its name is for people, so it may be any text."""
 
     def __post_init__(self) -> None:
@@ -46,43 +122,36 @@ class Listing(Tool):
         Tool(**{**vars(self), "name": "_".join(NAME.findall(self.name))[:128] or "_"})  # Checks the rest.
 
 
-def read_options(options: Mapping[str, Any], kind: Kind, name: object) -> dict[str, Any]:
-    """The fields of an `ActionSpec` that say how it is called."""
-    if unknown := options.keys() - set(known := (*_OPTIONS, *_OWN_OPTIONS[kind])):
+def copied(options: Mapping[str, Any]) -> dict[str, Any]:
+    """With new lists: a generator would be empty when an heir reads it again, and a list may be changed later."""
+    copy = dict(options)
+    for option in "scopes", "errors", "tags", "icons", "resources":
+        if isinstance(given := copy.get(option), Iterable) and not isinstance(given, str | Mapping):
+            copy[option] = list(given)
+    return copy
+
+
+def check_options(options: Mapping[str, Any], kind: Kind, name: object) -> None:
+    """Refuse an unknown option, a value that breaks its option's rule, and a bad name or scope."""
+    rules = _RULES[kind]
+    if unknown := options.keys() - rules.keys():
         decorator = "action" if kind == "tool" else kind
-        raise ValueError(f"@{decorator} has no option {min(unknown)!r}. It takes: {', '.join(known)}")
-    read = {option: options.get(option, default) for option, default in _DEFAULTS.items()}
-    version, timeout, scopes = read["version"], read["timeout"], read["scopes"]
+        raise ValueError(f"@{decorator} has no option {min(unknown)!r}. It takes: {', '.join(rules)}")
     if not isinstance(name, str) or not NAME.fullmatch(name):
         raise ValueError("this can't name an action. Give name= with letters, digits, '_' and '-'")
-    if type(version) is not int or version < 1:
-        raise ValueError(f"version is {version!r}. Give a whole number from 1")
-    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
-        raise ValueError(f"timeout is {timeout!r}. Give a number of seconds above 0")
-    for option in "http", "cancellable":
-        if not isinstance(read[option], bool):
-            raise ValueError(f"{option} is {read[option]!r}. Give True or False")
-    if isinstance(scopes, str):
+    if isinstance(scopes := options.get("scopes", ()), str):
         raise ValueError(f"scopes is one string. Give a list: scopes=[{scopes!r}]")
-    if not isinstance(scopes, Iterable):
-        raise ValueError(f"scopes is {scopes!r}. Give a list of strings")
-    for scope in (scopes := list(scopes)):
-        if not isinstance(scope, str) or not _SCOPE.fullmatch(scope):
+    for option, value in options.items():
+        is_left_out = value is None and option in _TOOL_OPTIONS
+        if (rule := rules[option]) is not None and not is_left_out and not rule.allows(value):
+            raise ValueError(f"{option} is {value!r}. {rule.fix}")
+    for scope in scopes:
+        if not _SCOPE.fullmatch(scope):
             raise ValueError(f"{scope!r} can't be a scope. Use ASCII without spaces, quotes or backslashes")
-    return {**read, "scopes": tuple(dict.fromkeys(scopes))}
 
 
-def read_published(options: Mapping[str, Any], returns: Returns) -> dict[str, Any]:
-    """The fields of an `ActionSpec` that label it, and a resource's address."""
-    tags, uri, mime_type = (
-        options.get("tags", ()),
-        options.get("uri"),
-        options.get("mime_type"),
-    )
-    if not isinstance(tags, list | tuple | set) or not all(isinstance(tag, str) for tag in tags):
-        raise ValueError(f"tags is {tags!r}. Give a list of strings")
-    if not isinstance(mime_type, str | None):
-        raise ValueError(f"mime_type is {mime_type!r}. Give a string, such as 'text/markdown'")
+def read_mcp(options: Mapping[str, Any], kind: Kind, tool: Tool | None, returns: Returns) -> McpSpec:
+    uri, mime_type = options.get("uri"), options.get("mime_type")
     try:
         meta, icons = json.loads(
             json.dumps([options.get("meta") or {}, options.get("icons") or []], allow_nan=False)
@@ -103,13 +172,16 @@ def read_published(options: Mapping[str, Any], returns: Returns) -> dict[str, An
         raise ValueError(f"{uri!r} {error}") from None
     if template is not None:
         mime_type = mime_type or _MIME_TYPES.get(returns, "application/json")
-    return {
-        "tags": frozenset(tags),
-        "meta": meta,
-        "icons": icons,
-        "uri": template,
-        "mime_type": mime_type,
-    }
+    is_declared = isinstance(options.get("mcp"), Tool)
+    return McpSpec(
+        tool=tool,
+        tool_is_declared=is_declared,
+        kind=kind,
+        uri=template,
+        mime_type=mime_type,
+        meta=meta,
+        icons=icons,
+    )
 
 
 def check_arguments(options: Mapping[str, Any], spec: ActionSpec) -> None:
@@ -146,12 +218,10 @@ def read_tool(
         if given:
             raise ValueError(f"both mcp=Tool(...) and {next(iter(given))}= are given. Keep one of them")
         return mcp
-    if not isinstance(mcp, bool):
-        raise ValueError(f"mcp is {mcp!r}. Give True, False or a Tool")
     if not mcp:
         return None
     try:
-        return (Tool if kind == "tool" else Listing)(
+        return (Tool if kind == "tool" else _FreelyNamed)(
             name=given.get("tool_name", name),
             title=given.get("title", ""),
             description=description,

@@ -19,7 +19,7 @@ from actum._core.action.declared_errors import (
     error_classes,
     error_spec,
 )
-from actum._core.action.spec import ActionSpec, BytesCodec, HttpSpec, Kind, McpSpec, Returns, Tool
+from actum._core.action.spec import ActionSpec, BytesCodec, HttpSpec, Kind, Returns
 from actum._core.codec import annotations as _annotations
 from actum._core.codec.compiler import compile_type
 from actum._core.codec.injected import refuse_foreign_content
@@ -28,7 +28,7 @@ from actum._core.codec.input.unions import AmbiguousUnion
 from actum._core.codec.output.codec import OutputCodecs
 from actum._core.declare import docstring as _docstring
 from actum._core.declare.abilities import read_abilities
-from actum._core.declare.options import check_arguments, read_options, read_published, read_tool
+from actum._core.declare.options import check_arguments, check_options, read_mcp, read_tool
 from actum._functions import is_generator
 
 P = ParamSpec("P")
@@ -64,6 +64,7 @@ class Builder:
         self._spec: ActionSpec | None = None
         #: The type variables that its parameters leave open.
         self.open_types: set[object] = set()
+        self._checked(check_options, kind, self.name)
 
     def read(
         self, function: Any, names: Mapping[str, Any], types: Mapping[Any, Any], *, has_self: bool
@@ -89,23 +90,26 @@ class Builder:
     def common(self, description: str, returns: Returns = "json") -> dict[str, Any]:
         """The fields that don't depend on where the input and the result are declared."""
         where, policy = f"{self.contract}.{self.name}", self._policy
-        read = self._checked(read_options, self.kind, self.name)
+        options = self.options
         errors = self._by_code([*error_classes(where, self.options.get("errors", ())), *self._errors])
         policy_errors = self._by_code(error_classes(where, policy.errors if policy else ()))
         self._by_code([each.cls for each in (*errors.values(), *policy_errors.values())])
         tool = self._checked(read_tool, self.kind, self.listed_as, description, returns, self._output)
-        published = self._checked(read_published, returns)
-        tags, is_declared = published.pop("tags"), isinstance(self.options.get("mcp"), Tool)
         return {
-            **read,
-            "tags": tags,
+            "version": options.get("version", 1),
+            "scopes": tuple(dict.fromkeys(options.get("scopes", ()))),
+            "timeout": options.get("timeout"),
+            "cancellable": options.get("cancellable", True),
+            "tags": frozenset(options.get("tags", ())),
             "contract": self.contract,
             "name": self.name,
             "method": self.method,
             "description": description,
             "errors": errors,
-            "http": HttpSpec(policy=policy, policy_errors=policy_errors) if read["http"] else None,
-            "mcp": McpSpec(tool=tool, tool_is_declared=is_declared, kind=self.kind, **published),
+            "http": HttpSpec(policy=policy, policy_errors=policy_errors)
+            if options.get("http", True)
+            else None,
+            "mcp": self._checked(read_mcp, self.kind, tool, returns),
             "read_only": tool.read_only if tool else self.options.get("read_only") is True,
             "idempotent": tool.idempotent if tool else self.options.get("idempotent") is True,
         }
@@ -125,8 +129,6 @@ class Builder:
         self, docstring: str | None, parameters: list[inspect.Parameter]
     ) -> tuple[str, Mapping[str, str]]:
         given = self.options.get("description")
-        if not isinstance(given, str | None):
-            raise self._error(f"description is {given!r}. Give a string")
         description, described = _docstring.split(docstring, _docstring.names_of(parameters))
         if not (description := description if given is None else given).strip():
             what = "method" if self._has_self else "function"

@@ -46,7 +46,7 @@ def learn(service: Service, surface: Surface | None) -> Learned:
             return offered_now(service, surface)
 
     try:
-        if not _has_running_loop():
+        if not has_running_loop():
             return asyncio.run(opened())
         if service.lifetime.task is not None:  # Waiting here would stop the loop that it needs.
             raise RuntimeError("It is opening or closing. Ask inside `async with service`.")
@@ -67,7 +67,7 @@ def described(given: object, surface: Surface | None = None) -> Contract:
     return Contract(own.name, specs, description=own.description)
 
 
-def _has_running_loop() -> bool:
+def has_running_loop() -> bool:
     try:
         asyncio.get_running_loop()
     except RuntimeError:

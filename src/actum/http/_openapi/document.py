@@ -37,7 +37,7 @@ _HEADERS = {
 
 
 @dataclass(frozen=True)
-class Section:
+class ApiSection:
     """One contract's share of an OpenAPI document, for `document` and `add_sections`.
 
     Args:
@@ -59,6 +59,9 @@ class Section:
     def actions(self) -> Mapping[str, ActionSpec]:
         """The actions to describe now, by path."""
         return self.routes()
+
+
+Section = ApiSection
 
 
 def openapi(
@@ -83,7 +86,7 @@ def openapi(
     prefix = clean_path(path)
     compiled = dict.fromkeys(described(each, SURFACES["http"]) for each in contracts)
     sections = [
-        Section(each, partial(by_path, prefix, each.name, each.actions.values())) for each in compiled
+        ApiSection(each, partial(by_path, prefix, each.name, each.actions.values())) for each in compiled
     ]
     return document([each for each in sections if each.actions], title, version)
 
@@ -92,7 +95,7 @@ def by_path(prefix: str, contract: str, actions: Iterable[ActionSpec]) -> dict[s
     return {f"{prefix}/{contract}/{each.name}": each for each in actions if each.http}
 
 
-def check_names(sections: Iterable[Section]) -> None:
+def check_names(sections: Iterable[ApiSection]) -> None:
     """Check that no two sections have contracts of one name, whose operation ids would clash.
 
     Args:
@@ -110,7 +113,7 @@ def check_names(sections: Iterable[Section]) -> None:
         seen.add(name)
 
 
-def document(sections: list[Section], title: str, version: str) -> dict[str, Any]:
+def document(sections: list[ApiSection], title: str, version: str) -> dict[str, Any]:
     """Make a new OpenAPI 3.1 document.
 
     Args:
@@ -121,7 +124,7 @@ def document(sections: list[Section], title: str, version: str) -> dict[str, Any
     return add_sections({"openapi": "3.1.0", "info": {"title": title, "version": str(version)}}, sections)
 
 
-def add_sections(target: dict[str, Any], sections: list[Section]) -> dict[str, Any]:
+def add_sections(target: dict[str, Any], sections: list[ApiSection]) -> dict[str, Any]:
     """Add actions to an OpenAPI document in place, and return it.
 
     Args:
