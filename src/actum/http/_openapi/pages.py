@@ -149,7 +149,7 @@ class Docs(Part):
         )
         super().__init__({path: self._guard for _, path in urls}, urls=urls)
 
-    def _joined(self, app: Part) -> None:
+    def added_to(self, app: Part) -> None:
         """An app that serves by itself gets a front page. It is no route, so a host's "/" stays the host's."""
         app._by_path.setdefault("/", self._front_page)
 
