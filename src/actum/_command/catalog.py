@@ -16,6 +16,7 @@ from actum._core.service.learned import learns_its_actions
 from actum._os.stdout import reserve_stdout
 from actum._os.terminal import visible
 from actum._target.loader import TargetError, load
+from actum.catalog._lint import LINT_RULES
 
 if TYPE_CHECKING:
     from actum.app import App
@@ -40,7 +41,7 @@ def catalog(target: str) -> None:
 )
 @click.option(
     "--ignore",
-    type=click.Choice(catalogs.LINT_RULES),
+    type=click.Choice(LINT_RULES),
     metavar="RULE",
     multiple=True,
     help="Skip a rule. Repeatable.",

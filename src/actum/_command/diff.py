@@ -45,7 +45,7 @@ def diff(old: str, new: str, as_json: bool) -> None:
 def _verdict(breaking: int, total: int) -> str:
     if not total:
         return "No changes."
-    counted = f"{total} change{'s' * (total != 1)}"
+    counted = "1 change" if total == 1 else f"{total} changes"
     if not breaking:
         return f"\nCompatible with existing callers: {counted}."
     return f"\nBreaks existing callers: {breaking} of {counted}."

@@ -13,7 +13,7 @@ from actum import ActionError, CallError
 from actum._command.options import remote_service
 from actum._core.declare.contract import contract_of
 from actum._os.terminal import say, visible
-from actum.cli import print_failure, print_result
+from actum.cli._output import print_failure, print_result
 from actum.deploy import Plan, ProcessStatus, Release, ReleaseActions, ReleaseError, Report, Status
 
 _POLL = 0.1

@@ -2,6 +2,6 @@
 
 from actum.catalog._catalog import catalog
 from actum.catalog._diff import Change, diff
-from actum.catalog._lint import LINT_RULES, Finding, lint
+from actum.catalog._lint import Finding, lint
 
-__all__ = ["LINT_RULES", "Change", "Finding", "catalog", "diff", "lint"]
+__all__ = ["Change", "Finding", "catalog", "diff", "lint"]

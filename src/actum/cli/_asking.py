@@ -28,7 +28,7 @@ def options_of(action: ActionSpec) -> list[click.Parameter]:
         callback=_read,
         help="Answer the question KEY: its fields as an object, true, or null to decline. Repeatable.",
     )
-    options = [yes] if action.confirm else []
+    options: list[click.Parameter] = [yes] if action.confirm else []
     if action.asks:
         options.append(answer)
     return options

@@ -71,7 +71,7 @@ class _Options(TypedDict, total=False):
     asks: _Flag
     resources: Annotated[
         Iterable[PerCall[Any]] | None,
-        _Rule(list[InstanceOf[PerCall]] | None, "Give a list of PerCall objects, or [] for none"),  # type: ignore[type-arg]
+        _Rule(list[InstanceOf[PerCall]] | None, "Give a list of PerCall objects, or [] for none"),
     ]
     tags: _Texts
     meta: Mapping[str, Any] | None
