@@ -28,10 +28,16 @@ class ServedTool:
     tool: Tool
     view: str | None = None
 
+    @property
+    def is_withheld(self) -> bool:
+        """Whether the service's gate keeps this one action from models."""
+        gate = self.service.gate
+        return self.action.withheld is not None or (gate is not None and gate.withholds(self.action.id))
+
     def is_shown(self, surface: Surface, identity: object = ..., *, unapproved: bool = False) -> bool:
         """Whether a model may see it. Given an `identity`, only if that holds the action's scopes."""
         gate = self.service.gate
-        if self.action.withheld is not None:
+        if self.is_withheld:
             return False
         if gate is not None and not unapproved and not gate.shows(surface, self.view):
             return False
@@ -98,7 +104,7 @@ def tools_now(services: Iterable[Service], *kinds: Kind) -> list[ServedTool]:
                 rivals.setdefault((action.mcp.kind, key), []).append(served)
     found = []
     for clash, sharing in rivals.items():
-        offered = [each for each in sharing if each.action.withheld is None] or sharing[:1]
+        offered = [each for each in sharing if not each.is_withheld] or sharing[:1]
         if len(offered) == 1:
             found += offered
             continue
