@@ -1,5 +1,90 @@
 """Actions that stand for another MCP server's tools, prompts and resources."""
 
-from actum._core.action.relayed import McpError, RelayedSpec, relayed_action
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
-__all__ = ["McpError", "RelayedSpec", "relayed_action"]
+from pydantic_core import from_json
+
+from actum._core.action.declared_errors import ActionError, ContractError
+from actum._core.action.spec import ActionSpec, JsonCodec, Kind, McpSpec, Tool
+from actum._core.action.uri import UriTemplate
+from actum._core.codec.raw_json import JsonObject
+from actum._core.declare.from_schema import schema_action
+from actum._core.errors import InvalidInput
+
+
+class McpError(ActionError, status=502):
+    """The MCP server answered with an error.
+
+    The backend of a `relayed_action` gives `Failure(McpError(error={"code": ..., "message": ...}))`.
+    MCP clients get that JSON-RPC error as it is.
+    """
+
+    error: dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, slots=True)
+class RelayedSpec(McpSpec):
+    """An action that is listed in another server's words, and whose result is that server's whole answer."""
+
+    is_relayed: ClassVar[bool] = True
+
+    #: The other server's own JSON for it.
+    definition: Mapping[str, Any]
+
+    def own_listing(self, name: str) -> dict[str, Any]:
+        return dict(self.definition) if self.uri else {**self.definition, "name": name}
+
+    def reports_failure(self, result: object) -> bool:
+        return isinstance(result, dict) and bool(result.get("isError"))
+
+
+class _RelayedInput(JsonCodec):
+    """The arguments keep their bytes, so that a person who confirms the call sees all that the server will get."""
+
+    def decode(self, data: bytes) -> Any:
+        # Unlike an action's own input, it may hold a number that no float can, such as 1e999.
+        try:
+            value = from_json(data, allow_inf_nan=False)
+        except ValueError as error:
+            raise InvalidInput([{"path": [], "message": f"Invalid JSON: {error}"}]) from error
+        if not isinstance(value, dict):
+            raise InvalidInput([{"path": [], "message": "Input should be an object"}])
+        return JsonObject(data, value)
+
+
+def relayed_action(
+    contract: str, kind: Kind, definition: Mapping[str, Any], prefix: str = "", **options: Any
+) -> ActionSpec:
+    """An action that MCP lists as `definition`, with `prefix` before the name of a tool or a prompt.
+
+    Its input is the arguments, or for a resource `{"uri": ...}`. Its result is the server's whole result
+    object. It takes the guards of `@action`, such as `scopes` and `timeout`. Raises `ContractError`.
+    """
+    own, uri = definition["name"], None
+    name, listed = own if kind == "tool" else f"{kind}:{own}", prefix + own
+    if kind == "resource":
+        text = definition["uriTemplate" if "uriTemplate" in definition else "uri"]
+        try:
+            uri = UriTemplate(text)
+        except ValueError as error:
+            raise ContractError(f"Its URI {error}.") from None
+        # A resource's own name is any text, and need not differ from another's.
+        name = listed = f"resource-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+    hints = definition.get("annotations") or {}
+    tool = Tool(
+        name=listed,
+        title=definition.get("title") or "",
+        description=(definition.get("description") or "").strip() or listed,
+        output="json",
+        read_only=kind != "tool" or hints.get("readOnlyHint") is True,
+        destructive=hints.get("destructiveHint") is not False,
+        idempotent=hints.get("idempotentHint") is True,
+        open_world=hints.get("openWorldHint") is not False,
+    )
+    schema = definition.get("inputSchema", {"type": "object"}) if kind == "tool" else {"type": "object"}
+    action = schema_action(contract, "relayed", tool.description, {"type": "object"}, mcp=tool, **options)
+    mcp = RelayedSpec(tool=tool, tool_is_declared=True, kind=kind, uri=uri, definition=definition)
+    return replace(action, name=name, method=name, input=_RelayedInput(schema), http=None, mcp=mcp)

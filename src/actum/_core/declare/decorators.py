@@ -21,7 +21,6 @@ from actum._core.action.declared_errors import ActionError, ContractError, Schem
 from actum._core.action.spec import Kind
 from actum._core.declare.compiled import ClassContract, DeclaredContract
 from actum._core.declare.contract import DECLARATION, NAME, SPEC, Declaration
-from actum._core.declare.from_schema import schema_action as schema_action
 from actum._core.declare.options import ActionOptions, PromptOptions, ResourceOptions, copied
 
 C = TypeVar("C", bound=Callable[..., Any])

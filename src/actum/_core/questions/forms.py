@@ -4,8 +4,6 @@ import functools
 import inspect
 
 from actum._core.codec.input.codec import InputCodec
-from actum._core.questions.confirm import filled as filled
-from actum._core.questions.confirm import quoted as quoted
 from actum._core.schema.walk import Schema, inline, portable
 
 _FORMATS = ("email", "uri", "date", "date-time")
