@@ -10,8 +10,8 @@ from actum._command.learned import learned_contract, learning_services
 from actum._command.options import identity_options, remote_service
 from actum._core.call.request import SURFACES
 from actum._core.declare.contract import Contract
+from actum._core.service.learned import learns_its_actions
 from actum._core.service.service import Service
-from actum._learned import learns_its_actions
 from actum._os.stdout import reserve_stdout
 from actum._os.terminal import help_of
 from actum._target.loader import Target, TargetError, load

@@ -12,7 +12,7 @@ from actum import ContractError
 from actum import catalog as catalogs
 from actum._command.learned import all_contracts
 from actum._core.call.request import SURFACES
-from actum._learned import learns_its_actions
+from actum._core.service.learned import learns_its_actions
 from actum._os.stdout import reserve_stdout
 from actum._os.terminal import visible
 from actum._target.loader import TargetError, load

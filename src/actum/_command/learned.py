@@ -3,8 +3,8 @@
 from actum import ContractError
 from actum._core.call.request import Surface
 from actum._core.declare.contract import Contract
+from actum._core.service.learned import described, learns_its_actions
 from actum._core.service.service import Service
-from actum._learned import described, learns_its_actions
 from actum._target.loader import Target, TargetError
 
 

@@ -9,7 +9,7 @@ from actum._core.action.declared_errors import ErrorSpec
 from actum._core.action.spec import ActionSpec
 from actum._core.declare.contract import Contract
 from actum._core.schema.walk import Schema
-from actum._learned import described
+from actum._core.service.learned import described
 
 VERSION = "1"
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from actum import Tool
 from actum._core.action.spec import ActionSpec
 from actum._core.schema.walk import Schema, alternatives, inline, walk
+from actum._core.service.learned import described
 from actum._core.service.tools import has_object_root
-from actum._learned import described
 from actum._os.terminal import visible
 
 LINT_RULES = (

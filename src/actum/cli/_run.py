@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 
 from actum import Cancelled
 from actum._core.call.invocation import Invocation
+from actum._core.service.learned import has_running_loop
 from actum._core.service.service import Service
-from actum._learned import has_running_loop
 from actum._os.signals import run_on, wakeful_loop, wakeful_result
 from actum.cli._output import ProgressBar
 

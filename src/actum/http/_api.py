@@ -18,8 +18,8 @@ from actum._core.call.invocation import Invocation
 from actum._core.call.request import SURFACES, Peer
 from actum._core.errors import InvalidAnswer
 from actum._core.questions.state import Answers
+from actum._core.service.learned import learns_its_actions, offered_now
 from actum._core.service.service import Service, services_of
-from actum._learned import learns_its_actions, offered_now
 from actum._log import logger, report
 from actum.http._auth.enclosure import ENCLOSURE, Enclosure
 from actum.http._auth.schemes import Auth, EnclosingAuth, HeaderAuth

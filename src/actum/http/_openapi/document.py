@@ -23,7 +23,7 @@ from actum._core.call.request import SURFACES
 from actum._core.declare.contract import Contract
 from actum._core.errors import BUILT_IN
 from actum._core.schema.walk import Schema
-from actum._learned import described
+from actum._core.service.learned import described
 from actum.http._openapi.components import Components, unused
 from actum.http._part import clean_path
 
