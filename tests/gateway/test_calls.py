@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+from unittest.mock import ANY
 
 import httpx2
 import pytest
@@ -96,7 +97,7 @@ async def test_of_the_callers_headers_and_meta_only_trace_context_goes_on(tmp_pa
             client.headers = {**bearer("ok-ada"), "Cookie": "a=b", "X-Own": "c"}
             await client.result("tools/call", name="odd__echo", _meta={"traceparent": PARENT, "own": 1})
             [sent] = calls_in(await client.value("odd__seen"), "echo")
-    assert sent["message"]["params"]["_meta"] == {"traceparent": PARENT}
+    assert sent["message"]["params"]["_meta"] == {"traceparent": PARENT, "progressToken": ANY}
     assert sent["headers"]["x-team"] == "blue"
     assert not sent["headers"].keys() & {"authorization", "cookie", "x-own"}
 
@@ -218,7 +219,10 @@ async def test_each_call_has_a_span_which_the_server_is_told_of(tmp_path, monkey
         [sent] = calls_in(await client.value("odd__seen"), "echo")
     good, bad, _ = exporter.get_finished_spans()
     assert (good.name, good.attributes["actum.service"]) == ("tools/call odd__echo", "odd")
-    assert sent["message"]["params"]["_meta"] == {"traceparent": f"00-{TRACE}-{good.context.span_id:016x}-01"}
+    assert sent["message"]["params"]["_meta"] == {
+        "traceparent": f"00-{TRACE}-{good.context.span_id:016x}-01",
+        "progressToken": ANY,
+    }
     assert (good.attributes["actum.outcome"], bad.attributes["actum.outcome"]) == ("OK", "ToolError")
     assert bad.attributes["error.type"] == "tool_error"
 
