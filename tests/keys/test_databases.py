@@ -77,6 +77,19 @@ async def test_an_outcome_that_cannot_be_stored_harms_no_other_call(postgres, sh
     assert sorted(ran) == [*range(80), 1000]
 
 
+async def test_a_failed_statement_puts_no_result_in_the_servers_log(postgres):
+    async with (service := Service(Till(), keys=(url := postgres.database()))):
+        await charge(service)
+        sql(
+            url,
+            "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'not now'; END $$;"
+            "CREATE TRIGGER refuse BEFORE UPDATE ON actum_keys FOR EACH ROW EXECUTE FUNCTION refuse()",
+        )
+        assert await charge(service, "other") == 2
+    [(log,)] = sql(url, "SELECT pg_read_file(current_setting('data_directory') || '/../log')")
+    assert "SET outcome" in log and '"value"' not in log
+
+
 async def test_many_callers_share_commits_and_a_few_connections(postgres):
     async with (service := Service(Till(), keys=(url := postgres.database()))):
         await asyncio.gather(*(charge(service, str(key)) for key in range(500)))

@@ -52,6 +52,44 @@ def test_a_program_keeps_its_keys_however_and_wherever_it_is_started(tmp_path):
     assert not list(tmp_path.rglob("*.db"))
 
 
+def has_run(*arguments, cwd, **env):
+    command, env = [sys.executable, *arguments], os.environ | env
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, check=True)
+    return "ran" in done.stderr
+
+
+@pytest.mark.parametrize(("link", "is_inside"), [("live", False), ("current", True)])
+def test_a_program_keeps_its_keys_when_a_link_is_moved_to_its_next_release(tmp_path, link, is_inside):
+    (tmp_path / "releases").mkdir()
+    ran = []
+    for number in "12":
+        path = program(tmp_path / "releases" / number / "shop.py", "paid")
+        (tmp_path / link).unlink(missing_ok=True)
+        (tmp_path / link).symlink_to(path.parent)
+        ran.append(
+            has_run("shop.py", cwd=path.parent) if is_inside else has_run(f"{link}/shop.py", cwd=tmp_path)
+        )
+    assert [*ran, has_run(path, cwd=tmp_path)] == [True, False, False]
+
+
+def test_an_installed_program_keeps_its_keys_in_a_new_environment(tmp_path):
+    ran = []
+    for name, folder in ("old", tmp_path), ("new", tmp_path), ("another", tmp_path / "another"):
+        (tmp_path / name).mkdir()
+        path = program(tmp_path / name / "site-packages/shop.py", "paid")
+        ran.append(has_run("-m", "shop", cwd=folder, PYTHONPATH=str(path.parent)))
+    assert ran == [True, False, True]
+
+
+def test_a_container_keeps_its_keys_in_the_volume_where_0_2_kept_them(tmp_path):
+    load(f"sqlite:///{tmp_path}/actum-keys.db", FORMATS / "keys-v1.sql")
+    path = program(tmp_path / "code/shop.py", "paid")
+    assert [has_run(path, cwd=tmp_path, XDG_STATE_HOME=str(tmp_path / each)) for each in "ab"] == [
+        True,
+        False,
+    ]
+
+
 async def test_programs_that_use_the_same_names_share_nothing(tmp_path):
     for name in "a/shop.py", "b/shop.py", "b/other.py":
         async with Service(runpy.run_path(program(tmp_path / name, name))["shop"]) as client:

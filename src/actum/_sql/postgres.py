@@ -149,15 +149,17 @@ class Postgres:
         return cursor.fetchall() if cursor.description else []
 
     def run_all(self, statements: Sequence[Statement]) -> list[Rows]:
-        # One message can hold several statements only if the driver writes their values into the text.
-        cursor = psycopg.ClientCursor(self._live(PATIENCE))
-        texts = [cursor.mogrify(self._translated(sql, values), values or None) for sql, values in statements]
-        with self._rolling_back():
-            cursor.execute(";".join([*_BEGIN, *texts, "COMMIT"]))
-        results = []
-        while cursor.nextset():
-            results.append(cursor.fetchall() if cursor.description else [])
-        return results[len(_BEGIN) - 1 : -1]
+        # Values are bound, and never written into the text, which the server logs when a statement fails.
+        connection = self._live(PATIENCE)
+        with self._rolling_back(), connection.pipeline():
+            for sql in _BEGIN:
+                connection.execute(sql)
+            cursors = [
+                connection.execute(self._translated(sql, values), values or None)
+                for sql, values in statements
+            ]
+            connection.execute("COMMIT")
+        return [cursor.fetchall() if cursor.description else [] for cursor in cursors]
 
     @contextmanager
     def writing(self) -> Iterator[None]:

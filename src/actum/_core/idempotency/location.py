@@ -2,6 +2,10 @@
 
 With no `keys=`, each program has a SQLite file of its own in the user's state folder. A program is known by
 where its code is, so it finds its keys however it is started, and from whichever working directory.
+
+A deployment may put the code in a new folder, though. So a program is also known by what stays the same then: its
+path through a link such as `current`, or for an installed package, its name and the working directory. It has
+a file name for each of these. One is the store, and the others are links to it.
 """
 
 import functools
@@ -10,6 +14,7 @@ import inspect
 import os
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import overload
@@ -19,6 +24,7 @@ from actum._os.state import state_folder
 from actum._sql.url import is_postgres, sqlite_path
 
 _ACTUM = Path(os.path.realpath(__file__)).parents[2]
+_EARLIER = "actum-keys.db"
 _PYTHON = os.path.dirname(inspect.__file__) + os.sep
 
 
@@ -26,21 +32,40 @@ _PYTHON = os.path.dirname(inspect.__file__) + os.sep
 class DefaultKeys:
     """A program's own store."""
 
-    name: str
+    #: What the program is known by. Those that outlast a deployment come first.
+    names: tuple[str, ...]
     #: Where Actum 0.2, which used the working directory, may have left this program's keys.
     earlier: tuple[Path, ...]
+    #: The working directory, unless a deployment replaces it.
+    workplace: Path | None
 
     def in_front(self) -> "DefaultKeys":
         """For a service that passes calls on to a server of the same program, which claims their keys again."""
-        return replace(self, name=f"{self.name}-front")
+        return replace(self, names=tuple(f"{name}-front" for name in self.names))
 
     def path(self) -> Path:
-        """Makes the folder if need be. Raises `OSError`."""
+        """Makes the folder and the links if need be. Raises `OSError`."""
+        # The folder where 0.2 kept keys is known to last. A container's state folder may not.
+        beside = []
+        if self.workplace and (self.workplace / _EARLIER).exists() and os.access(self.workplace, os.W_OK):
+            beside = [self.workplace / f"actum-keys-{name}.db" for name in self.names]
+        own = []
         try:
             (folder := state_folder() / "keys").mkdir(exist_ok=True)
+            own = [folder / f"{name}.db" for name in self.names]
         except (OSError, RuntimeError) as error:
-            raise OSError(f"{error}. Give keys=, or set XDG_STATE_HOME to a writable folder.") from None
-        return folder / f"{self.name}.db"
+            if not beside:
+                raise OSError(f"{error}. Give keys=, or set XDG_STATE_HOME to a writable folder.") from None
+        # Another process may have made a link, and not yet the store that it leads to.
+        known = [each for each in own + beside if os.path.lexists(each) and each.resolve().parent.exists()]
+        store = (known or beside or own)[0].resolve()
+        for link in own:
+            if link not in known and link.resolve() != store:
+                if link.is_symlink():  # It leads into a folder that is gone.
+                    link.unlink(missing_ok=True)
+                with suppress(FileExistsError):
+                    link.symlink_to(store)
+        return store
 
 
 @overload
@@ -70,9 +95,49 @@ def _default(contract: Contract, implementation: object) -> DefaultKeys:
     declared = declared or here / "interactive"  # Code that is typed into a prompt or a notebook has no file.
     # Two programs may share a contract. Only the folder counts, since one program's versions may have a file each.
     folder = (implemented or declared).parent
-    digest = hashlib.sha256(os.fsencode(f"{declared}\0{folder}")).hexdigest()
-    earlier = dict.fromkeys(each / "actum-keys.db" for each in (here, folder))
-    return DefaultKeys(f"{declared.stem[:32]}-{digest[:16]}", tuple(earlier))
+    links = _links_above(folder)
+    places = [(_through(link, declared), _through(link, folder)) for link in links]
+    if _installed(declared) != declared or _installed(folder) != folder:
+        # Only the working directory tells apart two programs whose packages have one name.
+        places += [
+            (_installed(declared), _installed(folder), _through(link, here))
+            for link in [*_links_above(here), here]
+        ]
+    digests = [
+        hashlib.sha256(b"\0".join(map(os.fsencode, each))).hexdigest()
+        for each in [*places, (declared, folder)]
+    ]
+    return DefaultKeys(
+        names=tuple(dict.fromkeys(f"{declared.stem[:32]}-{digest[:16]}" for digest in digests)),
+        earlier=tuple(dict.fromkeys(each / _EARLIER for each in (here, folder))),
+        workplace=None if any(here.is_relative_to(link.resolve()) for link in links) else here,
+    )
+
+
+def _links_above(folder: Path) -> list[Path]:
+    """Links that lead to the folder or to one above it: any that the program was started through, and `current`."""
+    started = [os.environ.get("PWD", ""), *sys.argv, *sys.path]
+    paths = [Path(os.path.abspath(each)) for each in started if isinstance(each, str) and "\0" not in each]
+    candidates = {each for path in paths for each in (path, *path.parents)}
+    # A service manager that starts a program in `current` tells it only the real folder.
+    candidates.update(each / "current" for each in folder.parents)
+    links = [
+        each for each in candidates if os.path.islink(each) and folder.is_relative_to(os.path.realpath(each))
+    ]
+    return sorted(links, key=lambda link: (-len(link.resolve().parts), link))
+
+
+def _through(link: Path, path: Path) -> Path:
+    target = link.resolve()
+    return link / path.relative_to(target) if path.is_relative_to(target) else path
+
+
+def _installed(path: Path) -> Path:
+    """Its path within the environment that it is installed in, if there is one."""
+    for folder in path, *path.parents:
+        if folder.name in ("site-packages", "dist-packages"):
+            return path.relative_to(folder)
+    return path
 
 
 def _main_file() -> Path | None:
