@@ -1,6 +1,7 @@
 """Other people's MCP servers, behind approval."""
 
-from actum.gateway._config.server import Command, ConfigError, Remote
+from actum.gateway._config.options import ConfigError
+from actum.gateway._config.server import Command, Remote
 from actum.gateway._gateway import Gateway
 
 __all__ = ["Command", "ConfigError", "Gateway", "Remote"]

@@ -18,7 +18,8 @@ from actum._os.tasks import detached, keep, outlast
 from actum._settings import listed
 from actum.gateway._config.client_file import governor_of, launches_in, read_config
 from actum.gateway._config.launch import Launch, launch_of
-from actum.gateway._config.server import Command, ConfigError, Remote, Server
+from actum.gateway._config.options import ConfigError
+from actum.gateway._config.server import Command, Remote, Server
 from actum.gateway._config.watcher import ConfigWatcher
 from actum.gateway._log import logger
 from actum.gateway._server import swap

@@ -20,7 +20,7 @@ from actum.gateway._config.client_file import (
     review_command,
 )
 from actum.gateway._config.init import client_entry, gateway_file, inputs_of
-from actum.gateway._config.server import ConfigError
+from actum.gateway._config.options import ConfigError
 from actum.gateway._review.review import Planned, Reviewer, clashes_in, plan_all
 from actum.governance import ApprovalError, Governor, StoreError
 

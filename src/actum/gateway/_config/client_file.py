@@ -14,7 +14,8 @@ from typing import Any, Literal
 from actum._os.terminal import visible
 from actum.gateway._config.documents import read_document, repeated_in
 from actum.gateway._config.launch import Launch, launch_of
-from actum.gateway._config.server import GUARDS, LIMITS, Command, ConfigError, Remote, Server
+from actum.gateway._config.options import ConfigError
+from actum.gateway._config.server import GUARDS, LIMITS, Command, Remote, Server
 from actum.governance import Governor
 from actum.governance._locally_accepted import LocallyAcceptedGovernor
 

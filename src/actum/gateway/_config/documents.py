@@ -11,7 +11,7 @@ from typing import Any
 from actum._extras import extra
 from actum._os.terminal import visible
 from actum.gateway._config.launch import read_text
-from actum.gateway._config.server import ConfigError
+from actum.gateway._config.options import ConfigError
 
 #: The reader of comments is a thousand times slower than that of plain JSON.
 _MOST_COMMENTED = 128 * 1024

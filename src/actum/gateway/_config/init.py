@@ -12,7 +12,8 @@ from typing import Any
 from actum.gateway._config.client_file import Config, server_of, workspace_of
 from actum.gateway._config.covered_values import REFERENCE
 from actum.gateway._config.launch import variables_in
-from actum.gateway._config.server import GUARDS, LIMITS, Command, ConfigError, Remote, Server
+from actum.gateway._config.options import ConfigError
+from actum.gateway._config.server import GUARDS, LIMITS, Command, Remote, Server
 
 _PLAIN = Command("plain")
 _INPUT = re.compile(r"\$\$\{|\$\{input:([\w.-]+)\}", re.A)

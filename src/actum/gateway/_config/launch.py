@@ -16,8 +16,9 @@ from urllib.parse import urlsplit
 from actum._extras import extra
 from actum._os.terminal import visible
 from actum.gateway._config.covered_values import REFERENCE, Covered, covered, covered_by_0_2, is_plain_setting
+from actum.gateway._config.options import ConfigError
 from actum.gateway._config.secrets import Secrets, hidden, hidden_arguments, hidden_value
-from actum.gateway._config.server import Command, ConfigError, Remote, Server
+from actum.gateway._config.server import Command, Remote, Server
 from actum.mcp._client.stdio import Program
 
 MOST_FILE_BYTES = 4 * 2**20

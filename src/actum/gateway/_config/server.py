@@ -2,113 +2,67 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Annotated, Any
 
-from actum._extras import extra
+from actum.gateway._config import options
+from actum.gateway._config.options import ConfigError as ConfigError
 
 if TYPE_CHECKING:
     import httpx2
 
-#: Actum's own keys that approval covers.
-GUARDS = (
-    "prefix",
-    "enabled_tools",
-    "disabled_tools",
-    "require_scopes",
-    "tool_scopes",
-    "confirm_tools",
-    "serial",
-    "per_caller",
-    "resources",
-)
-#: Those that can change without approval.
-LIMITS = (
-    "rate",
-    "max_in_flight",
-    "startup_timeout_sec",
-    "tool_timeout_sec",
-    "max_callers",
-    "idle_timeout_sec",
-)
 
-_HEADER = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_OWN_HEADER = re.compile(
-    r"content-length|transfer-encoding|accept-encoding|mcp-(session-id|protocol-version|method|name)", re.I
-)
-_SCOPE = re.compile(r"[!#-\[\]-~]+")
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
-_YEAR = 365 * 24 * 3600
+@dataclass(frozen=True, kw_only=True)
+class _Guards:
+    """The options that approval covers. A new one joins the statement once an entry sets it."""
 
-
-class ConfigError(ValueError):
-    """A server's settings, or a file of them, can't be used. The message names the fix."""
+    prefix: Annotated[str | None, options.as_prefix] = None
+    enabled_tools: Annotated[Sequence[str] | None, options.as_names] = None
+    disabled_tools: Annotated[Sequence[str], options.as_names] = ()
+    require_scopes: Annotated[Sequence[str], options.as_scopes] = ()
+    tool_scopes: Annotated[Mapping[str, Sequence[str]], options.as_scopes_by_tool] = field(
+        default_factory=dict, hash=False
+    )
+    confirm_tools: Annotated[Sequence[str], options.as_names] = ()
+    serial: Annotated[bool, options.as_flag] = False
+    per_caller: Annotated[bool | None, options.as_flag] = None
+    resources: Annotated[bool, options.as_flag] = False
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Guarded:
-    prefix: str | None = None
-    enabled_tools: Sequence[str] | None = None
-    disabled_tools: Sequence[str] = ()
-    require_scopes: Sequence[str] = ()
-    tool_scopes: Mapping[str, Sequence[str]] = field(default_factory=dict, hash=False)
-    confirm_tools: Sequence[str] = ()
-    serial: bool = False
-    per_caller: bool | None = None
-    resources: bool = False
-    rate: str | None = None
-    max_in_flight: int | None = None
-    startup_timeout_sec: float = 60
-    tool_timeout_sec: float | None = None
-    max_callers: int = 64
-    idle_timeout_sec: float = 600
-    workspace: str | os.PathLike[str] | None = None
+class _Limits:
+    """The options that can change without approval."""
+
+    rate: Annotated[str | None, options.as_rate] = None
+    max_in_flight: Annotated[int | None, options.as_count] = None
+    startup_timeout_sec: Annotated[float, options.as_seconds] = 60
+    tool_timeout_sec: Annotated[float | None, options.as_seconds] = None
+    max_callers: Annotated[int, options.as_count] = 64
+    idle_timeout_sec: Annotated[float, options.as_seconds] = 600
+
+
+GUARDS = tuple(each.name for each in fields(_Guards))
+LIMITS = tuple(each.name for each in fields(_Limits))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Entry(_Limits, _Guards):
+    """What both kinds of server have. Each option's annotation names its check."""
+
+    workspace: Annotated[str | os.PathLike[str] | None, options.as_text] = None
 
     def __post_init__(self) -> None:
-        if self.prefix is not None and not re.fullmatch(r"[\w.-]{0,48}", _text("prefix", self.prefix), re.A):
-            raise ConfigError(f"prefix is {self.prefix!r}. Use up to 48 letters, digits, '_', '-' and '.'.")
-        if self.enabled_tools is not None:
-            self._set("enabled_tools", _names("enabled_tools", self.enabled_tools))
-        for key in "disabled_tools", "confirm_tools":
-            self._set(key, _names(key, getattr(self, key)))
-        self._set("require_scopes", _scopes("require_scopes", self.require_scopes))
-        by_tool = _table("tool_scopes", self.tool_scopes, '{"delete": ["admin"]}')
-        scopes = {tool: _scopes(f"tool_scopes[{tool!r}]", each) for tool, each in by_tool.items()}
-        self._set("tool_scopes", MappingProxyType(scopes))
-        for key in "serial", "per_caller", "resources":
-            value = getattr(self, key)
-            if not isinstance(value, bool) and not (key == "per_caller" and value is None):
-                raise ConfigError(f"{key} is {value!r}. Give true or false, without quotes.")
-        self._check_limits()
-        self._set_path("workspace")
-
-    def _check_limits(self) -> None:
-        for key in LIMITS[1:]:
-            value = getattr(self, key)
-            if value is None and key in ("max_in_flight", "tool_timeout_sec"):
+        for option in fields(self):
+            value = getattr(self, option.name)
+            if value is None and option.default is None:
                 continue
-            if key.endswith("_sec"):
-                if type(value) not in (int, float) or not 0 < value <= _YEAR:
-                    raise ConfigError(f"{key} is {value!r}. Give a number of seconds above 0, up to a year.")
-            elif type(value) is float and value.is_integer() and value >= 1:
-                self._set(key, int(value))
-            elif type(value) is not int or value < 1:
-                raise ConfigError(f"{key} is {value!r}. Give a whole number from 1.")
-        if self.rate is not None and not _is_rate(self.rate):
-            raise ConfigError(f"rate is {self.rate!r}. Give a count from 1 and a period, as in '100/minute'.")
-
-    def _set(self, key: str, value: object) -> None:
-        object.__setattr__(self, key, value)
-
-    def _set_path(self, key: str) -> None:
-        if (value := getattr(self, key)) is not None:
-            self._set(key, _text(key, value))
+            for check in getattr(option.type, "__metadata__", ()):
+                object.__setattr__(self, option.name, check(option.name, value))
 
 
 @dataclass(frozen=True)
-class Command(_Guarded):
+class Command(_Entry):
     """A server that the gateway starts as a process, and talks to on its standard input and output.
 
     ```python
@@ -144,31 +98,19 @@ class Command(_Guarded):
         idle_timeout_sec: A caller's own process or session ends after this long without a call.
     """
 
-    command: str
-    args: Sequence[str] = field(default=(), repr=False)
+    command: Annotated[str, options.as_command]
+    args: Annotated[Sequence[str], options.as_texts] = field(default=(), repr=False)
     _: KW_ONLY
-    env: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
-    env_vars: Sequence[str] = ()
-    env_file: str | os.PathLike[str] | None = None
-    cwd: str | os.PathLike[str] | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set("command", _text("command", self.command))
-        if not self.command.strip():
-            raise ConfigError('command is empty. Name the program that starts the server, such as "npx".')
-        self._set("args", _texts("args", self.args))
-        self._set("env", _values("env", self.env))
-        self._set("env_vars", _names("env_vars", self.env_vars))
-        for name in (*self.env, *self.env_vars):
-            if not name or "=" in name:
-                raise ConfigError("A variable's name is empty or holds '='. Give the name alone.")
-        self._set_path("env_file")
-        self._set_path("cwd")
+    env: Annotated[Mapping[str, str], options.as_variables] = field(
+        default_factory=dict, repr=False, hash=False
+    )
+    env_vars: Annotated[Sequence[str], options.as_variable_names] = ()
+    env_file: Annotated[str | os.PathLike[str] | None, options.as_text] = None
+    cwd: Annotated[str | os.PathLike[str] | None, options.as_text] = None
 
 
 @dataclass(frozen=True)
-class Remote(_Guarded):
+class Remote(_Entry):
     """A server that the gateway reaches over Streamable HTTP.
 
     ```python
@@ -183,28 +125,12 @@ class Remote(_Guarded):
         auth: An `httpx2.Auth`, for tokens that must be fetched or renewed.
     """
 
-    url: str = field(repr=False)
+    url: Annotated[str, options.as_url] = field(repr=False)
     _: KW_ONLY
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
-    auth: "httpx2.Auth | None" = field(default=None, repr=False, hash=False)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not _text("url", self.url).lower().startswith(("http://", "https://", "${")):
-            raise ConfigError("url must start with http:// or https://. Give a Streamable HTTP endpoint.")
-        self._set("headers", _values("headers", self.headers))
-        for name in self.headers:
-            if not _HEADER.fullmatch(name):
-                raise ConfigError('A header has a bad name. Give name and value apart: {"X-Team": "blue"}.')
-            if _OWN_HEADER.fullmatch(name):
-                raise ConfigError(f"The gateway sets the header {name} itself. Remove it from headers.")
-        if len({name.lower() for name in self.headers}) < len(self.headers):
-            raise ConfigError("headers has one name twice, in different case. Keep one.")
-        if self.auth is not None:
-            import httpx2
-
-            if not isinstance(self.auth, httpx2.Auth):
-                raise ConfigError("auth must be an httpx2.Auth. A fixed token goes in headers.")
+    headers: Annotated[Mapping[str, str], options.as_headers] = field(
+        default_factory=dict, repr=False, hash=False
+    )
+    auth: Annotated["httpx2.Auth | None", options.as_auth] = field(default=None, repr=False, hash=False)
 
 
 Server = Command | Remote
@@ -222,7 +148,7 @@ def prefix_of(name: str, server: Server) -> str:
 
 def guards_of(server: Server) -> dict[str, Any]:
     """The keys that approval covers, as JSON. Defaults are left out, so that a new key changes no digest."""
-    plain = _Guarded()
+    plain = _Guards()
     given = {key: value for key in GUARDS if (value := getattr(server, key)) != getattr(plain, key)}
     if "tool_scopes" in given:
         given["tool_scopes"] = {tool: list(each) for tool, each in sorted(server.tool_scopes.items())}
@@ -246,64 +172,3 @@ def tightened(server: Server, by: Server) -> Server:
         serial=server.serial or by.serial,
         per_caller=max(server.per_caller, by.per_caller, key=[False, None, True].index),
     )
-
-
-# These messages name a value's place and type and never show it, as it may be a secret.
-
-
-def _text(key: str, value: object) -> str:
-    value = os.fspath(value) if isinstance(value, os.PathLike) else value
-    if not isinstance(value, str):
-        raise ConfigError(f"{key} must be text, not {_kind(value)}. Give one string, in quotes.")
-    if _NOT_TEXT.search(value):
-        raise ConfigError(f"{key} holds a null character or half a surrogate pair. Remove it.")
-    return value
-
-
-def _texts(key: str, values: object) -> tuple[str, ...]:
-    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
-        raise ConfigError(f'{key} must be a list, not {_kind(values)}. Write it as ["one", "two"].')
-    return tuple(_text(f"{key}[{index}]", each) for index, each in enumerate(values))
-
-
-def _names(key: str, values: object) -> tuple[str, ...]:
-    return tuple(sorted(set(_texts(key, values))))
-
-
-def _scopes(key: str, values: object) -> tuple[str, ...]:
-    scopes = _names(key, values)
-    for scope in scopes:
-        if not _SCOPE.fullmatch(scope):
-            raise ConfigError(f"{key} holds {scope!r}. Give each scope as one word, without quotes in it.")
-    return scopes
-
-
-def _table(key: str, value: object, example: str) -> dict[str, Any]:
-    if not isinstance(value, Mapping):
-        raise ConfigError(f"{key} must be an object, not {_kind(value)}. Write it as {example}.")
-    return {_text(f"A name in {key}", name): each for name, each in value.items()}
-
-
-def _values(key: str, value: object) -> Mapping[str, str]:
-    table = _table(key, value, '{"NAME": "value"}')
-    return MappingProxyType({name: _text(f"{key}[{name!r}]", each) for name, each in table.items()})
-
-
-def _kind(value: object) -> str:
-    kinds = {
-        str: "text",
-        bool: "true or false",
-        int | float: "a number",
-        list: "a list",
-        Mapping: "an object",
-    }
-    return next((word for kind, word in kinds.items() if isinstance(value, kind)), type(value).__name__)
-
-
-def _is_rate(rate: object) -> bool:
-    with extra("gateway", "A server's rate"):
-        from limits import parse_many
-    try:
-        return isinstance(rate, str) and all(each.amount >= 1 for each in parse_many(rate))
-    except ValueError:
-        return False

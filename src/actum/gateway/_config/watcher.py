@@ -9,7 +9,7 @@ from pathlib import Path
 from actum._os.tasks import detached
 from actum.gateway._config.client_file import Config, launches_in, read_config
 from actum.gateway._config.launch import Launch
-from actum.gateway._config.server import ConfigError
+from actum.gateway._config.options import ConfigError
 from actum.gateway._log import log, logger
 from actum.gateway._review.settings import as_reviewed
 from actum.governance import Governor, StoreError

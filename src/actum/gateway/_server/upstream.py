@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable
 
 from actum.gateway._config.launch import ExpandedCommand, ExpandedRemote, Launch
-from actum.gateway._config.server import ConfigError, Remote, Server
+from actum.gateway._config.options import ConfigError
+from actum.gateway._config.server import Remote, Server
 from actum.gateway._log import logger
 from actum.gateway._server.mask import Mask
 from actum.gateway._server.timings import USUAL_TIMINGS, Timings
