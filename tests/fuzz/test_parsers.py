@@ -11,8 +11,8 @@ from pydantic_core import from_json
 
 from actum import Actions
 from actum.app import create_app
-from actum.mcp.wire import members as members_of
-from actum.mcp.wire import object_of, read_answer
+from actum.mcp._protocol.envelope import members as members_of
+from actum.mcp._protocol.envelope import object_of, read_answer
 from tests.support.fuzz import damaged, exchange, fuzz, sometimes
 from tests.support.mcp import LEGACY, META, MODERN, value
 

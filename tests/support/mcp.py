@@ -14,7 +14,7 @@ import jsonschema
 import mcp_types
 from mcp_types import methods
 
-from actum.mcp.wire import encode_value
+from actum.mcp._protocol.headers import encode_value
 from tests.support.servers import serving
 
 MODERN, *LEGACY = VERSIONS = ["2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"]

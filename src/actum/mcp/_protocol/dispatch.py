@@ -352,7 +352,7 @@ class Protocol:
             )
         entry = self._table.resource_at(uri, request.identity)
         if entry is None or (template := entry.action.mcp.uri) is None:
-            raise not_found(uri, request.modern, "There is no such resource. See resources/list.")
+            raise not_found(uri, request.revision, "There is no such resource. See resources/list.")
         try:
             if entry.action.mcp.is_relayed:
                 values = {"uri": uri}

@@ -23,7 +23,7 @@ from actum.mcp._protocol.messages import (
     result,
     shows_forms,
 )
-from actum.mcp._protocol.revisions import SINCE, error_for, result_for, with_code
+from actum.mcp._protocol.revisions import block_for, error_for, not_found_code, result_for, with_code
 from actum.mcp._relayed import McpError
 from actum.mcp._server.table import Entry
 
@@ -82,7 +82,7 @@ def answer(request: ToolCall, outcome: Success | Failure) -> bytes:
         )
     if request.uri is not None:
         if data == b"null" and entry.action.returns == "content":  # Its type is `str | None`.
-            return not_found(request.uri, request.modern, "There is no such resource.").encode(request.id)
+            return not_found(request.uri, request.revision, "There is no such resource.").encode(request.id)
         return _result(request, contents=[_contents(request, data)])
     if entry.action.mcp.kind == "prompt":
         said = from_json(data)
@@ -103,12 +103,12 @@ def error_code(request: ToolCall, outcome: Success | Failure) -> int | None:
 
 
 def _in_this_era(request: ToolCall, error: dict[str, Any]) -> dict[str, Any]:
-    is_retired = request.modern and request.uri is not None and error["code"] == RESOURCE_NOT_FOUND
-    return with_code(error, INVALID_PARAMS) if is_retired else error
+    is_not_found = request.uri is not None and error["code"] == RESOURCE_NOT_FOUND
+    return with_code(error, not_found_code(request.revision)) if is_not_found else error
 
 
-def not_found(uri: str, modern: bool, reason: str, **data: Any) -> ProtocolError:
-    return ProtocolError(INVALID_PARAMS if modern else RESOURCE_NOT_FOUND, reason, 200, {"uri": uri, **data})
+def not_found(uri: str, revision: str, reason: str, **data: Any) -> ProtocolError:
+    return ProtocolError(not_found_code(revision), reason, 200, {"uri": uri, **data})
 
 
 def lacks_capability(request: ToolCall, failed: Failure) -> bool:
@@ -139,7 +139,7 @@ def _failure(request: ToolCall, failed: Failure) -> bytes:
     # Only tools have `isError`.
     reason = failure["message"] if isinstance(error, ActionError) or "ref" in failure["value"] else str(error)
     if request.uri is not None and isinstance(error, ActionError) and failed.status == 404:
-        return not_found(request.uri, request.modern, reason, **failure).encode(request.id)
+        return not_found(request.uri, request.revision, reason, **failure).encode(request.id)
     is_the_callers = isinstance(error, InvalidInput | ActionError) and failed.status < 500
     return ProtocolError(INVALID_PARAMS if is_the_callers else INTERNAL_ERROR, reason, data=failure).encode(
         request.id
@@ -166,7 +166,7 @@ def _contents(request: ToolCall, data: bytes) -> dict[str, Any]:
     }
 
 
-def _block(block: str | dict[str, Any], revision: str) -> dict[str, Any]:
+def _block(block: str | dict[str, Any], revision: str) -> Any:
     """One of Actum's content blocks in MCP's shape."""
     if isinstance(block, str):
         return {"type": "text", "text": block}
@@ -174,12 +174,8 @@ def _block(block: str | dict[str, Any], revision: str) -> dict[str, Any]:
         "mimeType" if key == "mime_type" else key: value for key, value in block.items() if value is not None
     }
     kind = fields.pop("type")
-    if kind == "resource_link" and revision < SINCE[kind]:
-        return {"type": "text", "text": f"{fields['name']}: {fields['uri']}"}
-    if kind == "audio" and revision < SINCE[kind]:
-        kind, fields = "blob", {"uri": "audio:result", **fields}
     if kind == "blob":
         fields["blob"] = fields.pop("data")
-    return (
-        {"type": "resource", "resource": fields} if kind in ("resource", "blob") else {"type": kind, **fields}
-    )
+    if kind in ("resource", "blob"):
+        return {"type": "resource", "resource": fields}
+    return block_for({"type": kind, **fields}, revision)

@@ -15,8 +15,8 @@ from actum._core.questions.rounds import converse
 from actum._core.questions.state import ANSWER_WITHIN, Answers
 from actum._log import report
 from actum.mcp._protocol import messages as _messages
-from actum.mcp._protocol.forms import Form
 from actum.mcp._protocol.results import ToolCall
+from actum.mcp._protocol.revisions import ClientForm
 from actum.mcp._server.calls import Key, OpenCalls, outcome_of
 
 _MOST_OPEN = 1024
@@ -43,7 +43,7 @@ async def outcome_with_questions(
     async def ask(question: Question) -> Any:
         if len(calls.questions) >= _MOST_OPEN:
             raise Overloaded(f"{_MOST_OPEN} questions are waiting for their answers.", retry_after=5)
-        number, form = os.urandom(16).hex(), Form(question.schema, request.revision)
+        number, form = os.urandom(16).hex(), ClientForm(question.schema, request.revision)
         with calls.asking(key, request.call, number) as response, waiting():
             send(
                 to_json(
