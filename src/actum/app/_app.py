@@ -10,7 +10,8 @@ from actum._core.service.service import Service
 from actum._served import Served
 from actum.app._host import install
 from actum.http import Docs, HttpApi
-from actum.http.parts import Part, check_names, document
+from actum.http._openapi.document import check_names, document
+from actum.http._part import Part
 
 if TYPE_CHECKING:
     from starlette.applications import Starlette
@@ -51,7 +52,9 @@ class App(Part):
                 )
         flat = (each for part in parts for each in part.parts())
         self._parts: list[Part] = list(dict.fromkeys(flat))
-        self._sections = [each for part in self._parts if isinstance(part, HttpApi) for each in part._sections]
+        self._sections = [
+            each for part in self._parts if isinstance(part, HttpApi) for each in part._sections
+        ]
         check_names(self._sections)
         endpoints: dict[str, ASGIApp] = {}
         owners: dict[str, Part] = {}

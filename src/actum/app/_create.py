@@ -5,7 +5,8 @@ from typing import Any, Unpack
 from actum._settings import listed
 from actum.app._app import App
 from actum.http import Bearer, Docs, Health, HttpApi
-from actum.http.parts import Part, Settings, layers_of
+from actum.http._guard import Settings, layers_of
+from actum.http._part import Part
 from actum.mcp import McpServer
 
 

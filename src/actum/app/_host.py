@@ -25,15 +25,12 @@ from actum import (
     Unavailable,
 )
 from actum.http import Docs
-from actum.http.parts import (
-    ENCLOSURE,
-    Part,
-    Section,
-    add_sections,
-    guards_of,
-    send_failure,
-    skipped_dependencies,
-)
+from actum.http._auth.enclosure import ENCLOSURE
+from actum.http._guard import guards_of
+from actum.http._hosts import skipped_dependencies
+from actum.http._openapi.document import Section, add_sections
+from actum.http._part import Part
+from actum.http._wire import send_failure
 
 #: The failures that a route's own caller can act on. The others mean that the route has a bug.
 _PASSED_ON = (

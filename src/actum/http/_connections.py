@@ -8,11 +8,12 @@ uvicorn also loses the body of a request that offers another protocol than WebSo
 """
 
 import asyncio
-import sys
 from typing import Any
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from actum._os.descriptors import descriptor_limit
 
 #: The most bytes in a request's URL and headers together. It leaves room for the largest token that `Jwt` takes.
 MAX_HEAD = 64 * 1024
@@ -41,12 +42,7 @@ _waiting: dict["LimitedConnection", None] = {}
 
 def _most_connections() -> int:
     """A quarter of the process's descriptors is kept for files, databases and other servers."""
-    if sys.platform == "win32":
-        return sys.maxsize
-    import resource
-
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return sys.maxsize if limit == resource.RLIM_INFINITY else limit * 3 // 4
+    return descriptor_limit() * 3 // 4
 
 
 class _Parser(httptools.HttpRequestParser):

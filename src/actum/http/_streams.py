@@ -11,17 +11,13 @@ from actum import ActionError, CallError
 from actum._core.action.outcome import Failure, Success
 from actum._core.call.invocation import Invocation
 from actum._core.call.reader import Reading
-from actum.http._wire import NO_STORE, Headers
-
-_HEADERS = ((b"content-type", b"text/event-stream"), NO_STORE, (b"x-accel-buffering", b"no"))
-_ITEM = b"event: item\ndata: "
-#: Proxies close a connection that stays silent for a minute or so.
-_KEEP_ALIVE = 15.0
+from actum.http import _sse
+from actum.http._wire import Headers
 
 
 def wants_events(headers: Headers) -> bool:
     accepted = headers.get(b"accept", b"").lower()
-    return b"text/event-stream" in accepted or b"application/json" not in accepted
+    return _sse.MEDIA_TYPE in accepted or b"application/json" not in accepted
 
 
 async def send_stream(
@@ -47,13 +43,13 @@ async def send_stream(
             async with Reading(run, waits=True) as items:
                 if not await items.wait() and isinstance(outcome := items.outcome(), Failure):
                     return outcome
-                await send({"type": "http.response.start", "status": 200, "headers": [*_HEADERS]})
+                await send(_sse.start())
                 while (body := await _next(items)) is not None:
                     await write(body)
                 if isinstance(outcome := items.outcome(), Failure):
-                    await write(b"event: error\ndata: %b\n\n" % to_json(told(outcome).to_json()), False)
+                    await write(_sse.events(b"error", to_json(told(outcome).to_json())), False)
                 else:
-                    await write(b"event: end\ndata: {}\n\n", False)
+                    await write(_sse.events(b"end", b"{}"), False)
         return None
     finally:
         call.peer.item = None  # It leads to `run`, which holds the call.
@@ -61,9 +57,9 @@ async def send_stream(
 
 async def _next(items: Reading) -> bytes | None:
     try:
-        async with asyncio.timeout(_KEEP_ALIVE):
+        async with asyncio.timeout(_sse.KEEP_ALIVE):
             if not await items.wait():
                 return None
     except TimeoutError:
-        return b":\n\n"
-    return b"%b%b\n\n" % (_ITEM, (b"\n\n" + _ITEM).join(items.take_all()))
+        return _sse.COMMENT
+    return _sse.events(b"item", *items.take_all())

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
-from actum._command.options import identity_options
+from actum._command.server.options import check_transport, serve_options
 from actum._os.stdout import reserve_stdin, reserve_stdout
 from actum._target.loader import TargetError, load_object
 from actum.gateway import Gateway
@@ -18,7 +17,6 @@ from actum.gateway._config.client_file import governor_of
 from actum.gateway.cli import init, plan, review
 from actum.governance import Governor, StoreError
 
-_HTTP_ONLY = ("host", "port", "auth", "allowed_hosts", "allowed_origins")
 #: The most that macOS lets a process ask for.
 _DESCRIPTORS = 10_240
 
@@ -30,29 +28,14 @@ def gateway() -> None:
 
 @gateway.command(short_help="Serve the approved tools, on stdio or HTTP.")
 @click.argument("config", type=click.Path(dir_okay=False, path_type=Path))
-@click.option("--stdio", is_flag=True, help="Serve on standard input and output, in place of HTTP.")
-@click.option("--host", default="127.0.0.1", show_default=True, help="Any but loopback needs --auth.")
 @click.option(
-    "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 picks a free one."
+    "--auth",
+    metavar="MODULE:NAME",
+    help="What authenticates callers, such as a Bearer. Any --host but loopback needs it.",
 )
-@click.option("--auth", metavar="MODULE:NAME", help="What authenticates callers, such as a Bearer.")
-@click.option(
-    "--allowed-host", "allowed_hosts", multiple=True, help="A name that a proxy sends as Host. Repeatable."
-)
-@click.option(
-    "--allowed-origin", "allowed_origins", multiple=True, help="A site whose pages may call. Repeatable."
-)
-@click.option("--call-log", type=click.Path(dir_okay=False), help="Append a line of JSON for each call.")
 @click.option("--store", metavar="URL", help="[default: file:approvals.json beside CONFIG]")
 @click.option("--keys", metavar="URL", help="The key store, in which replicas record each used yes.")
-@click.option(
-    "--grace",
-    type=click.FloatRange(0, 24 * 3600),
-    default=30,
-    show_default=True,
-    help="Seconds that calls get to finish at shutdown.",
-)
-@identity_options
+@serve_options
 def serve(
     config: Path,
     stdio: bool,
@@ -64,15 +47,7 @@ def serve(
     **http: Any,
 ) -> None:
     """Serve the approved tools of the servers in CONFIG, and follow edits to it."""
-    context = click.get_current_context()
-    for option in context.command.params if stdio else ():
-        if (
-            option.name in _HTTP_ONLY
-            and context.get_parameter_source(option.name) is not ParameterSource.DEFAULT
-        ):
-            raise click.UsageError(f"{option.opts[0]} is for HTTP. Leave it out, or leave out --stdio.")
-    if not stdio and identity is not None:
-        raise click.UsageError("--identity is for --stdio. Over HTTP, give --auth.")
+    check_transport(stdio, identity, http_only=("auth",), auth_hint="give --auth")
     host, port, auth = http.pop("host"), http.pop("port"), http.pop("auth")
     if auth is None and not _is_loopback(host):
         raise click.UsageError(
@@ -96,7 +71,7 @@ def serve(
     except (OSError, StoreError, TypeError, ValueError) as error:
         raise TargetError(str(error)) from error
 
-    from actum._command.server.runner import serve_app
+    from actum._command.server.http import serve_app
     from actum.app import App
     from actum.http import Bearer
 

@@ -67,7 +67,7 @@ def serve(target: str, stdio: bool, grace: float, identity: object, **http: Any)
     if http["reload"] and http["workers"] > 1:
         raise click.UsageError("--reload runs one process. Leave out --workers.")
 
-    from actum._command.server.runner import serve_http
+    from actum._command.server.http import serve_http
 
     serve_http(target, grace, **http)
 

@@ -11,7 +11,8 @@ from actum._target.loader import Target
 from actum._target.sources import place_that_may_guard
 
 if TYPE_CHECKING:
-    from actum.http.parts import Guard, Part
+    from actum.http._guard import Guard
+    from actum.http._part import Part
 
 
 def guarded_elsewhere(target: Target) -> str | None:
@@ -67,7 +68,7 @@ def has_auth(target: Target) -> str | None:
 
 
 def _guards(part: "Part") -> "list[Guard]":
-    from actum.http.parts import guards_of  # A stdio server that has built no part starts without Starlette.
+    from actum.http._guard import guards_of  # A stdio server that has built no part starts without Starlette.
 
     return guards_of(part)
 

@@ -5,9 +5,9 @@ import os
 import re
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, cast
 
+from actum._os.lines import LineBuffer, LongLine
 from actum._os.tasks import detached, outlast
 from actum._os.terminal import visible
 from actum.gateway._family import Family
@@ -35,38 +35,24 @@ class Lines:
 
     def __init__(self, inbox: Inbox) -> None:
         self._inbox = inbox
-        self._held = bytearray()
-        self._dropped_start: bytes | None = None
+        self._line = LineBuffer(MOST_MESSAGE_BYTES, EDGE)
 
     def feed(self, data: bytes) -> bytes | None:
         """None if all was taken. Otherwise the reader must rest, and then feed what is returned."""
         start = 0
         while (end := data.find(b"\n", start)) >= 0:
-            line, start = data[start:end], end + 1
-            if self._held:
-                self._hold(line)
-                line = bytes(self._held)
-                self._held.clear()
-            if self._dropped_start is None:
-                self._inbox.receive(line)
+            line, start = self._line.finish(data[start:end]), end + 1
+            if isinstance(line, LongLine):
+                self._inbox.too_long(line.start, line.end)
             else:
-                self._inbox.too_long(self._dropped_start, line)
-                self._dropped_start = None
+                self._inbox.receive(line)
             if self._inbox.flooded():
                 return data[start:]
         if start < len(data):
-            self._hold(data[start:])
+            self._line.add(data[start:])
         return None
 
-    def _hold(self, data: bytes) -> None:
-        self._held += data
-        if self._dropped_start is None and len(self._held) > MOST_MESSAGE_BYTES:
-            self._dropped_start = bytes(self._held[:EDGE])
-        if self._dropped_start is not None:
-            self._held = self._held[-EDGE:]
 
-
-@dataclass(frozen=True, repr=False)
 class Program:
     """Exactly what is started. Nothing in it is expanded, and no other variable is inherited."""
 

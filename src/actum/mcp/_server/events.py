@@ -1,27 +1,21 @@
-"""Server-sent events on bare ASGI, and the clients that hold a stream open to hear of changes."""
+"""MCP's messages as server-sent events, and the clients that hold a stream open to hear of changes."""
 
 import asyncio
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from starlette.types import Message, Receive, Send
 
 from actum import Overloaded
+from actum._os.descriptors import descriptor_limit
 from actum._os.signals import on_shutdown_signal
-from actum.http.parts import disconnected, send_failure, send_json, with_deadline
+from actum.http import _sse
+from actum.http._wire import disconnected, send_failure, send_json, with_deadline
 from actum.mcp._protocol.messages import METHOD_NOT_FOUND, ProtocolError
 from actum.mcp._protocol.steps import Listen
 from actum.mcp._server.calls import Listener
 from actum.mcp._server.table import ToolTable
 
-_HEADERS = (
-    (b"content-type", b"text/event-stream"),
-    (b"cache-control", b"no-store"),
-    (b"x-accel-buffering", b"no"),
-)
-#: Proxies close a connection that stays silent for a minute or so.
-_KEEP_ALIVE = 15.0
 _MOST_QUEUED = 1024 * 1024
 
 
@@ -51,7 +45,7 @@ class EventStream:
 
     def keep_alive(self) -> None:
         """From now on, send a comment whenever it has been silent for long."""
-        self._timer = self._timer or self._loop.call_later(_KEEP_ALIVE, self._keep_alive)
+        self._timer = self._timer or self._loop.call_later(_sse.KEEP_ALIVE, self._keep_alive)
 
     @property
     def is_used(self) -> bool:
@@ -83,17 +77,17 @@ class EventStream:
             self._pump.cancel()
 
     def _queue(self, message: bytes | None) -> None:
-        self._queued += b":\n\n" if message is None else b"event: message\ndata: %b\n\n" % message
+        self._queued += _sse.COMMENT if message is None else _sse.events(b"message", message)
 
     def _keep_alive(self) -> None:
         if not self._queued:
             self.push(None)
-        self._timer = self._loop.call_later(_KEEP_ALIVE, self._keep_alive)
+        self._timer = self._loop.call_later(_sse.KEEP_ALIVE, self._keep_alive)
 
     async def _send_queued(self) -> None:
         if not self._started:
             self._started = True
-            await self._deliver({"type": "http.response.start", "status": 200, "headers": [*_HEADERS]})
+            await self._deliver(_sse.start())
         while self._queued:
             body = bytes(self._queued)
             self._queued.clear()
@@ -111,15 +105,6 @@ class EventStream:
 
 #: The listeners of every endpoint, since they share the process's descriptors.
 _in_process: set[Listener] = set()
-
-
-def _descriptor_limit() -> int:
-    if sys.platform == "win32":
-        return sys.maxsize
-    import resource
-
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return sys.maxsize if limit == resource.RLIM_INFINITY else limit
 
 
 class Listeners:
@@ -186,6 +171,6 @@ class Listeners:
     def _why_full(self) -> str | None:
         if len(self._open) >= self.most:
             return f"{self.most} streams are open. Close one, or raise the server's max_streams."
-        if len(_in_process) >= _descriptor_limit() // 2:
+        if len(_in_process) >= descriptor_limit() // 2:
             return "Streams hold half of the server's descriptors. Close one, or raise its `ulimit -n`."
         return None

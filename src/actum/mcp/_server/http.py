@@ -18,17 +18,14 @@ from actum._core.service.service import Service
 from actum._log import logger
 from actum._os.signals import on_shutdown_signal
 from actum._served import Served
-from actum.http.parts import (
-    ENCLOSURE,
+from actum.http._auth.enclosure import ENCLOSURE, Enclosure
+from actum.http._guard import Guard, Settings
+from actum.http._part import Part, clean_path
+from actum.http._wire import (
     JSON,
     PIECE,
-    Enclosure,
-    Guard,
     Headers,
-    Part,
-    Settings,
     check_json,
-    clean_path,
     disconnected,
     failure_headers,
     read_body,

@@ -8,12 +8,14 @@ import asyncio
 import queue
 import threading
 import time
+from codecs import BOM_UTF8
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Protocol
 
 from actum._log import logger
+from actum._os.lines import LineBuffer, LongLine
 from actum._os.stdout import read_some, write_some
 
 _CHUNK = 1 << 16
@@ -153,10 +155,9 @@ class LineReader:
         turns: Room,
         writer: LineWriter,
     ) -> None:
-        self._limit, self._on_line, self._on_end, self._turns = limit, on_line, on_end, turns
+        self._on_line, self._on_end, self._turns = on_line, on_end, turns
         self._writer = writer
-        self._partial = bytearray()
-        self._skipping = False
+        self._line = LineBuffer(limit)
         #: The last chunk is empty.
         self._chunks: deque[bytes] = deque()
         self._ready: deque[bytes | None] = deque()
@@ -209,24 +210,17 @@ class LineReader:
         self._give()
 
     def _lines(self, chunk: bytes) -> Iterator[bytes | None]:
+        """A line that is too long gives its None as soon as that is known, since its end may never come."""
         *ends, rest = chunk.split(b"\n")
+        was_refused = self._line.is_too_long
         for end in ends:
-            if self._overflows(end):
-                yield None
-            line = bytes(self._partial).removeprefix(b"\xef\xbb\xbf").strip()
-            self._partial.clear()
-            self._skipping = False
-            if line:
+            line = self._line.finish(end)
+            if isinstance(line, LongLine):
+                if not was_refused:
+                    yield None
+            elif line := line.removeprefix(BOM_UTF8).strip():
                 yield line
-        if self._overflows(rest):
+            was_refused = False
+        self._line.add(rest)
+        if self._line.is_too_long and not was_refused:
             yield None
-
-    def _overflows(self, piece: bytes) -> bool:
-        """Add to the line. True for the piece that takes it over the limit."""
-        if self._skipping:
-            return False
-        self._partial += piece
-        self._skipping = len(self._partial) > self._limit + self._partial.endswith(b"\r")
-        if self._skipping:
-            self._partial.clear()
-        return self._skipping

@@ -25,7 +25,7 @@ from actum.mcp._views.bindings import Binding, ProjectionConflict, facts_by_gate
 from actum.mcp._views.view import Changed, View
 
 if TYPE_CHECKING:
-    from actum.http.parts import Settings
+    from actum.http._guard import Settings
     from actum.mcp._server.http import McpEndpoint
 
 _MAX_MESSAGE = 4 * 1024 * 1024

@@ -27,7 +27,8 @@ from actum._os.signals import end_calls, on_shutdown_signal
 from actum._target.loader import TargetError, load
 from actum.app import App, create_app
 from actum.http._connections import LIMITS
-from actum.http.parts import Part, guards_of
+from actum.http._guard import guards_of
+from actum.http._part import Part
 from actum.mcp import McpServer
 
 #: How long after the grace time a process waits for calls that ignore their cancellation.
