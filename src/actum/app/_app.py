@@ -52,9 +52,7 @@ class App(Part):
                 )
         flat = (each for part in parts for each in part.parts())
         self._parts: list[Part] = list(dict.fromkeys(flat))
-        self._sections = [
-            each for part in self._parts if isinstance(part, HttpApi) for each in part._sections
-        ]
+        self._sections = [each for part in self._parts if isinstance(part, HttpApi) for each in part.sections]
         check_names(self._sections)
         endpoints: dict[str, ASGIApp] = {}
         owners: dict[str, Part] = {}
@@ -103,7 +101,7 @@ class App(Part):
     def openapi(self) -> dict[str, Any]:
         """The OpenAPI 3.1 document of this app's HTTP actions."""
         docs = next((part for part in self._parts if isinstance(part, Docs)), Docs())
-        return document(self._sections, docs._title, docs._version)
+        return document(self._sections, docs.title, docs.version)
 
     def services(self) -> list[Service]:
         return list(dict.fromkeys(service for part in self._parts for service in part.services()))

@@ -28,7 +28,7 @@ from actum.http import Docs
 from actum.http._auth.enclosure import ENCLOSURE
 from actum.http._guard import guards_of
 from actum.http._hosts import skipped_dependencies
-from actum.http._openapi.document import Section, add_sections
+from actum.http._openapi.document import ApiSection, add_sections
 from actum.http._part import Part
 from actum.http._wire import send_failure
 
@@ -48,7 +48,12 @@ _PASSED_ON = (
 
 
 def install(
-    app: Part, host: Any, parts: list[Part], sections: list[Section], default_docs: Docs | None, errors: bool
+    app: Part,
+    host: Any,
+    parts: list[Part],
+    sections: list[ApiSection],
+    default_docs: Docs | None,
+    errors: bool,
 ) -> None:
     router = getattr(host, "router", None)
     if not isinstance(router, Router):
@@ -111,7 +116,7 @@ def _yielded(docs: Docs | None, host: Any, taken: set[str]) -> set[str]:
     if docs is None:
         return set()
     paths = set(docs.paths())
-    is_as_shipped = getattr(host, "openapi_url", docs._openapi_path) == docs._openapi_path
+    is_as_shipped = getattr(host, "openapi_url", docs.openapi_path) == docs.openapi_path
     return paths & taken if is_as_shipped and getattr(host, "docs_url", True) else paths
 
 
@@ -126,14 +131,19 @@ def _paths(routes: Iterable[Any], prefix: str = "") -> Iterator[str]:
             yield from _paths(inner or (), prefix + path)
 
 
-def _merge_openapi(host: Any, sections: list[Section]) -> None:
+def _merge_openapi(host: Any, sections: list[ApiSection]) -> None:
     own = host.openapi
+    fixed = [each for each in sections if not each.may_change]
+    changing = [each for each in sections if each.may_change]
 
     def openapi() -> dict[str, Any]:
-        """FastAPI keeps one document and hands it out each time, so the actions are added to it in place."""
+        """FastAPI keeps one document and hands it out each time, so the actions are added to it in place.
+
+        Those of a service that learns its actions may change, so they are added to a copy each time.
+        """
         found: dict[str, Any] = own()
-        if not any(path in found.get("paths", ()) for path in sections[0].actions):
-            found.update(add_sections(copy.deepcopy(found), sections))
-        return found
+        if fixed and not any(path in found.get("paths", ()) for path in fixed[0].actions):
+            found.update(add_sections(copy.deepcopy(found), fixed))
+        return add_sections(copy.deepcopy(found), changing) if changing else found
 
     host.openapi = openapi

@@ -87,10 +87,6 @@ class Part(Served):
 
     def added_to(self, app: "Part") -> None:
         """Told of the `App` that this is put in."""
-        self._joined(app)
-
-    def _joined(self, app: "Part") -> None:
-        """The former name of `added_to`."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and (endpoint := self._by_path.get(route_path(scope))) is not None:

@@ -4,7 +4,7 @@ from actum.http._auth.enclosure import ENCLOSURE, Enclosure
 from actum.http._auth.schemes import Auth
 from actum.http._guard import Guard, Layer, Settings, guards_of, layers_of
 from actum.http._hosts import skipped_dependencies
-from actum.http._openapi.document import Section, add_sections, check_names, document
+from actum.http._openapi.document import ApiSection, add_sections, check_names, document
 from actum.http._part import Part, clean_path
 from actum.http._wire import (
     JSON,
@@ -31,7 +31,7 @@ __all__ = [
     "Headers",
     "Layer",
     "Part",
-    "Section",
+    "ApiSection",
     "Settings",
     "add_sections",
     "check_json",
