@@ -29,23 +29,20 @@ def extra(name: str, feature: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
+        packages = _packages_of(name)
+        # Both commands name this interpreter, as a bare `pip` may be another environment's.
+        with_pip = shlex.join([sys.executable, "-m", "pip", "install", *packages])
+        with_uv = shlex.join(["uv", "pip", "install", "--python", sys.executable, *packages])
         raise MissingExtra(
-            f"{feature} needs Actum's {name} extra, and {error.name} is missing. "
-            f"Install it with: {_install_command(name)}",
+            f"{feature} needs Actum's {name} extra, and {error.name} is missing.\n"
+            f"Install it with pip: {with_pip}\nOr with uv: {with_uv}",
             name=error.name,
         ) from error
 
 
-def _install_command(name: str) -> str:
-    """It names this interpreter, as a bare `pip` may be another environment's.
-
-    It names the extra's own packages: Actum is not on PyPI, so `actum[...]` could fetch someone else's project.
-    """
+def _packages_of(name: str) -> list[str]:
+    """The extra's own packages: Actum is not on PyPI, so `actum[...]` could fetch someone else's project."""
     from importlib.metadata import requires
-    from importlib.util import find_spec
 
     lines = [line.partition(";") for line in requires("actum") or ()]
-    wanted = [need.strip() for need, _, marker in lines if f"'{name}'" in marker.replace('"', "'")]
-    if find_spec("pip") is None:  # uv makes environments without it.
-        return shlex.join(["uv", "pip", "install", "--python", sys.executable, *wanted])
-    return shlex.join([sys.executable, "-m", "pip", "install", *wanted])
+    return [need.strip() for need, _, marker in lines if f"'{name}'" in marker.replace('"', "'")]

@@ -8,7 +8,8 @@ from actum import (
     action,
     contract,
 )
-from tests.support.deploy import UnknownCity, until
+from tests.support.deploy import UnknownCity
+from tests.support.waiting import until
 
 LAB = '''
 import asyncio, os, re, subprocess, sys, time, logging

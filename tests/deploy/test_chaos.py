@@ -19,7 +19,8 @@ from actum.app import App
 from actum.deploy import Accepted, Managed, Outcome, Stuck, Worker
 from actum.mcp import McpServer, ProjectionError, bind
 from actum.testing import mcp_request
-from tests.support.deploy import Redeclared, Version, Weather, is_running, until, write_sky
+from tests.support.deploy import Redeclared, Version, Weather, is_running, write_sky
+from tests.support.waiting import until
 
 HINTS = {"read_only": True, "destructive": False, "idempotent": True, "open_world": False}
 

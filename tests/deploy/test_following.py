@@ -10,7 +10,8 @@ import pytest
 
 from actum.deploy import Accepted, Recovered, Stuck
 from tests.deploy.host import Host, Pause, release, toml
-from tests.serving.running import running, started, until
+from tests.serving.running import running, started
+from tests.support.waiting import until
 
 SERVER = """
 import os

@@ -23,8 +23,9 @@ from actum.deploy import Aborted, Accepted, Managed
 from actum.governance import Governor
 from actum.http import Bearer, HttpApi
 from actum.testing import http_client
-from tests.support.deploy import Redeclared, UnknownCity, Version, Weather, refusing, until
+from tests.support.deploy import Redeclared, UnknownCity, Version, Weather, refusing
 from tests.support.servers import serving
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.usefixtures("no_task_is_left")
 

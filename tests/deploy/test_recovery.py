@@ -11,7 +11,8 @@ from actum import (
     Unavailable,
 )
 from actum.deploy import Aborted, Accepted, Managed, Recovered, RecoveryFailed, Stuck
-from tests.support.deploy import Version, Weather, refusing, until
+from tests.support.deploy import Version, Weather, refusing
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.usefixtures("no_task_is_left")
 

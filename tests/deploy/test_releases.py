@@ -19,7 +19,8 @@ from actum.deploy import (
 from actum.governance import Governor
 from actum.mcp import McpServer, ProjectionError, bind
 from tests.deploy.host import Host, Pause, release, toml
-from tests.support.deploy import Version, Weather, until, write_sky
+from tests.support.deploy import Version, Weather, write_sky
+from tests.support.waiting import until
 
 
 async def test_plan_apply_rollback_and_restart(root):

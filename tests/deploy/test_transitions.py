@@ -13,7 +13,8 @@ from actum import (
 )
 from actum.deploy import Aborted, Accepted, Managed
 from actum.mcp import McpServer, ProjectionError
-from tests.support.deploy import Redeclared, Version, Weather, refusing, until
+from tests.support.deploy import Redeclared, Version, Weather, refusing
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.usefixtures("no_task_is_left")
 

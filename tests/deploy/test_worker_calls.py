@@ -20,7 +20,8 @@ from actum.deploy import Managed
 from actum.mcp import McpServer
 from actum.testing import mcp_client
 from tests.deploy.lab import Lab, started
-from tests.support.deploy import UnknownCity, is_running, until
+from tests.support.deploy import UnknownCity, is_running
+from tests.support.waiting import until
 
 
 async def test_it_runs_in_its_own_process_and_directory_and_has_exited_once_closed(worker, lab_root):

@@ -15,7 +15,8 @@ from actum import (
 )
 from actum.deploy import Accepted, Managed, Recovered, Worker
 from tests.deploy.lab import Lab, started
-from tests.support.deploy import Version, Weather, is_running, until, write_sky
+from tests.support.deploy import Version, Weather, is_running, write_sky
+from tests.support.waiting import until
 
 
 async def test_a_death_ends_calls_as_internal_unretried_and_managed_starts_it_afresh(worker, tmp_path):

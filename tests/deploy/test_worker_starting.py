@@ -17,7 +17,8 @@ from actum import (
 )
 from actum.deploy import Aborted, Managed, Worker
 from tests.deploy.lab import Lab
-from tests.support.deploy import Version, Weather, is_running, until, write_sky
+from tests.support.deploy import Version, Weather, is_running, write_sky
+from tests.support.waiting import until
 
 OPENERS = """
 import contextlib, pathlib, time

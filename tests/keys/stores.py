@@ -1,6 +1,5 @@
 """Making keyed calls, and looking into their store."""
 
-import asyncio
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -27,12 +26,6 @@ async def charge(service, key="k", amount=1, name="charge", identity=None):
             return await getattr(client, name)(amount)
         except (ActionError, CallError) as error:
             return error.to_json()["code"]
-
-
-async def until(check):
-    async with asyncio.timeout(20):
-        while not await check():
-            await asyncio.sleep(0.02)
 
 
 def load(url, dump):

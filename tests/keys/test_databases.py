@@ -8,9 +8,10 @@ import pytest
 
 from actum import Actions, Internal, Service
 from actum._core.idempotency.store import KeyStore
-from tests.keys.stores import charge, sql, until
+from tests.keys.stores import charge, sql
 from tests.keys.till import Till
 from tests.support.postgres import pgbouncer
+from tests.support.waiting import until
 
 STEP = "UPDATE actum_keys SET lease = lease - 90000, expires = expires - 90000"
 

@@ -36,9 +36,10 @@ from actum.core import SURFACES, Invocation, Success, schema_action
 from actum.deploy import Managed, Worker
 from actum.toolkit import Toolkit
 from tests.keys import till as program
-from tests.keys.stores import charge, sql, until
+from tests.keys.stores import charge, sql
 from tests.keys.till import Till
 from tests.support.servers import serving
+from tests.support.waiting import until
 
 
 async def test_a_key_belongs_to_its_service_action_and_caller_and_outlasts_a_restart(url):

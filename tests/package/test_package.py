@@ -46,8 +46,8 @@ def from_git(repository, tmp_path_factory):
     return install(f"actum @ git+{repository.as_uri()}", tmp_path_factory.mktemp("git"))
 
 
-def suggested(done):
-    return shlex.split(done.stderr.rpartition("Install it with: ")[2])
+def suggested(done, installer="uv"):
+    return shlex.split(done.stderr.rpartition(f" with {installer}: ")[2].partition("\n")[0])
 
 
 def test_the_wheel_has_the_whole_package_its_licence_and_nothing_else(wheel, repository):
@@ -127,6 +127,6 @@ def test_a_command_that_lacks_an_extra_says_what_to_run_and_that_works(installer
         run(*UV, "pip", "install", "--python", programs / "python", "pip", cwd=tmp_path)
     done = run(programs / "actum", "console", "--store", "sqlite:///actum.db", cwd=tmp_path, status=2)
     assert "Traceback" not in done.stderr
-    command = suggested(done)
+    command = suggested(done, installer)
     run(*(UV + command[1:] if installer == "uv" else command), cwd=tmp_path)
     run(programs / "python", "-c", USES["console"], cwd=tmp_path)

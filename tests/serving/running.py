@@ -12,6 +12,7 @@ import httpx2
 import psutil
 
 from tests.support.programs import free_port
+from tests.support.waiting import until
 
 APP = "tests.serving.shop:app"
 MB = 1_000_000
@@ -21,13 +22,6 @@ SERVERS = {
     "granian": "granian {app} --interface asgi --port {port} --log-level warning",
     "actum": "actum serve {app} --port {port}",
 }
-
-
-async def until(check):
-    """For what only another process knows."""
-    async with asyncio.timeout(30):
-        while not (await found if asyncio.iscoroutine(found := check()) else found):
-            await asyncio.sleep(0.05)
 
 
 @contextlib.asynccontextmanager

@@ -12,8 +12,9 @@ import termios
 import psutil
 import pytest
 
-from tests.serving.running import APP, MB, memory, started, until
+from tests.serving.running import APP, MB, memory, started
 from tests.support.mcp import MODERN, Client, value
+from tests.support.waiting import until
 
 STDIO = """
 import asyncio

@@ -10,9 +10,10 @@ from mangum import Mangum
 from mcp import Client
 
 from actum.app import create_app
-from tests.serving.running import MB, memory, request, running, sent, until
+from tests.serving.running import MB, memory, request, running, sent
 from tests.serving.shop import Shop
 from tests.support.mcp import ACCEPT, LEGACY, MODERN, HttpClient, value
+from tests.support.waiting import until
 
 API = "/api/actions/shop"
 

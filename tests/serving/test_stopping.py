@@ -7,8 +7,9 @@ import socket
 import psutil
 import pytest
 
-from tests.serving.running import request, running, sent, started, until
+from tests.serving.running import request, running, sent, started
 from tests.support.mcp import HttpClient, over_stdio
+from tests.support.waiting import until
 
 FAILS_TO_OPEN = """
 import contextlib

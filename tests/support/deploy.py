@@ -87,13 +87,6 @@ async def refusing(candidate):
     raise AssertionError("wrong answer")
 
 
-async def until(condition):
-    """Wait for a state that no event announces."""
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.002)
-
-
 def is_running(pid):
     try:
         os.kill(pid, 0)

@@ -18,11 +18,11 @@ _LONGEST_SLEEP = 0.25
 _CLEANUP_WAIT = 0.5
 
 
-class _Call(Protocol):
+class _Cancellable(Protocol):
     def cancel(self, reason: str, *, answer_within: float) -> None: ...
 
 
-def end_calls(calls: Iterable[_Call]) -> None:
+def end_calls(calls: Iterable[_Cancellable]) -> None:
     """Cancel calls at shutdown. Each is soon answered, even if it is in a thread, which nothing can interrupt."""
     for call in list(calls):
         call.cancel("The server is shutting down.", answer_within=_CLEANUP_WAIT)
@@ -44,9 +44,16 @@ def wakeful_loop() -> Iterator[None]:
         timer.cancel()
 
 
+def _is_running_here(loop: asyncio.AbstractEventLoop) -> bool:
+    try:
+        return loop is asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+
+
 def run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
     """Wait, in synchronous code, for work on another thread's loop. Ctrl-C cancels it, and waits for its cleanup."""
-    if loop is asyncio._get_running_loop():
+    if _is_running_here(loop):
         work.close()
         raise RuntimeError("This would block the loop that runs the service. Use `async with`, or a thread.")
     task: asyncio.Task[Any] | None = None

@@ -53,7 +53,7 @@ class Entry(BaseModel):
     timeout: Annotated[_Seconds, Field(gt=0)] = 300
 
 
-class _File(BaseModel):
+class _ReleaseTable(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     version: int
@@ -90,7 +90,7 @@ class Release:
             raise refusal(f"{where} is not valid TOML: {error}.{_culprit(text, error)}") from None
         check_version(data, where, VERSION, f"Put `version = {VERSION}` on its first line.")
         try:
-            parsed = _File.model_validate(data)
+            parsed = _ReleaseTable.model_validate(data)
         except ValidationError as error:
             raise refusal(f"{where} is not a valid release: {problems(error)}.") from None
         return cls(parsed.services, parsed.note, text)

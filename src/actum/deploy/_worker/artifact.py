@@ -2,11 +2,12 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 #: Actum 0.2 kept idempotency keys in the working directory. Stored digests leave those files out.
-_KEY_FILES = {f"actum-keys.db{ending}" for ending in ("", "-wal", "-shm", "-journal")}
+_KEY_FILE = re.compile(r"actum-keys(-.+)?\.db(-wal|-shm|-journal)?")
 
 
 def artifact_of(root: Path, within: Path | None = None) -> str:
@@ -32,7 +33,7 @@ def _files(folder: Path, within: Path | None, above: tuple[str, ...]) -> Iterato
     if real in above:
         raise ValueError(f"The link {folder} leads to a directory that holds it. Remove the link.")
     for path in folder.iterdir():
-        if path.name == "__pycache__" or (path.name in _KEY_FILES and not path.is_dir()):
+        if path.name == "__pycache__" or (_KEY_FILE.fullmatch(path.name) and not path.is_dir()):
             continue
         if within is not None and path.is_symlink() and not is_within(path, within):
             raise ValueError(f"The link {path} leads out of {within}. Put a copy of its target there.")
