@@ -98,7 +98,7 @@ async def filled(store, count):
 
         journal.migrate(rebuild=False)
 
-    await governor._link.run(write)
+    await governor.authority.link.run(write)
     if (await governor.audit(limit=1))[0].seq != count:
         raise RuntimeError(f"The journal doesn't hold {count} records.")
     return store

@@ -108,6 +108,7 @@ async def test_a_mounted_console_needs_the_scope_and_signs_with_the_hosts_identi
         httpx2.AsyncClient(base_url=url) as http,
     ):
         form = {"do": "approve", "digest": (await governor.statement("weather")).digest, "by": "someone else"}
+        form["expected"] = await governor.token("weather")
         for status, headers in [
             (401, {"Origin": url}),
             (403, {"Origin": url, "Cookie": "user=customer"}),
@@ -139,7 +140,7 @@ async def test_the_audit_trail_is_paged_and_a_file_store_has_no_buttons(governor
         httpx2.AsyncClient(base_url=url, headers={"Cookie": "user=ops"}) as http,
     ):
         newest = (await http.get("/approvals?show=trail")).text
-        older = (await http.get("/approvals?before=11")).text
+        older = (await http.get("/approvals?show=trail&before=11")).text
         assert "person-11-" in newest and "person-10-" not in newest and "before=11" in newest
         assert "person-10-" in older and "person-11-" not in older and "before=" not in older
         digest = (await in_file.statement("weather")).digest
@@ -160,20 +161,12 @@ async def http(journal):
         yield http
 
 
-async def test_a_form_without_a_token_works_unless_it_goes_against_a_decision(http, journal):
-    governor, digest = Governor(journal), fleet.statement("shop", "v1").digest
-
-    async def post(do, **fields):
-        form = {"do": do, "name": "shop", "digest": digest, **fields}
-        return (await http.post("/approvals", data=form)).status_code
-
-    assert await post("dismiss") == 303
-    assert await post("dismiss") == await post("approve") == 409
-    await governor.approve(digest, by="ana")
-    assert (await post("approve"), await post("withdraw")) == (303, 409)
-    assert await post("revoke", reason="leaks") == 303
-    assert await post("revoke") == await post("approve", override="on") == 409
-    assert await events(governor) == ["statement", "dismissal", "approval", "revocation"]
+@pytest.mark.parametrize("do", ["approve", "dismiss", "withdraw", "revoke"])
+async def test_a_form_without_a_token_decides_nothing(http, journal, do):
+    form = {"do": do, "name": "shop", "digest": fleet.statement("shop", "v1").digest}
+    answer = await http.post("/approvals", data=form)
+    assert answer.status_code == 409 and "out of date" in answer.text
+    assert await events(Governor(journal)) == ["statement"]
 
 
 @pytest.mark.parametrize("do", ["approve", "dismiss", "revoke"])

@@ -1,19 +1,13 @@
-"""A journal with a long past: its size, its checkpoint, its migration, and replicas of the first release."""
+"""A journal with a long past: its size, its checkpoint and its migration."""
 
-import contextlib
 import hashlib
-import io
 import json
 import ntpath
 import os
 import signal
-import sqlite3
-import subprocess
-import tarfile
 import tracemalloc
 from types import SimpleNamespace
 
-import psycopg
 import pytest
 
 from actum import Service, action, contract
@@ -23,19 +17,15 @@ from actum.governance import Governor, StoreDamaged, StoreError
 from actum.mcp import McpServer
 from tests.governance.test_commands import run
 from tests.governance.world import (
-    ROOT,
-    actum,
     admitted,
     approve_live,
     ask,
     bound,
     child,
-    eventually,
     governed,
     refused,
     sql,
 )
-from tests.support.programs import program
 
 NEW_TABLES = ("actum_texts", "actum_index", "actum_checkpoint")
 
@@ -184,23 +174,23 @@ async def test_newer_tables_beside_the_chain_are_refused_untouched(journal):
     assert sql(journal, "SELECT version, seq FROM actum_checkpoint") == [(3, 2)]
 
 
-async def test_reading_an_old_journal_changes_nothing_and_a_running_server_migrates_it(journal):
+async def test_an_old_journal_is_migrated_whole_when_it_first_opens(journal):
     head = await old_journal(journal, 60)
-    records, state = await Governor(journal).audit(), listed(journal)
-    assert verified(journal)["head"] == head
-    with pytest.raises(Exception, match="actum_texts"):
-        sql(journal, "SELECT * FROM actum_texts")
-
-    async def migrated():
-        with contextlib.suppress(sqlite3.OperationalError, psycopg.errors.UndefinedTable):
-            return sql(journal, "SELECT seq FROM actum_checkpoint") == [(120,)]
-
+    chain = sql(journal, "SELECT * FROM actum_journal ORDER BY seq")
     async with governed(journal, "59") as client:
-        await eventually(migrated)
+        assert sql(journal, "SELECT seq FROM actum_checkpoint") == [(120,)]
         assert await admitted(client)
-    assert (await Governor(journal).audit(), listed(journal)) == (records, state)
+    assert sql(journal, "SELECT * FROM actum_journal ORDER BY seq") == chain
+    records = await Governor(journal).audit()
     assert verified(journal, "--head", head)["head"] == head
     assert "Read a city" in run("approvals", "show", records[0].details["digest"][:12], "--store", journal)
+
+
+async def test_a_withdrawal_is_stored_as_what_it_is(journal):
+    async with governed(governor := Governor(journal)):
+        await governor.withdraw((await approve_live(governor)).digest, by="ops")
+    events = [json.loads(body)["event"] for (body,) in sql(journal, "SELECT body FROM actum_journal")]
+    assert "withdrawal" in events and "revocation" not in events
 
 
 @pytest.mark.once
@@ -209,6 +199,8 @@ async def test_a_migration_killed_after_any_of_its_changes_loses_nothing(journal
     chain, state = sql(journal, "SELECT * FROM actum_journal ORDER BY seq"), listed(journal)
     async with child("interrupted", journal) as migrating:
         for changes in range(1, 100):
+            for table in NEW_TABLES:
+                sql(journal, f"DROP TABLE {table}")
             status = int(await ask(migrating, changes))
             assert (verified(journal)["head"], listed(journal)) == (head, state)
             assert run("audit", "migrate", "--store", journal) == "Up to date: 60 records.\n"
@@ -216,14 +208,13 @@ async def test_a_migration_killed_after_any_of_its_changes_loses_nothing(journal
             assert sql(journal, "SELECT * FROM actum_journal ORDER BY seq") == chain
             if status != -signal.SIGKILL:
                 break
-            for table in NEW_TABLES:
-                sql(journal, f"DROP TABLE {table}")
     assert status == 0 and changes > 10
 
 
 @pytest.mark.parametrize("options", [[], ["--json"]])
 async def test_the_trail_is_printed_without_being_held(sqlite_url, options, monkeypatch):
     await old_journal(sqlite_url, 400, padding="x" * 50_000)
+    run("audit", "migrate", "--store", sqlite_url)
     with open(os.devnull, "w") as nowhere:
         monkeypatch.setattr("actum._os.terminal.result_stream", lambda: nowhere)
         tracemalloc.start()
@@ -236,55 +227,6 @@ async def test_the_trail_is_printed_without_being_held(sqlite_url, options, monk
 
 def size_of(url):
     return sql(url, "SELECT SUM(LENGTH(body)) FROM actum_journal")[0][0]
-
-
-@pytest.fixture(scope="module")
-def first_release(tmp_path_factory):
-    archive = subprocess.run(
-        [program("git"), "archive", "8034ffd", "src", "tests"], cwd=ROOT, capture_output=True
-    )
-    if archive.returncode:
-        pytest.skip("This checkout lacks the first release's commit.")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder := tmp_path_factory.mktemp("first"), filter="data")
-    return folder
-
-
-@pytest.mark.once
-async def test_a_replica_of_the_first_release_serves_through_the_upgrade_and_hears_every_stop(
-    journal, first_release
-):
-    async def first(*arguments):
-        env = {**os.environ, "PYTHONPATH": str(first_release / "src")}
-        return await actum(*arguments, "--store", journal, env=env)
-
-    async def answers(answer):
-        return await ask(old, "call") == answer
-
-    async with child("replica", journal, "v1", root=first_release) as old:
-        digest = await ask(old, "digest")
-        assert "token" not in (await first("approvals", "list")).out
-        async with governed(governor := Governor(journal), "v2") as new:
-            run("audit", "migrate", "--store", journal)
-            await approve_live(governor)
-            await governor.approve(digest, by="ops")
-            await eventually(lambda: answers("v1"))
-            for stop in (
-                lambda: governor.withdraw(digest, by="ops"),
-                lambda: governor.revoke("weather", by="ops"),
-            ):
-                await stop()
-                await eventually(lambda: answers("Unapproved"))
-                await governor.approve(digest, by="ops", override=True)
-                await eventually(lambda: answers("v1"))
-
-            await approve_live(governor, override=True)
-            changed = await ask(old, "update Written by the first release.")
-            assert "Written by the first" in run("approvals", "show", changed, "--store", journal)
-            assert await admitted(new)
-            await first("approvals", "revoke", "weather", "--by", "ops")
-            await eventually(lambda: refused(new))
-    assert (await first("audit", "verify", "--json")).json() == verified(journal)
 
 
 @pytest.mark.parametrize(

@@ -113,14 +113,16 @@ async def test_an_operator_with_another_role_reaches_the_journal_in_the_servers_
     assert schemas(postgresql_url) == [name]
 
 
-async def test_of_two_journals_each_stays_in_use_and_a_decision_must_name_one(postgresql_url, caplog):
+async def test_of_two_journals_a_server_and_a_decision_must_each_name_one(postgresql_url):
     name, server = role(postgresql_url, "CREATE SCHEMA AUTHORIZATION {}")
     async with governed(governor := Governor(server)):
         await approve_live(governor)
     sql(postgresql_url, OLD_JOURNAL)
-    async with governed(server) as client:
+    with pytest.raises(StoreError, match=f"schemas public, {name}, .* Add \\?schema=NAME"):
+        async with governed(server):
+            pass
+    async with governed(f"{server}?schema={name}") as client:
         assert await admitted(client)
-        assert f"Using the journal in the schema {name}" in caplog.text
         revoke = ["approvals", "revoke", "weather", "--by", "ops", "--store"]
         assert f"schemas public, {name}, and servers follow only one" in run(
             *revoke, postgresql_url, status=2
@@ -177,9 +179,7 @@ async def test_the_grants_that_the_manual_lists_are_enough(postgresql_url, caplo
     assert "compact" not in caplog.text
 
 
-async def test_a_role_granted_only_the_old_tables_works_before_and_after_the_migration(
-    postgresql_url, caplog
-):
+async def test_a_role_that_cannot_migrate_is_refused_until_the_owner_has(postgresql_url):
     sql(postgresql_url, OLD_JOURNAL)
     _, server = role(
         postgresql_url,
@@ -187,13 +187,11 @@ async def test_a_role_granted_only_the_old_tables_works_before_and_after_the_mig
         "GRANT SELECT, INSERT ON actum_journal TO {}",
         "GRANT SELECT, UPDATE ON actum_head TO {}",
     )
-    inline = "SELECT COUNT(*) FROM actum_journal WHERE seq > 15 AND body LIKE '%Read a city%'"
-    async with Governor(server) as governor:
-        for artifact in ("before", "after"):
-            async with governed(governor, artifact) as client:
-                await approve_live(governor)
-                assert await admitted(client)
-            assert sql(postgresql_url, inline) == [(1,)]
-            run("audit", "migrate", "--store", postgresql_url)
-    assert caplog.text.count("Run `actum audit migrate` as the store's owner") == 1
+    with pytest.raises(StoreError, match="older format.*Run `actum audit migrate` as the store's owner"):
+        async with governed(server):
+            pass
+    run("audit", "migrate", "--store", postgresql_url)
+    async with governed(governor := Governor(server), "after") as client:
+        await approve_live(governor)
+        assert await admitted(client)
     assert "Intact" in run("audit", "verify", "--store", server)

@@ -62,21 +62,21 @@ async def test_each_kind_has_its_own_tag_only_when_it_is_used():
 
 
 @pytest.mark.parametrize(
-    ("options", "version"),
+    "options",
     [
-        ({"extras": False, "tags": ["a"], "output": "content"}, 1),
-        ({"extras": False, "meta": {"ui": {"resourceUri": "ui://a"}}}, 2),
-        ({"extras": False, "icons": [{"src": "https://example.com/a.png"}]}, 2),
-        ({}, 2),
+        {"extras": False, "tags": ["a"], "output": "content"},
+        {"extras": False, "meta": {"ui": {"resourceUri": "ui://a"}}},
+        {"extras": False, "icons": [{"src": "https://example.com/a.png"}]},
+        {},
     ],
 )
-async def test_the_file_moves_to_version_2_only_while_it_holds_something_new(tmp_path, options, version):
+async def test_the_file_is_written_as_version_2_and_holds_every_kind_of_fact(tmp_path, options):
     path, statement = tmp_path / "approvals.json", await statement_of(library(**options))
-    assert approve_in_file(path, statement)["version"] == version
+    assert approve_in_file(path, statement)["version"] == 2
     async with Managed(library(**options), governor=Governor(f"file:{path}")) as client:
         assert await client.lend(id=1) == "lent"
     await actum("approvals", "revoke", "books", "--by", "ops", "--store", f"file:{path}")
-    assert json.loads(path.read_text())["version"] == 1
+    assert json.loads(path.read_text())["version"] == 2
 
 
 async def test_the_file_keeps_a_foreign_statement_whole_and_each_text_once(tmp_path):

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import dataclasses
 import json
-import os
 import sqlite3
 import sys
 from pathlib import Path
@@ -132,9 +131,8 @@ async def actum(*arguments, status=0, cwd=None, env=None):
 
 
 @contextlib.asynccontextmanager
-async def child(*arguments, root=ROOT):
-    """Run one of the programs in `programs.py`, as the checkout at `root` has it."""
-    env = {**os.environ, "PYTHONPATH": str(root / "src")} if root != ROOT else None
+async def child(*arguments):
+    """Run one of the programs in `programs.py`."""
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
         sys.executable,
@@ -143,8 +141,7 @@ async def child(*arguments, root=ROOT):
         *arguments,
         stdin=pipe,
         stdout=pipe,
-        cwd=root,
-        env=env,
+        cwd=ROOT,
     )
     try:
         yield process

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
@@ -20,6 +20,7 @@ from actum.governance._console.pages import PARAMETERS, Page, problem, read_page
 from actum.governance._governor import Governor
 from actum.governance._model.errors import StoreError
 from actum.governance._model.record import Record
+from actum.governance._store.store import Store
 from actum.http.parts import Auth, Guard, Headers, Layer, Part, clean_path, read_body, send_failure
 
 #: In characters. A longer form is still read, up to `_MAX_BODY` bytes, to hand back what was typed.
@@ -54,9 +55,6 @@ class Console(Part):
         middleware: Starlette middleware for this route alone. It runs before `auth`.
         allowed_hosts: The names that this server is reached by, besides loopback.
     """
-
-    #: Set by `actum console`, which over a `file:` store also shows what other processes left in `.actum`.
-    _is_command = False
 
     def __init__(
         self,
@@ -118,12 +116,13 @@ class Console(Part):
         return await response(scope, receive, send)
 
     async def _read(self, query: Mapping[str, str]) -> Page:
-        link = self._governor.authority.link
         try:
-            run = link.run_as_command if self._is_command else link.run
-            return await run(lambda store: read_page(store, query))
+            return await self._run_reader(lambda store: read_page(store, query))
         except StoreError as error:
             return problem(str(error), 503)
+
+    async def _run_reader(self, read: Callable[[Store], Page]) -> Page:
+        return await self._governor.authority.link.run(read)
 
     async def _submit(self, form: Form, length: int) -> Record | Page:
         if (excess := length - _MAX_FORM) > 0:
@@ -153,6 +152,13 @@ class Console(Part):
         )
         headers = {"Content-Security-Policy": policy, "Referrer-Policy": "same-origin"}
         return HTMLResponse(html.encode(errors="backslashreplace"), page.status, headers)
+
+
+class CommandConsole(Console):
+    """For `actum console`. Over a `file:` store it also shows what other processes left in `.actum`."""
+
+    async def _run_reader(self, read: Callable[[Store], Page]) -> Page:
+        return await self._governor.authority.link.run_as_command(read)
 
 
 def _operator_of(identity: object) -> str | None:

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from actum.governance._console.pages import Page, find, objection
+from actum.governance._console.pages import Page, find
 from actum.governance._model.errors import ApprovalError, StateChanged
 from actum.governance._model.record import Record
-from actum.governance._model.statement import Statement
 from actum.governance._review import decisions as operations
 from actum.governance._review.entries import fault_of
 from actum.governance._store.store import Store
@@ -20,8 +19,8 @@ class Form:
     do: str
     name: str
     digest: str
-    #: The name's token when the form was drawn. The first release's forms have none.
-    expected: str | None
+    #: The name's token when the form was drawn.
+    expected: str
     by: str
     reason: str
     override: bool
@@ -32,7 +31,7 @@ class Form:
             fields.get("do", ""),
             fields.get("name", ""),
             fields.get("digest", ""),
-            fields.get("expected"),
+            fields.get("expected", ""),
             operator or fields.get("by", ""),
             fields.get("reason", "").replace("\r\n", "\n"),
             "override" in fields,
@@ -56,12 +55,9 @@ def submit(store: Store, form: Form) -> Record | Page:
     elif form.name not in store.ledger.names:
         return form.refused({"": "No service of that name has used this store."}, again=False)
 
-    token = operations.token(store, form.name)
-    if form.expected is None:
-        if not _needs_no_token(store, form, statement):
-            return form.refused({"": "This form is out of date. Look again, and decide there."}, again=False)
-        form = replace(form, expected=token)
-    elif form.expected != token:
+    if not form.expected:
+        return form.refused({"": "This form is out of date. Look again, and decide there."}, again=False)
+    if form.expected != operations.token(store, form.name):
         return _overtaken(store, form, store.decisions_since(form.name, form.expected))
     if form.do == "approve" and statement is not None and (fault := fault_of(statement)):
         return form.refused({"": fault}, again=False)
@@ -74,16 +70,6 @@ def submit(store: Store, form: Form) -> Record | Page:
     except ApprovalError:
         gone = "is not approved" if form.do == "withdraw" else "no longer waits for review"
         return form.refused({"": f"This statement {gone}."}, again=False)
-
-
-def _needs_no_token(store: Store, form: Form, statement: Statement | None) -> bool:
-    """Whether the decision goes against nobody's, however old the page was."""
-    standing = store.ledger[form.name]
-    if statement is None:
-        return not standing.revoked
-    if form.do == "approve" and form.digest not in standing.approvals:
-        return not standing.needs_override(form.digest) and objection(store, statement) is None
-    return form.do != "withdraw"
 
 
 def _incomplete(store: Store, form: Form) -> dict[str, str]:

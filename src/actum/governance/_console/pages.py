@@ -53,8 +53,7 @@ def problem(message: str, status: int) -> Page:
 
 
 def read_page(store: Store, query: Query) -> Page:
-    # `?before=N` alone has always meant older records.
-    reader = _READERS.get(query.get("show", "trail" if "before" in query else "overview"))
+    reader = _READERS.get(query.get("show", "overview"))
     return reader(store, query) if reader else problem("The console has no such page.", 404)
 
 

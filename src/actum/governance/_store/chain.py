@@ -1,8 +1,7 @@
 """The journal's hash chain, on either SQL database: `actum_journal` and `actum_head`.
 
-Every release since the first reads these two tables, and old replicas share them with new ones during a
-rolling upgrade. A replica that meets a newer version here stops reading, and hears of no later revocation.
-So the version stays 1, and each record is written so that an old reader errs on the side of refusing.
+Each record's hash covers the record before it, and the head repeats the last one. These two tables have not
+changed since the first release, so their version is still 1. `checkpoint.py` has the version of the others.
 """
 
 import hashlib
@@ -10,12 +9,13 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from actum._sql.database import Database
 from actum.governance._model.errors import StoreDamaged, StoreError, check_version
 from actum.governance._model.record import Entry, Record
 from actum.governance._model.statement import canonical
+from actum.governance._store.migration import event_of
 
 VERSION = 1
 ORIGIN = "0" * 64
@@ -61,12 +61,6 @@ class Row(NamedTuple):
     #: Whether it is the first to mention its statement, whose text is in `actum_texts`.
     introduces: bool
 
-    @property
-    def inline(self) -> Any:
-        """The text of its statement, if the record itself holds that."""
-        record = self.record
-        return None if record.event in ("transition", "release") else record.details.get("statement")
-
 
 def link(previous: str, body: str) -> str:
     return hashlib.sha256(f"{previous}{body}".encode()).hexdigest()
@@ -95,20 +89,12 @@ def _body(seq: int, entry: Entry, introduces: bool) -> str:
     }
     if introduces:
         data["introduces"] = True
-    if entry.event == "withdrawal":
-        # An old release skips an event that it doesn't know, and would serve on. This it takes for a
-        # revocation of the whole name.
-        data.update(event="revocation", withdrawal=True)
-        details["voided"] = [details["digest"]]
     return canonical(data)
 
 
 def _row(seq: int, body: str, hash: str, previous: str) -> Row:
     data = json.loads(body)
-    event, details = data["event"], dict(data["details"])
-    if data.get("withdrawal"):
-        event = "withdrawal"
-        del details["voided"]
+    event, details = event_of(data)
     record = Record(seq, datetime.fromisoformat(data["at"]), event, data["name"], data["by"], details, hash)
     return Row(record, hash, previous, "introduces" in data)
 

@@ -47,15 +47,10 @@ class Summary:
     def __init__(self, chain: Chain) -> None:
         self._chain = chain
         self._database = chain.database
-        self._exists = False
 
     def exists(self) -> bool:
-        """Whether the three tables are there. A store that an old release made lacks them at first."""
-        self._exists = self._exists or "actum_checkpoint" in self._database.tables()
-        return self._exists
-
-    def look_again(self) -> None:
-        self._exists = False
+        """Whether the three tables are there. A journal of version 1 lacks them."""
+        return "actum_checkpoint" in self._database.tables()
 
     def create(self) -> None:
         """Inside `writing`, add the three tables if they are missing."""

@@ -20,7 +20,7 @@ class _Copy:
     standings: dict[str, Standing] = field(default_factory=dict)
     statements: dict[str, Statement] = field(default_factory=dict)
     #: The text of each name that this process has written.
-    sections: dict[str, _file_format.Section] = field(default_factory=dict)
+    sections: dict[str, bytes] = field(default_factory=dict)
 
 
 #: It is replaced whole and never changed, so threads need no lock.

@@ -3,8 +3,8 @@
 Each version of a tool is written once, and approvals refer to it. So a pull request shows only the tools
 that changed, yet no approval can be in force whose every word isn't in the file.
 
-Version 2 adds a tool's optional fields, and `tags` for all that isn't under `mcp/tools`. A file that needs
-neither is written as version 1, which older releases read.
+Version 2 is written. It adds a tool's optional fields, and `tags` for all that isn't under `mcp/tools`. So
+a file of version 1 is read in the same way, and becomes version 2 at its next change.
 """
 
 import hashlib
@@ -13,7 +13,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 
@@ -141,32 +141,19 @@ def _statement(name: str, approval: _Approval, section: _Name) -> Statement | No
     return statement if statement.digest == approval.digest else None
 
 
-class Section(NamedTuple):
-    """One name's part of the file, and the lowest version that can hold it."""
-
-    data: bytes
-    version: int
+def render(sections: Sequence[bytes]) -> bytes:
+    names = b"{\n%b\n  }" % b",\n".join(sections) if sections else b"{}"
+    return b'{\n  "version": %d,\n  "names": %b\n}\n' % (VERSION, names)
 
 
-def render(sections: Sequence[Section]) -> bytes:
-    version = max((each.version for each in sections), default=1)
-    names = b"{\n%b\n  }" % b",\n".join(each.data for each in sections) if sections else b"{}"
-    return b'{\n  "version": %d,\n  "names": %b\n}\n' % (version, names)
-
-
-def section(name: str, standing: Standing, statements: Mapping[str, Statement]) -> Section:
+def section(name: str, standing: Standing, statements: Mapping[str, Statement]) -> bytes:
+    """One name's part of the file."""
     held = _section(standing, statements)
     lines = json.dumps({name: held}, indent=2, ensure_ascii=False).split("\n")
     text = "\n".join(f"  {line}" for line in lines[1:-1])
     # Any language stays readable; what a reviewer could not see becomes a JSON escape.
     text = re.sub(r"[^\n -~]", lambda c: c[0] if visible(c[0]) == c[0] else json.dumps(c[0])[1:-1], text)
-    return Section(text.encode(), VERSION if _is_beyond_version_1(held) else 1)
-
-
-def _is_beyond_version_1(section: Mapping[str, Any]) -> bool:
-    return any("tags" in each for each in section["approvals"]) or any(
-        tool.keys() - Fact.__required_keys__ for tool in section["tools"].values()
-    )
+    return text.encode()
 
 
 def _section(standing: Standing, statements: Mapping[str, Statement]) -> dict[str, Any]:

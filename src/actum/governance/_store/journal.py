@@ -1,9 +1,7 @@
 """The SQLite and PostgreSQL stores: a chain of records, with its texts and its summary beside it."""
 
-import math
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
@@ -15,24 +13,17 @@ from actum.governance._model.record import DECISIONS, EVERY, Decide, Entry, Filt
 from actum.governance._model.statement import Statement, statement_from_json
 from actum.governance._store.chain import ORIGIN, PAGE, TABLES, Chain, JournalDatabase, Row, pages
 from actum.governance._store.checkpoint import Summary
+from actum.governance._store.migration import InlineTexts, add_tables, inline_text, without_text
 from actum.governance._store.texts import Texts, split
 
 #: How many records may follow the checkpoint before it is moved up.
 _TAIL = 32
-#: Seconds of tidying at a stretch. It then rests as long, so that polls and jobs get their turn.
-_SPELL = 0.2
 _REST_AFTER_FAILURE = 60
 
 
 def _token(decision: Record | None) -> str:
     # With the hash, a token from another store, or from before a restore, matches nothing.
     return "0" if decision is None else f"{decision.seq}-{decision.hash!s:.8}"
-
-
-def _without_text(row: Row) -> Record:
-    if row.inline is None:
-        return row.record
-    return replace(row.record, details={k: v for k, v in row.record.details.items() if k != "statement"})
 
 
 class Journal:
@@ -45,13 +36,12 @@ class Journal:
         self._chain = Chain(database, label)
         self._texts = Texts(self._chain)
         self._summary = Summary(self._chain)
+        self._inline = InlineTexts(self._chain)
         self._create = create
         #: The last record in the ledger.
         self._seq, self._hash = 0, ORIGIN
         #: The last record that the checkpoint was seen to cover.
         self._saved = 0
-        #: For each statement that this process read inline, the record that holds it.
-        self._places: dict[str, int] = {}
         self._wrote = self._warned = False
         self._rests_until = 0.0
 
@@ -66,25 +56,14 @@ class Journal:
                 logger.warning("Connecting to %s again: %s", self._chain.label, cause)
         with self._chain.failing("read"):
             self._connect()
-            if not self._seq and self._summary.exists() and (found := self._summary.checkpoint()):
-                row, state = found
-                with self._chain.parsing(row.record.seq):
-                    self.ledger = Ledger.load(state, revision=row.record.seq)
-                self._seq = self._saved = row.record.seq
-                self._hash = row.hash
-            self._catch_up()
+            self._open()
         # A store that vanishes under a running process is a fault, not a fresh start.
         self._create = False
 
     def write(self, decide: Decide) -> None:
         with self._chain.failing("written"):
-            if not (entries := decide()):
+            if not decide():
                 return
-            if not self._summary.exists() and any(map(self._introduces, entries)):
-                try:
-                    self._add_tables()
-                except self._database.errors as error:
-                    self._warn(self._database.explain(error))
             with self._database.writing():
                 self._catch_up()
                 rows = self._chain.append(self._seq, self._hash, [self._stored(each) for each in decide()])
@@ -98,18 +77,14 @@ class Journal:
 
     def digests(self, prefix: str) -> Collection[str]:
         with self._chain.failing("read"):
-            apart = self._texts.digests(prefix) if self._summary.exists() else []
-        return {*apart, *(each for each in self._places if each.startswith(prefix))}
+            apart = self._texts.digests(prefix)
+        return {*apart, *(each for each in self._inline.places if each.startswith(prefix))}
 
     def statement(self, digest: str) -> Statement:
         with self._chain.failing("read"):
-            if digest not in self._places:
-                return statement_from_json(self._texts.read(digest, {}))
-            [row] = self._chain.read([self._places[digest]])
-        with suppress(LookupError, TypeError, ValueError):
-            if (statement := statement_from_json(row.inline)).digest == digest:
-                return statement
-        raise self._chain.damaged(f"record {row.record.seq} no longer holds the statement {digest}")
+            if digest in self._inline.places:
+                return self._inline.statement(digest)
+            return statement_from_json(self._texts.read(digest, {}))
 
     def records(
         self,
@@ -125,7 +100,7 @@ class Journal:
         with self._chain.failing("read"):
             for page in self._pages(where, min(max(after, 0), last), last, oldest_first):
                 for row in self._chain.read(page):
-                    if not where.matches(record := row.record if texts else _without_text(row)):
+                    if not where.matches(record := row.record if texts else without_text(row.record)):
                         continue
                     if texts and row.introduces:
                         text = self._texts.read(record.details["digest"], recent)
@@ -143,8 +118,8 @@ class Journal:
         ledger, hash = Ledger(), ORIGIN
         recent: dict[str, Any] = {}
         with self._chain.failing("read"):
-            checkpoint = self._summary.checkpoint() if self._summary.exists() else None
-            indexed = self._summary.indexed() if self._summary.exists() else 0
+            checkpoint = self._summary.checkpoint()
+            indexed = self._summary.indexed()
             self._catch_up()
             if not (checkpoint[0].record.seq if checkpoint else 0) <= indexed <= self._seq:
                 raise self._summary.damaged(f"its index ends at record {indexed}")
@@ -152,7 +127,7 @@ class Journal:
                 records = []
                 for row in self._chain.read(page):
                     records.append(record := self._apply(ledger, hash, row))
-                    if row.introduces or (row.inline and record.seq <= indexed):
+                    if row.introduces or (inline_text(row.record) and record.seq <= indexed):
                         self._texts.read(record.details["digest"], recent)
                     if (
                         checkpoint
@@ -173,14 +148,19 @@ class Journal:
             return
         try:
             with self._chain.failing("written"):
-                self._add_tables()
                 self._summary.check_version()
                 self._saved = self._summary.saved()
-                if self._seq - self._saved >= _TAIL and not self._summarize(time.monotonic() + _SPELL):
-                    self._rests_until = time.monotonic() + _SPELL
+                if self._seq - self._saved >= _TAIL:
+                    self._summarize_page()
         except StoreError as error:
             self._rests_until = time.monotonic() + _REST_AFTER_FAILURE
-            self._warn(str(error))
+            if not self._warned:
+                self._warned = True
+                logger.warning(
+                    "This process can't keep the journal compact, so start-up may slow down as it grows. "
+                    "Run `actum audit migrate` as the store's owner. The cause: %s",
+                    error,
+                )
 
     def migrate(self, *, rebuild: bool) -> int:
         """In place of `refresh`: make any missing table, and summarize every record. Returns their number."""
@@ -193,9 +173,9 @@ class Journal:
                     if self._database.run("SELECT 1 FROM actum_checkpoint WHERE version IS NOT NULL"):
                         self._summary.check_version()
                     self._summary.clear()
-            self.refresh()
-            self._add_tables()
-            self._summarize(math.inf)
+            self._open()
+            self._saved = self._summary.saved()
+            self._summarize()
         return self._seq
 
     def listen(self, wake: Callable[[], None]) -> None:
@@ -206,7 +186,6 @@ class Journal:
 
     def _connect(self) -> None:
         self._database.connect(create=self._create)
-        self._summary.look_again()
         if self._database.tables():
             return
         if not self._create:
@@ -218,10 +197,19 @@ class Journal:
                     self._database.run(sql)
                 self._summary.create()
 
-    def _add_tables(self) -> None:
-        if not self._summary.exists():
-            with self._database.writing():
-                self._summary.create()
+    def _open(self) -> None:
+        """Read from the checkpoint on. A journal of version 1 is checked whole, and then migrated."""
+        is_migrated = self._summary.exists()
+        if not self._seq and is_migrated and (found := self._summary.checkpoint()):
+            row, state = found
+            with self._chain.parsing(row.record.seq):
+                self.ledger = Ledger.load(state, revision=row.record.seq)
+            self._seq = self._saved = row.record.seq
+            self._hash = row.hash
+        self._catch_up()
+        if not is_migrated:
+            add_tables(self._chain, self._summary)
+            self._summarize()
 
     def _catch_up(self, *, polling: bool = False) -> None:
         seq, hash = self._chain.head(polling=polling)
@@ -237,72 +225,54 @@ class Journal:
 
     def _take(self, row: Row) -> None:
         record = self._apply(self.ledger, self._hash, row)
-        if row.inline is not None:
-            with self._chain.parsing(record.seq):
-                self._places[record.details["digest"]] = record.seq
+        self._inline.note(row.record)
         self._seq, self._hash = record.seq, row.hash
 
     def _apply(self, ledger: Ledger, hash: str, row: Row) -> Record:
         if row.previous != hash:
             raise self._chain.damaged(f"record {row.record.seq - 1} was replaced")
         with self._chain.parsing(row.record.seq):
-            ledger.apply(record := _without_text(row))
+            ledger.apply(record := without_text(row.record))
         return record
 
-    def _introduces(self, entry: Entry) -> bool:
-        return entry.statement is not None and not self.digests(entry.statement.digest)
-
     def _stored(self, entry: Entry) -> tuple[Entry, bool]:
-        """Store the text of an entry's statement if it is new, and say whether it is in `actum_texts`."""
-        if entry.statement is None or not self._introduces(entry):
+        """Store the text of an entry's statement if it is new, and say whether it was."""
+        if entry.statement is None or self.digests(entry.statement.digest):
             return entry, False
-        text = entry.statement.to_json()
-        if not self._summary.exists():
-            return replace(entry, details={**entry.details, "statement": text}), False
-        self._texts.add(split(entry.statement.digest, text))
+        self._texts.add(split(entry.statement.digest, entry.statement.to_json()))
         return entry, True
 
     def _pages(self, where: Filter, after: int, last: int, oldest_first: bool) -> Iterator[Sequence[int]]:
-        indexed = self._summary.indexed() if where != EVERY and self._summary.exists() else 0
+        indexed = self._summary.indexed() if where != EVERY else 0
         parts: list[Iterator[Sequence[int]]] = [pages(max(after, indexed), last, oldest_first=oldest_first)]
         if indexed:
             parts.append(self._summary.pages(where, after, min(last, indexed), oldest_first=oldest_first))
         for part in reversed(parts) if oldest_first else parts:
             yield from part
 
-    def _summarize(self, deadline: float) -> bool:
-        """Index records and then move the checkpoint up. Returns whether that was finished in time.
+    def _summarize(self) -> None:
+        while self._saved < self._seq:
+            self._summarize_page()
 
-        Each page is a transaction of its own, prepared outside the lock. So a kill loses nothing, other
-        processes share the work, and a revocation waits for one page at most.
+    def _summarize_page(self) -> None:
+        """Index the next page of records. If that is the last page, move the checkpoint up too.
+
+        A page is one transaction, prepared outside the lock. So a kill loses nothing, other processes
+        share the work, and a revocation waits for one page at most.
         """
-        while True:
-            indexed = self._summary.indexed()
-            page = range(indexed + 1, min(indexed + PAGE, self._seq) + 1)
-            records, texts = [], {}
-            for row in self._chain.read(page) if page else ():
-                records.append(_without_text(row))
-                if row.inline is not None:
-                    with self._chain.parsing(row.record.seq):
-                        texts.update(split(row.record.details["digest"], row.inline))
-                if time.monotonic() > deadline:
-                    break
-            with self._database.writing():
-                if records and self._summary.indexed() == indexed:
-                    self._texts.add(texts)
-                    self._summary.index(records)
-                if finished := self._summary.indexed() >= self._seq:
-                    self._summary.save(self.ledger, self._seq, self._hash)
-            if finished:
-                self._saved = self._seq
-            if finished or time.monotonic() > deadline:
-                return finished
-
-    def _warn(self, cause: str) -> None:
-        if not self._warned:
-            self._warned = True
-            logger.warning(
-                "This process can't keep the journal compact, so start-up may slow down as it grows. "
-                "Run `actum audit migrate` as the store's owner. The cause: %s",
-                cause,
-            )
+        indexed = self._summary.indexed()
+        page = range(indexed + 1, min(indexed + PAGE, self._seq) + 1)
+        records = [row.record for row in self._chain.read(page)] if page else []
+        texts = {}
+        for record in records:
+            if (text := inline_text(record)) is not None:
+                with self._chain.parsing(record.seq):
+                    texts.update(split(record.details["digest"], text))
+        with self._database.writing():
+            if records and self._summary.indexed() == indexed:
+                self._texts.add(texts)
+                self._summary.index(records)
+            if is_last := self._summary.indexed() >= self._seq:
+                self._summary.save(self.ledger, self._seq, self._hash)
+        if is_last:
+            self._saved = self._seq

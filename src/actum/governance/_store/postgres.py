@@ -8,7 +8,6 @@ from contextlib import closing, suppress
 import psycopg
 from psycopg import sql as quoting
 
-from actum._log import logger
 from actum._sql.postgres import Postgres
 
 _CHANNEL = "actum_journal"
@@ -56,16 +55,14 @@ class PostgresJournal(Postgres):
         return journals[self.schema][0] if self.schema in journals else set()
 
     def _choose(self, places: dict[str, int | None]) -> str | None:
-        # The default search path starts with the role's own name, so it leads each role somewhere else.
-        on_path = min(((place, schema) for schema, place in places.items() if place), default=(0, None))[1]
+        """The default search path starts with the role's own name, so only a given one can choose."""
         if self._path_is_given():
-            return on_path
-        if len(places) == 1:
-            return next(iter(places))
-        if on_path is None:
+            on_path = {place: schema for schema, place in places.items() if place}
+            return on_path[min(on_path)] if on_path else None
+        if len(places) > 1:
+            # A server that guessed wrong would never hear of a revocation.
             raise psycopg.ProgrammingError(self._ambiguity(list(places)))
-        logger.warning("Using the journal in the schema %s, but %s", on_path, self._ambiguity(list(places)))
-        return on_path
+        return next(iter(places))
 
     def _path_is_given(self) -> bool:
         """Whether the search path came with the connection, as in `?options=-csearch_path%3Dshop`."""

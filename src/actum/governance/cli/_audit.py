@@ -85,8 +85,8 @@ def _say_array(items: Iterator[object]) -> None:
 def migrate(rebuild: bool, location: Location, as_json: bool) -> None:
     """Make any of the journal's tables that are missing, and bring its index and checkpoint up to date.
 
-    Servers do this by themselves if their role may create tables. It changes no record, and is safe to
-    interrupt, to repeat, and to run beside servers of any release.
+    Whatever first opens an older journal does this by itself, if its role may create tables. It changes no
+    record, and is safe to interrupt, to repeat, and to run beside servers.
     """
     try:
         with closing(location.store(create=location.kind == "postgresql", command=True)) as store:

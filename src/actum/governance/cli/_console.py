@@ -26,7 +26,7 @@ def console(location: Location, port: int, by: str | None) -> None:
     from starlette.requests import Request
     from starlette.responses import PlainTextResponse
 
-    from actum.governance._console.app import Console
+    from actum.governance._console.app import CommandConsole
     from actum.http import Reject
     from actum.http._connections import LIMITS
 
@@ -40,8 +40,7 @@ def console(location: Location, port: int, by: str | None) -> None:
             raise Reject(PlainTextResponse("Open the whole URL that `actum console` printed.", 403))
         return by or True
 
-    app = Console(Governor(location.url), auth=holds_token, path="/", scopes=())
-    app._is_command = True
+    app = CommandConsole(Governor(location.url), auth=holds_token, path="/", scopes=())
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
