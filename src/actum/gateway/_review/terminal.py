@@ -1,119 +1,16 @@
-"""A server's review, as a terminal shows it. A reader who is given less to read reads more of it."""
+"""A server's launch and review, indented under its name."""
 
 import json
-import re
-from collections.abc import Iterator
-from typing import Any
-
-import click
 
 from actum._os.terminal import visible
 from actum.gateway._config.launch import Launch
 from actum.gateway._config.server import guards_of
-from actum.gateway._server.listing import LISTS, TAG
-from actum.governance._gate.per_tool import Change, Review
-
-_COLOURS = {"+": "green", "-": "red", " ": None}
-_HINTS = {"readOnlyHint": "read-only", "destructiveHint": "destructive"}
-#: MCP's and JSON Schema's own words. Any other key or string is the server's text, and is shown.
-_STRUCTURE = frozenset(
-    re.findall(
-        r"\S+",
-        """name title description inputSchema outputSchema annotations execution taskSupport forbidden optional
-        _meta icons src sizes mimeType arguments uri uriTemplate size readOnlyHint destructiveHint idempotentHint
-        openWorldHint $schema $ref $defs definitions type properties required items additionalProperties default
-        enum const anyOf oneOf allOf not format pattern minimum maximum exclusiveMinimum exclusiveMaximum minItems
-        maxItems minLength maxLength propertyNames object array string number integer boolean null
-        http://json-schema.org/draft-07/schema# https://json-schema.org/draft/2020-12/schema""",
-    )
-)
+from actum.governance._review import terminal
+from actum.governance._review.diff import Review
 
 
-def review_lines(review: Review, *, full: bool) -> Iterator[str]:
-    """What is new since the last approval. Every line is safe to print."""
-    facts, seen = review.statement.facts[TAG], set[str]()
-    yield f"  {review.summary}."
-    if review.baseline_voided:
-        yield "  The last approval was revoked. The cause may be in unchanged text, which --full shows."
-    for section in review.sections:
-        if section.tool is None:
-            for change in section.changes:
-                yield from _of_no_tool(change, is_first=review.baseline is None)
-            continue
-        named = [each for each in facts.get(section.place[-1], ()) if each["name"] == section.tool]
-        yield ""
-        yield click.style(
-            visible(f"  {section.kind} {LISTS[section.place[-1]][1]} {section.tool}"), bold=True
-        )
-        if section.kind == "added" and len(named) == 1 and not full:
-            yield from _new(named[0], seen)
-        elif section.kind != "removed" or full:
-            for change in section.changes:
-                yield from _difference(change.field, change)
-
-
-def _of_no_tool(change: Change, *, is_first: bool) -> Iterator[str]:
-    field = change.field.removeprefix(f'facts."{TAG}".')
-    if field == "instructions" and change.before is None and change.after is not None:
-        yield from ("", click.style("  added instructions", bold=True))
-        yield from _barred(json.loads(change.after))
-    elif is_first:
-        return  # Its launch and keys have just been shown.
-    elif field == change.field:
-        yield f"  Its {'launch' if field == 'artifact' else 'policy version'} has changed."
-    else:
-        yield from _difference(field.removeprefix("keys."), change, context=False)
-
-
-def _difference(field: str, change: Change, *, context: bool = True) -> Iterator[str]:
-    """Where one line has become another, the part that differs is underlined."""
-    lines = list(change.lines())
-    edited = [(sign, text) for sign, text in lines if sign != " "]
-    is_pair = [sign for sign, _ in edited] == ["-", "+"]
-    start = _shared(*(text for _, text in edited)) if is_pair else 0
-    end = _shared(*(text[start:][::-1] for _, text in edited)) if is_pair else 0
-    for sign, text in lines if context else edited:
-        stop = len(text) - end if is_pair and sign != " " else start
-        parts = f"    {sign} {field}: {text[:start]}", text[start:stop], text[stop:]
-        yield "".join(
-            click.style(part, fg=_COLOURS[sign], underline=place == 1) for place, part in enumerate(parts)
-        )
-
-
-def _shared(one: str, other: str) -> int:
-    """How many characters two texts start with in common."""
-    differing = (place for place, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1])
-    return next(differing, min(len(one), len(other)))
-
-
-def _new(definition: dict[str, Any], seen: set[str]) -> Iterator[str]:
-    hints = definition.get("annotations", {})
-    if claimed := [word for hint, word in _HINTS.items() if hints.get(hint) is True]:
-        yield f"      (says that it is {' and '.join(claimed)})"
-    seen.add(definition["name"])
-    texts = dict.fromkeys([definition.get("description", ""), *_texts(definition)])
-    fresh = [each for each in texts if each and each not in seen]
-    seen.update(fresh)
-    words = [each for each in fresh if re.fullmatch(r"[\w$./#:-]{1,40}", each, re.A)]
-    for text in fresh:
-        if text not in words:
-            yield from _barred(text)
-    if words:
-        yield f"      words: {', '.join(words)}"
-
-
-def _barred(text: str) -> Iterator[str]:
-    """The bar keeps a server's lines from passing for the review's own."""
-    # A backslash that was typed is doubled, so a lone one always marks a hidden character.
-    return (f"    | {visible(line)}" for line in text.replace("\\", "\\\\").split("\n"))
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for each in [part for pair in value.items() for part in pair] if isinstance(value, dict) else value:
-            yield from _texts(each)
-    elif isinstance(value, str) and value not in _STRUCTURE:
-        yield value
+def review_lines(review: Review, *, full: bool) -> list[str]:
+    return [f"  {line}" if line else "" for line in terminal.review_lines(review, brief=not full)]
 
 
 def launch_lines(launch: Launch) -> list[str]:

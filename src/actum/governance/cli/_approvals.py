@@ -13,7 +13,7 @@ from actum.governance._review import decisions as operations
 from actum.governance._review.diff import Review, review
 from actum.governance._review.status import statuses
 from actum.governance._store.store import Location
-from actum.governance.cli._review_text import review_lines, status_lines
+from actum.governance.cli._output import statement_lines, status_lines
 from actum.governance.cli._stores import Failure, json_option, opened, optional_store, store_option
 
 _by_option = click.option("--by", required=True, metavar="WHO", help="Who acts, for the record.")
@@ -66,7 +66,7 @@ def plan(target: str, location: Location | None, as_json: bool) -> None:
         say_json({"approved": not waiting, "statements": statements})
     else:
         for each, token, where in reviews:
-            say("\n".join(review_lines(each, where, token, changes=each.state != "approved")) + "\n")
+            say("\n".join(statement_lines(each, where, token, changes=each.state != "approved")) + "\n")
         say(f"{waiting} of {len(reviews)} not approved." if waiting else "Everything is approved.")
     if waiting:
         raise click.exceptions.Exit(1)
@@ -110,7 +110,7 @@ def show(digest: str, full: bool, location: Location, as_json: bool) -> None:
         token = operations.token(store, found.statement.name)
     if as_json:
         return say_json({**found.to_json(), "token": token})
-    return say("\n".join(review_lines(found, location, token)))
+    return say("\n".join(statement_lines(found, location, token)))
 
 
 @approvals.command()

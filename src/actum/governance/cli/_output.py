@@ -1,4 +1,4 @@
-"""Reviews and states, as a terminal shows them."""
+"""What `actum approvals` prints: a name's state, and a review with the command that approves it."""
 
 import shlex
 from collections.abc import Iterator
@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import click
 
 from actum._os.terminal import visible
-from actum.governance._model.record import Record, when
 from actum.governance._model.statement import short
 from actum.governance._review.diff import Review
 from actum.governance._review.status import Status
+from actum.governance._review.terminal import review_lines, signed
 from actum.governance._store.store import Location
 
 _COLOURS = {
@@ -19,35 +19,18 @@ _COLOURS = {
     "voided": "red",
     "revoked": "red",
 }
-_DIFF = {"+": "green", "-": "red", " ": None}
 
 
 def _heading(name: str, state: str) -> str:
     return f"{click.style(visible(name), bold=True)}: {click.style(state, fg=_COLOURS[state])}"
 
 
-def _signed(record: Record) -> str:
-    return f"by {visible(record.by)}, {when(record)}"
-
-
-def review_lines(review: Review, location: Location, token: str, *, changes: bool = True) -> Iterator[str]:
+def statement_lines(review: Review, location: Location, token: str, *, changes: bool = True) -> Iterator[str]:
     digest = review.statement.digest
     yield f"{_heading(review.statement.name, review.state)} {digest}"
     if not changes:
         return
-    if review.baseline:
-        yield f"{review.summary}."
-        yield f"Compared with {short(review.baseline.details['digest'])}, approved {_signed(review.baseline)}."
-        if review.baseline_voided:
-            yield "That approval was revoked. The cause may be in unchanged text, which `show --full` shows."
-    else:
-        yield f"{review.summary}. Shown in full."
-    for section in review.sections:
-        yield ""
-        yield click.style(f"{section.kind} {section.title}", bold=True)
-        for change in section.changes:
-            for sign, text in change.lines():
-                yield click.style(f"  {sign} {change.field}: {text}", fg=_DIFF[sign])
+    yield from review_lines(review)
     if review.state != "approved":
         override = " --override" if review.needs_override else ""
         yield ""
@@ -68,11 +51,11 @@ def status_lines(status: Status) -> Iterator[str]:
         marks[status.latest] = "  (last seen live)"
     yield _heading(status.name, status.state)
     for record in status.revocations:
-        yield f"  revoked   {_signed(record)}: {visible(record.details['reason'])}"
+        yield f"  revoked   {signed(record)}: {visible(record.details['reason'])}"
     for label, records in (("pending", status.pending), ("approved", status.approvals)):
         for record in records:
             digest = record.details["digest"]
-            yield f"  {label:<9} {short(digest)}  {_signed(record)}{marks.get(digest, '')}"
+            yield f"  {label:<9} {short(digest)}  {signed(record)}{marks.get(digest, '')}"
     for digest in status.voided:
         yield f"  voided    {short(digest)}{marks.get(digest, '')}"
     if status.views:
