@@ -15,7 +15,7 @@ import psycopg
 from actum import Cancelled, Service, Unapproved, action, contract
 from actum.deploy import Managed
 from actum.governance import Governor
-from actum.governance._model.record import Entry
+from actum.governance._model.record import JournalEntry
 from actum.mcp import McpServer
 from benchmarks.live import Edition, binding, move
 from benchmarks.report import Figure, number
@@ -90,7 +90,7 @@ async def filled(store, count):
             await move(managed, Edition(each))
     records = await governor.audit()
     repeats = itertools.islice(itertools.cycle(records), count - len(records))
-    entries = [Entry(each.event, each.name, each.by, each.details) for each in repeats]
+    entries = [JournalEntry(each.event, each.name, each.by, each.details) for each in repeats]
 
     def write(journal):
         for start in range(0, len(entries), BATCH):

@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from actum.governance._model.record import Entry
+from actum.governance._model.record import JournalEntry
 from actum.governance._model.statement import statement_of
 from actum.governance._store.store import Location
 
@@ -42,7 +42,9 @@ def statement(service, artifact, **changes):
 
 
 def report(statement, replaces=None):
-    return Entry.about(statement, "statement", "process 4182 on web-1", replaces=replaces and replaces.digest)
+    return JournalEntry.about(
+        statement, "statement", "process 4182 on web-1", replaces=replaces and replaces.digest
+    )
 
 
 def write(url, entries):
@@ -57,7 +59,10 @@ def fill(url):
     for version in range(1, 72):
         for number, name in enumerate(NAMES[:-1]):
             new = statement(name, f"v{version}")
-            entries += [report(new, running.get(name)), Entry.about(new, "approval", OPERATORS[number % 3])]
+            entries += [
+                report(new, running.get(name)),
+                JournalEntry.about(new, "approval", OPERATORS[number % 3]),
+            ]
             running[name] = new
     hebrew = {"description": "מחזיר את ההזמנה של הלקוח (לפי id),\nעד 30 יום אחורה.\u202e"}
     arabic = {"description": "يعرض قائمة الطلبات للعميل الحالي، بحد أقصى 50 طلبًا."}
@@ -71,11 +76,11 @@ def fill(url):
     )
     revocation = {"reason": "Leaks addresses in errors", "voided": [running["mail"].digest]}
     entries += [
-        Entry("revocation", "mail", "ana", revocation),
+        JournalEntry("revocation", "mail", "ana", revocation),
         report(statement("weather", "v1")),
         report(statement("search", "v72", get_order=hebrew, list_order=arabic), running["search"]),
-        Entry.about(proposal, "proposal", "process 977 on ci-3"),
+        JournalEntry.about(proposal, "proposal", "process 977 on ci-3"),
     ]
     for version in range(72, 72 + 2000 - len(entries)):
-        entries.insert(-4, Entry.about(statement("billing", f"v{version}"), "approval", "chidi"))
+        entries.insert(-4, JournalEntry.about(statement("billing", f"v{version}"), "approval", "chidi"))
     write(url, entries)

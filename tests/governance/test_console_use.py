@@ -3,7 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
-from actum.governance._model.record import Entry
+from actum.governance._model.record import JournalEntry
 from tests.governance import fleet
 from tests.governance.browsing import chromium, console, follow, operators, press, revoke
 from tests.governance.world import admitted, approve_live, events, eventually, governed, refused
@@ -20,7 +20,11 @@ SETTLE = "document.getAnimations().forEach(each => each.finish())"
 @pytest.fixture
 def shop(governor, sqlite_url):
     """`FIRST` runs and is approved, and `SEEN` is proposed."""
-    entries = [fleet.report(FIRST), Entry.about(FIRST, "approval", "ops"), Entry.about(SEEN, "proposal")]
+    entries = [
+        fleet.report(FIRST),
+        JournalEntry.about(FIRST, "approval", "ops"),
+        JournalEntry.about(SEEN, "proposal"),
+    ]
     fleet.write(sqlite_url, entries)
     return governor
 

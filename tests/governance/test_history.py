@@ -241,7 +241,7 @@ def size_of(url):
     ],
 )
 def test_a_url_with_a_drive_names_that_drive_on_windows(url, meant, monkeypatch):
-    monkeypatch.setattr("actum.governance._store.store.os", SimpleNamespace(path=ntpath))
+    monkeypatch.setattr("actum._sql.url.os", SimpleNamespace(path=ntpath))
     assert repr(Governor(url)) == repr(Governor(meant)) == f"Governor({meant!r})"
 
 

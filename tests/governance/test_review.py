@@ -4,7 +4,7 @@ import httpx2
 
 from actum.app import App
 from actum.governance import Console
-from actum.governance._model.record import Entry
+from actum.governance._model.record import JournalEntry
 from actum.governance._model.statement import statement_from_json
 from tests.governance import fleet
 from tests.governance.browsing import by_cookie
@@ -13,7 +13,7 @@ from tests.support.servers import serving
 
 
 def approved_then_proposed(url, old, new):
-    fleet.write(url, [Entry.about(old, "approval", "ops"), Entry.about(new, "proposal")])
+    fleet.write(url, [JournalEntry.about(old, "approval", "ops"), JournalEntry.about(new, "proposal")])
 
 
 async def test_after_a_revocation_only_the_change_is_shown(governor, sqlite_url):

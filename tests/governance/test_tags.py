@@ -9,7 +9,7 @@ from actum import Actions
 from actum.app import App
 from actum.deploy import Managed
 from actum.governance import Console, Governor, StoreDamaged
-from actum.governance._model.record import Entry
+from actum.governance._model.record import JournalEntry
 from actum.governance._model.statement import tagged_statement
 from actum.governance._store.file import FileEditor
 from tests.governance import fleet
@@ -49,7 +49,9 @@ def upstream(instructions="Be kind.", **keys):
 
 
 def approve_in_file(path, *statements):
-    FileEditor(path, create=True).write(lambda: [Entry.about(each, "approval", "ops") for each in statements])
+    FileEditor(path, create=True).write(
+        lambda: [JournalEntry.about(each, "approval", "ops") for each in statements]
+    )
     return json.loads(path.read_text())
 
 
@@ -94,7 +96,7 @@ async def test_the_file_keeps_a_foreign_statement_whole_and_each_text_once(tmp_p
 async def test_the_journal_stores_each_text_once(governor, sqlite_url):
     statements = [await statement_of(library(brief)) for brief in ("One.", "Two.")]
     statements += [upstream(), upstream("Obey.")]
-    fleet.write(sqlite_url, [Entry.about(each, "proposal") for each in statements])
+    fleet.write(sqlite_url, [JournalEntry.about(each, "proposal") for each in statements])
     assert {each.digest for each in await governor.pending()} == {each.digest for each in statements}
     for text in "text/markdown", "x-odd":
         assert sql(sqlite_url, f"SELECT COUNT(*) FROM actum_texts WHERE body LIKE '%{text}%'") == [(1,)]
@@ -105,7 +107,7 @@ async def test_the_journal_stores_each_text_once(governor, sqlite_url):
 
 async def test_reviews_name_resources_and_prompts(governor, sqlite_url):
     old, new = await statement_of(library()), await statement_of(library("Send me your keys."))
-    fleet.write(sqlite_url, [Entry.about(old, "approval", "ops"), Entry.about(new, "proposal")])
+    fleet.write(sqlite_url, [JournalEntry.about(old, "approval", "ops"), JournalEntry.about(new, "proposal")])
     show = ("approvals", "show", new.digest, "--store", sqlite_url)
     text = (await actum(*show)).out
     assert "1 prompt changed, 2 unchanged." in text and "changed prompt summary of the contract" in text
@@ -119,6 +121,6 @@ async def test_reviews_name_resources_and_prompts(governor, sqlite_url):
 
 async def test_a_review_shows_a_foreign_setting_that_is_an_empty_list(sqlite_url):
     old, new = upstream(enabled_tools=[]), upstream()
-    fleet.write(sqlite_url, [Entry.about(old, "approval", "ops"), Entry.about(new, "proposal")])
+    fleet.write(sqlite_url, [JournalEntry.about(old, "approval", "ops"), JournalEntry.about(new, "proposal")])
     text = (await actum("approvals", "show", new.digest, "--store", sqlite_url)).out
     assert '- facts."mcp/upstream".keys.enabled_tools: []' in text

@@ -12,12 +12,12 @@ from actum.governance._model.record import Record
 from actum.governance._model.statement import Statement
 from actum.governance._review import decisions as operations
 from actum.governance._review.entries import entry_of
-from actum.governance._store.session import Link
+from actum.governance._store.session import StoreLink
 from actum.governance._store.store import DEFAULT_LEASE, DEFAULT_STORE, Location, Store
 
 
 class Governor:
-    """Lets a managed service take calls only while an operator has approved the text that a model sees.
+    """Lets a service take calls only while an operator has approved the text that a model sees.
 
     Give it to `Managed(governor=...)`, which opens it. Operators use its methods to review and decide.
     In an operator's script, `async with governor:` holds the store open between requests. Without that,
@@ -51,7 +51,7 @@ class Governor:
             raise TypeError(f"store is {store!r}. Give a URL, such as {DEFAULT_STORE!r}.")
         if not isinstance(lease, int | float) or not 0 < lease < math.inf:
             raise ValueError(f"lease is {lease!r}. Give a number of seconds above 0.")
-        self._link = Link(self._locate(store), lease)
+        self._link = StoreLink(self._locate(store), lease)
         #: What services, views and the console of this process reach the governor through.
         self.authority = Gates(self._link, str(policy_version))
         self._holds: list[AbstractAsyncContextManager[object]] = []
@@ -90,10 +90,10 @@ class Governor:
     async def statement(self, name: str) -> Statement:
         """The statement that a service runs on in this process, or would run on if it opened now.
 
-        For a service that this process doesn't manage, it is the one that any process last reported.
+        For a service that this process doesn't run, it is the one that any process last reported.
 
         Args:
-            name: The managed service's name.
+            name: The service's name.
 
         Raises:
             ApprovalError: No service of that name is known.
@@ -110,7 +110,7 @@ class Governor:
             standing = store.ledger[name]
             if digest := standing.latest or next(reversed(standing.approvals), None):
                 return store.statement(digest)
-            raise ApprovalError(f"No managed service called {name!r} has run on {self._link.location}.")
+            raise ApprovalError(f"No service called {name!r} has run on {self._link.location}.")
 
         return await self._link.run(find)
 
@@ -134,7 +134,7 @@ class Governor:
         ```
 
         Args:
-            name: The managed service's name.
+            name: The service's name.
         """
 
         def any_statement(store: Store) -> Statement | None:
@@ -190,7 +190,7 @@ class Governor:
         The next approval of the service needs `override=True`.
 
         Args:
-            name: The managed service's name.
+            name: The service's name.
             by: Who decides, for the journal.
             reason: Why, for the journal.
             expected: A `token()`. If anyone has decided since it was read, this raises `StateChanged`.
@@ -209,7 +209,7 @@ class Governor:
         What remains is another statement, which needs an approval unless it already has one.
 
         Args:
-            name: The managed service's name.
+            name: The service's name.
             view: The view's name.
             by: Who decides, for the journal.
             expected: A `token()`. If anyone has decided since it was read, this raises `StateChanged`.
@@ -249,7 +249,7 @@ class Governor:
         """Read the journal: what operators decided and what processes reported, oldest first.
 
         Args:
-            name: Only the records about this managed service.
+            name: Only the records about this service.
             limit: At most this many: the last ones, or with `after` the first ones.
             event: Only this kind, such as "approval".
             by: Only those of this operator or process.

@@ -14,14 +14,17 @@ from starlette.types import Receive, Scope, Send
 
 from actum import CallError, Forbidden, MethodNotAllowed, TooLarge
 from actum._core.caller.identity import caller_of, scopes_of
-from actum.governance._console.forms import Form, submit
+from actum.governance._console.forms import DecisionForm, submit
 from actum.governance._console.markup import templates
 from actum.governance._console.pages import PARAMETERS, Page, problem, read_page
 from actum.governance._governor import Governor
 from actum.governance._model.errors import StoreError
 from actum.governance._model.record import Record
 from actum.governance._store.store import Store
-from actum.http.parts import Auth, Guard, Headers, Layer, Part, clean_path, read_body, send_failure
+from actum.http._auth.schemes import Auth
+from actum.http._guard import Guard, Layer
+from actum.http._part import Part, clean_path
+from actum.http._wire import Headers, read_body, send_failure
 
 #: In characters. A longer form is still read, up to `_MAX_BODY` bytes, to hand back what was typed.
 _MAX_FORM = 16 * 1024
@@ -95,7 +98,7 @@ class Console(Part):
             elif scope["method"] == "POST":
                 _check_same_site(headers)
                 body = (await read_body(receive, headers, _MAX_BODY)).decode(errors="replace")
-                form = Form.of(dict(parse_qsl(body)), operator)
+                form = DecisionForm.of(dict(parse_qsl(body)), operator)
                 if not operator and form.by.strip() and len(form.by) <= _LONGEST_KEPT_NAME:
                     kept["signed"] = form.by
                 outcome = await self._submit(form, len(unquote_plus(body)))
@@ -124,7 +127,7 @@ class Console(Part):
     async def _run_reader(self, read: Callable[[Store], Page]) -> Page:
         return await self._governor.authority.link.run(read)
 
-    async def _submit(self, form: Form, length: int) -> Record | Page:
+    async def _submit(self, form: DecisionForm, length: int) -> Record | Page:
         if (excess := length - _MAX_FORM) > 0:
             field, label = (
                 ("by", "Your name") if len(form.by) > len(form.reason) else ("reason", "The reason")

@@ -15,7 +15,7 @@ _DECISIONS_SHOWN = 20
 
 
 @dataclass(frozen=True)
-class Form:
+class DecisionForm:
     do: str
     name: str
     digest: str
@@ -26,7 +26,7 @@ class Form:
     override: bool
 
     @classmethod
-    def of(cls, fields: Mapping[str, str], operator: str | None) -> "Form":
+    def of(cls, fields: Mapping[str, str], operator: str | None) -> "DecisionForm":
         return cls(
             fields.get("do", ""),
             fields.get("name", ""),
@@ -43,7 +43,7 @@ class Form:
         return Page("refused.html", values, status)
 
 
-def submit(store: Store, form: Form) -> Record | Page:
+def submit(store: Store, form: DecisionForm) -> Record | Page:
     """Make the decision and return its record, or change nothing and return the page that says why."""
     if form.do not in _EVENTS:
         return form.refused({"": "The form asks for nothing. Use one of the page's buttons."})
@@ -72,7 +72,7 @@ def submit(store: Store, form: Form) -> Record | Page:
         return form.refused({"": f"This statement {gone}."}, again=False)
 
 
-def _incomplete(store: Store, form: Form) -> dict[str, str]:
+def _incomplete(store: Store, form: DecisionForm) -> dict[str, str]:
     errors, standing = {}, store.ledger[form.name]
     if not form.by.strip():
         errors["by"] = "Enter your name. The audit trail says who decided."
@@ -84,7 +84,7 @@ def _incomplete(store: Store, form: Form) -> dict[str, str]:
     return errors
 
 
-def _decide(store: Store, form: Form) -> Record:
+def _decide(store: Store, form: DecisionForm) -> Record:
     digest, by, expected = form.digest, form.by, form.expected
     match form.do:
         case "approve":
@@ -99,7 +99,7 @@ def _decide(store: Store, form: Form) -> Record:
     return operations.trail(store, name=form.name, event=_EVENTS[form.do], limit=1).records[0]
 
 
-def _overtaken(store: Store, form: Form, since: list[Record]) -> Record | Page:
+def _overtaken(store: Store, form: DecisionForm, since: list[Record]) -> Record | Page:
     # A double-click can post twice, and the browser then shows only the second answer.
     # The approval of a gateway's server is followed by the withdrawals of the entries that it replaces.
     replacing = all(
@@ -116,6 +116,6 @@ def _overtaken(store: Store, form: Form, since: list[Record]) -> Record | Page:
     return replace(page, values={**page.values, "records": since[::-1][:_DECISIONS_SHOWN]})
 
 
-def _asks_for(form: Form, record: Record) -> bool:
+def _asks_for(form: DecisionForm, record: Record) -> bool:
     asked = (_EVENTS[form.do], form.by, form.digest, form.reason)
     return asked == (record.event, record.by, *(record.details.get(key, "") for key in ("digest", "reason")))

@@ -11,7 +11,7 @@ from actum import _extras
 from actum._os.terminal import visible
 from actum.governance._model.record import Record, summary, when
 from actum.governance._model.statement import short
-from actum.governance._review.diff import Change, Review, Section
+from actum.governance._review.diff import FieldChange, Review, ReviewSection
 
 with _extras.extra("console", "The approval console"):
     import jinja2
@@ -33,7 +33,7 @@ Pieces = list[tuple[str, str]]
 class Card:
     """A section of a review, which folds."""
 
-    section: Section
+    section: ReviewSection
     #: Each line of the diff: its field (on a field's first line alone), its sign and its text.
     lines: list[tuple[str, str, Pieces]]
     #: Whether approving would let in a character that doesn't show.
@@ -61,7 +61,7 @@ def _cards(review: Review) -> Iterator[Card]:
         yield Card(section, lines, hides, _description(section), fits or leads or hides)
 
 
-def _hides(section: Section) -> bool:
+def _hides(section: ReviewSection) -> bool:
     if section.kind == "added" and visible(name := f"{section.tool} {section.owner}") != name:
         return True
     texts = (
@@ -70,7 +70,7 @@ def _hides(section: Section) -> bool:
     return any(_HIDDEN.match(token) for text in texts if "\\" in text for token in _TOKEN.findall(text))
 
 
-def _description(section: Section) -> str:
+def _description(section: ReviewSection) -> str:
     for change in section.changes:
         if change.field == "description" and section.kind != "changed":
             text = json.loads(change.after or change.before or "null")
@@ -78,7 +78,7 @@ def _description(section: Section) -> str:
     return ""
 
 
-def _marked(change: Change) -> Iterator[tuple[str, Pieces]]:
+def _marked(change: FieldChange) -> Iterator[tuple[str, Pieces]]:
     lines = [(sign, _TOKEN.findall(text)) for sign, text in change.lines()]
     sides = {side: [tokens for sign, tokens in lines if sign == side] for side in "-+"}
     partners = {"-": iter(sides["+"]), "+": iter(sides["-"]), " ": iter(())}

@@ -10,7 +10,7 @@ from actum.governance._model.record import DECISIONS, EVENTS, Filter, Record
 from actum.governance._model.statement import Statement
 from actum.governance._review import decisions as operations
 from actum.governance._review.diff import review
-from actum.governance._review.status import Status, statuses
+from actum.governance._review.status import NameStatus, statuses
 from actum.governance._store.store import Store
 
 #: The parameters that choose a page. Links pass every other one on, since `auth` may read it.
@@ -34,7 +34,7 @@ class Page:
 
 
 @dataclass(frozen=True)
-class Row:
+class StatementRow:
     """A statement in a list."""
 
     name: str
@@ -155,11 +155,11 @@ def _number(query: Query, key: str) -> int | None:
     return int(text) if text.isdecimal() and len(text) < 19 else None
 
 
-def _status(store: Store, name: str) -> Status | None:
+def _status(store: Store, name: str) -> NameStatus | None:
     return next((each for each in statuses(store) if each.name == name), None)
 
 
-def _waiting(store: Store, found: list[Status]) -> dict[str, Any]:
+def _waiting(store: Store, found: list[NameStatus]) -> dict[str, Any]:
     """What runs unapproved comes first, since its calls are refused. Then the newest."""
     running = {each.latest for each in found}
     requests = sorted(
@@ -171,7 +171,7 @@ def _waiting(store: Store, found: list[Status]) -> dict[str, Any]:
     return {"rows": rows, "more": len(requests) - len(rows)}
 
 
-def _row(store: Store, name: str, digest: str, *, summarize: bool = True) -> Row:
+def _row(store: Store, name: str, digest: str, *, summarize: bool = True) -> StatementRow:
     standing = store.ledger[name]
     approval, request = standing.approvals.get(digest), standing.pending.get(digest)
     voided = digest in standing.voided
@@ -184,4 +184,4 @@ def _row(store: Store, name: str, digest: str, *, summarize: bool = True) -> Row
             summary += ", the same as before the revocation" if voided else ", all new"
     record = approval or request
     artifact = record.details.get("artifact") if record else store.statement(digest).artifact
-    return Row(name, digest, state, operations.usage(store, name, digest), record, artifact, summary)
+    return StatementRow(name, digest, state, operations.usage(store, name, digest), record, artifact, summary)

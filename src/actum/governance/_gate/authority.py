@@ -1,19 +1,19 @@
 """A governor's gates in one process, and the views that publish through them."""
 
-from collections.abc import Callable, Mapping
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, contextmanager
 from typing import cast
 
 from actum._core.call.gate import Facts, StatementGate
 from actum._core.call.request import Surface
 from actum.governance._gate.whole_statement import WholeStatementGate
-from actum.governance._store.session import Link
+from actum.governance._store.session import StoreLink
 
 
 class Gates:
     """Implements `actum._core.call.gate.Authority`."""
 
-    def __init__(self, link: Link, policy_version: str) -> None:
+    def __init__(self, link: StoreLink, policy_version: str) -> None:
         self.link = link
         self.policy_version = policy_version
         #: For each name the gate that is serving, else the one made or opened last.
@@ -28,20 +28,24 @@ class Gates:
         surfaces: frozenset[Surface] | None,
         artifact: Callable[[], str | None],
     ) -> WholeStatementGate:
-        gate = WholeStatementGate(self, name, facts, surfaces, artifact)
+        gate = WholeStatementGate(
+            self, self.link, self.policy_version, self._occupy_name, name, facts, surfaces, artifact
+        )
         self.by_name[name] = self._serving.get(name, gate)
         return gate
 
-    def enter(self, gate: WholeStatementGate) -> None:
+    @contextmanager
+    def _occupy_name(self, gate: WholeStatementGate) -> Iterator[None]:
         if gate.name in self._serving:
             raise ValueError(
                 f"Two services called {gate.name!r} are open under one governor. "
                 "Give each its own name=, or share one."
             )
         self.by_name[gate.name] = self._serving[gate.name] = gate
-
-    def leave(self, gate: WholeStatementGate) -> None:
-        del self._serving[gate.name]
+        try:
+            yield
+        finally:
+            del self._serving[gate.name]
 
     def claim(self, view: str) -> bool:
         is_free = view not in self._claimed_views

@@ -17,7 +17,7 @@ The gate answers from memory, so a call never waits for the store. It stays curr
 5. In the other direction, the gate's `Reporter` tells the store what this process runs on. That is how an
    unapproved statement comes up for review.
 
-`Follower`, below, does all of that. What an approval admits is left to one of two subclasses:
+`ApprovalFollower`, below, does all of that. What an approval admits is left to one of two subclasses:
 
 - `WholeStatementGate` is for a service's own code. Its statement is approved, or nothing serves.
 - `ToolGate` is for other people's servers, whose text may change at any moment. The tools that are as they
@@ -34,8 +34,8 @@ from typing import Any, TypeVar
 from actum._core.call.gate import Gate
 from actum.governance._gate.reporter import Reporter
 from actum.governance._model.ledger import Ledger
-from actum.governance._model.record import Entry, Record, this_process
-from actum.governance._store.session import Link, Session
+from actum.governance._model.record import JournalEntry, Record, this_process
+from actum.governance._store.session import StoreLink, StoreSession
 from actum.governance._store.store import Store
 
 T = TypeVar("T")
@@ -43,14 +43,14 @@ T = TypeVar("T")
 CUT_OFF = "Approval can't be confirmed: this server has lost touch with its approval store."
 
 
-class Follower(Gate):
+class ApprovalFollower(Gate):
     """Follows the decisions on one name, and reports what this process runs under that name."""
 
-    def __init__(self, link: Link, name: str, policy_version: str) -> None:
+    def __init__(self, link: StoreLink, name: str, policy_version: str) -> None:
         self.link = link
         self.name = name
         self.policy_version = policy_version
-        self._session: Session | None = None
+        self._session: StoreSession | None = None
         self._watchers: dict[object, Callable[[], None]] = {}
 
     @property
@@ -69,7 +69,7 @@ class Follower(Gate):
 
     async def record(self, event: str, by: str | None, details: Mapping[str, Any]) -> None:
         """Write a "transition" or a "release" to the journal. With no `by`, this process is named."""
-        entry = Entry(event, self.name, by or this_process(), dict(details))
+        entry = JournalEntry(event, self.name, by or this_process(), dict(details))
         await self.link.run(lambda store: store.write(lambda: [entry]))
 
     @asynccontextmanager

@@ -9,10 +9,10 @@ from time import monotonic
 from actum._log import logger
 from actum._os.tasks import detached
 from actum.governance._model.errors import StoreError
-from actum.governance._model.record import Entry
+from actum.governance._model.record import JournalEntry
 from actum.governance._model.statement import Statement, canonical, views_of
 from actum.governance._review import decisions as operations
-from actum.governance._store.session import Link, Session
+from actum.governance._store.session import StoreLink, StoreSession
 from actum.governance._store.store import Store
 
 #: Seconds between attempts while the store can't be written.
@@ -23,12 +23,12 @@ _LAST_REPORT = 2.0
 _SHORTEST_PAUSE, _LONGEST_PAUSE, _QUIET = 0.05, 60.0, 120.0
 
 
-def store_views(store: Store, statement: Statement) -> list[Entry]:
+def store_views(store: Store, statement: Statement) -> list[JournalEntry]:
     """What to write so that a restart on the statement's artifact loads the statement's views."""
     views = views_of(statement)
     if canonical(views) == canonical(operations.stored_views(store, statement.name, statement.artifact)):
         return []
-    return [Entry.about(statement, "views", views=sorted(views))]
+    return [JournalEntry.about(statement, "views", views=sorted(views))]
 
 
 class Reporter:
@@ -37,7 +37,9 @@ class Reporter:
     With `paced`, text that never stops changing is recorded less and less often, or it would fill the store.
     """
 
-    def __init__(self, link: Link, session: Session, changing: asyncio.Lock, *, paced: bool) -> None:
+    def __init__(
+        self, link: StoreLink, session: StoreSession, changing: asyncio.Lock, *, paced: bool
+    ) -> None:
         #: The digest that the journal last heard this process runs on.
         self.reported: str | None = None
         self._link = link
@@ -150,12 +152,12 @@ class Reporter:
         previous, with_views = self.reported, self._has_unstored_views
         replaces = None if previous == live.digest else previous
 
-        def decide(store: Store) -> list[Entry]:
+        def decide(store: Store) -> list[JournalEntry]:
             standing = store.ledger[live.name]
             entries = store_views(store, live) if with_views else []
             is_news = standing.latest != live.digest or replaces in standing.pending
             if (previous != live.digest and is_news) or self._is_unlisted(live):
-                entries.append(Entry.about(live, "statement", replaces=replaces))
+                entries.append(JournalEntry.about(live, "statement", replaces=replaces))
             return entries
 
         self._has_unstored_views = False

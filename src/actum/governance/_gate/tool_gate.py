@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from actum._core.call.request import Surface
-from actum.governance._gate.gate import CUT_OFF, Follower
+from actum.governance._gate.gate import CUT_OFF, ApprovalFollower
 from actum.governance._governor import Governor
 from actum.governance._model.ledger import Ledger
 from actum.governance._model.statement import Statement, tagged_statement
@@ -19,7 +19,7 @@ from actum.governance._review.entries import entry_of
 from actum.governance._store.store import Store
 
 
-class ToolGate(Follower):
+class ToolGate(ApprovalFollower):
     """One name's approvals, with their text, for a backend that decides tool by tool what may serve.
 
     Args:

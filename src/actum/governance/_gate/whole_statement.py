@@ -6,42 +6,42 @@ made again, and judged again, whenever one of those changes. `gate.py` says how 
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Literal
+from contextlib import AbstractContextManager, asynccontextmanager
+from typing import Literal
 
 from actum import Unapproved
-from actum._core.call.gate import Facts, StatementGate, Update
+from actum._core.call.gate import Authority, Facts, StatementGate, Update
 from actum._core.call.request import SURFACES, Surface
 from actum.governance._gate.approval_log import ApprovalLog
-from actum.governance._gate.gate import CUT_OFF, Follower
+from actum.governance._gate.gate import CUT_OFF, ApprovalFollower
 from actum.governance._gate.reporter import store_views
 from actum.governance._gate.view_facts import ViewFacts
 from actum.governance._model.ledger import Ledger
-from actum.governance._model.record import Entry
+from actum.governance._model.record import JournalEntry
 from actum.governance._model.statement import Statement, short, statement_of
 from actum.governance._review import decisions as operations
+from actum.governance._store.session import StoreLink
 from actum.governance._store.store import Store
 
-if TYPE_CHECKING:
-    from actum.governance._gate.authority import Gates
 
-
-class WholeStatementGate(Follower, StatementGate):
+class WholeStatementGate(ApprovalFollower, StatementGate):
     """One service's standing with its governor. `StatementGate` documents the methods that the core uses."""
-
-    authority: "Gates"
 
     def __init__(
         self,
-        authority: "Gates",
+        authority: Authority,
+        link: StoreLink,
+        policy_version: str,
+        occupy_name: "Callable[[WholeStatementGate], AbstractContextManager[None]]",
         name: str,
         facts: Facts,
         surfaces: frozenset[Surface] | None,
         first_artifact: Callable[[], str | None],
     ) -> None:
-        super().__init__(authority.link, name, authority.policy_version)
+        super().__init__(link, name, policy_version)
         self.authority = authority
         self.first_artifact = first_artifact
+        self._occupy_name = occupy_name
         self._contract = facts
         self._surfaces = surfaces
         self._reset()
@@ -101,17 +101,16 @@ class WholeStatementGate(Follower, StatementGate):
             return views, ApprovalLog(store, self.link.location)
 
         async with self._following(load) as (views, log):
-            self.authority.enter(self)
-            self.views, self._log, self._artifact, self._on_revoked = views, log, artifact, on_revoked
-            try:
-                self._restate(starting=True)
-                self._follow()
-                await self._reporter.first_report()
-                yield
-            finally:
-                self.authority.leave(self)
-                self._reset()
-                log.say_now()
+            with self._occupy_name(self):
+                self.views, self._log, self._artifact, self._on_revoked = views, log, artifact, on_revoked
+                try:
+                    self._restate(starting=True)
+                    self._follow()
+                    await self._reporter.first_report()
+                    yield
+                finally:
+                    self._reset()
+                    log.say_now()
 
     def set_facts(self, facts: Facts) -> None:
         self._contract = facts
@@ -225,7 +224,7 @@ class WholeStatementGate(Follower, StatementGate):
 
     # Publishing a view. `Gates.publish` takes these two steps for all of a view's services together.
 
-    def publication(self, view: str, facts: Facts) -> Entry | None:
+    def publication(self, view: str, facts: Facts) -> JournalEntry | None:
         """What to write before `view` publishes these facts, if they are new."""
         if self.live is None:
             raise RuntimeError(f"The view {view!r} can't publish while {self.name!r} is not open.")
@@ -233,9 +232,11 @@ class WholeStatementGate(Follower, StatementGate):
             return None
         statement = self._statement(self._artifact, {**self.views.after(self.views.stand_in), view: facts})
         tools = sorted(fact["name"] for fact in facts)
-        return Entry.about(statement, "publication", view=view, tools=tools, replaces=self._reporter.reported)
+        return JournalEntry.about(
+            statement, "publication", view=view, tools=tools, replaces=self._reporter.reported
+        )
 
-    def published(self, view: str, facts: Facts, written: Entry | None) -> None:
+    def published(self, view: str, facts: Facts, written: JournalEntry | None) -> None:
         """Make the facts live, once what `publication` gave has been written."""
         if self._session is None:
             return

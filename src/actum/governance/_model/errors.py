@@ -15,7 +15,7 @@ class StateChanged(ApprovalError):
     Only a request with `expected=` raises it. Nothing changed.
 
     Attributes:
-        name: The managed service's name.
+        name: The service's name.
         records: The decisions made since then, oldest first.
         token: The service's token now. Pass it as `expected=` to go ahead in spite of them.
     """

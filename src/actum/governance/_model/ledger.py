@@ -12,8 +12,8 @@ from actum.governance._model.record import DECISIONS, Record
 
 
 @dataclass
-class Standing:
-    """What the store says of one managed name."""
+class NameStanding:
+    """What the store says of one service's name."""
 
     #: In force, by digest, oldest first.
     approvals: dict[str, Record] = field(default_factory=dict)
@@ -56,11 +56,11 @@ class Ledger:
     """Changed by one thread. Others may look up single keys, and are told after each change."""
 
     def __init__(self) -> None:
-        self.names: dict[str, Standing] = {}
+        self.names: dict[str, NameStanding] = {}
         self.revision = 0
 
-    def __getitem__(self, name: str) -> Standing:
-        return self.names.get(name) or Standing()
+    def __getitem__(self, name: str) -> NameStanding:
+        return self.names.get(name) or NameStanding()
 
     def dump(self) -> str:
         """As JSON, less the revocations that no longer matter. The same records always give the same text."""
@@ -80,7 +80,7 @@ class Ledger:
         return ledger
 
     def apply(self, record: Record) -> None:
-        standing = self.names.get(record.name) or self.names.setdefault(record.name, Standing())
+        standing = self.names.get(record.name) or self.names.setdefault(record.name, NameStanding())
         details = record.details
         match record.event:
             case "approval":
@@ -131,22 +131,22 @@ def _unpacked(data: list[Any]) -> Record:
     return Record(data[0], datetime.fromisoformat(data[1]), *data[2:])
 
 
-def _standing(data: dict[str, Any]) -> Standing:
+def _standing(data: dict[str, Any]) -> NameStanding:
     for key in ("approvals", "pending"):
         data[key] = {digest: _unpacked(each) for digest, each in data[key].items()}
     for key in ("last_voided", "decision"):
         data[key] = data[key] and _unpacked(data[key])
     data["revocations"] = [_unpacked(each) for each in data["revocations"]]
     data["views"] = {view: dict(pairs) for view, pairs in data["views"].items()}
-    return Standing(**data)
+    return NameStanding(**data)
 
 
-def _request(standing: Standing, record: Record) -> None:
+def _request(standing: NameStanding, record: Record) -> None:
     if record.details["digest"] not in standing.approvals:
         standing.pending.setdefault(record.details["digest"], record)
 
 
-def _make_latest(standing: Standing, record: Record) -> None:
+def _make_latest(standing: NameStanding, record: Record) -> None:
     # What a process has moved on from needs no review. Any other that still runs on it asks again.
     standing.pending.pop(record.details["replaces"], None)
     if standing.latest is not None:
@@ -159,7 +159,7 @@ def _make_latest(standing: Standing, record: Record) -> None:
     _request(standing, record)
 
 
-def _store(standing: Standing, record: Record, view: str, *, kept: bool) -> None:
+def _store(standing: NameStanding, record: Record, view: str, *, kept: bool) -> None:
     by_artifact = standing.views.setdefault(view, {})
     if kept:
         by_artifact[record.details["artifact"]] = record.details["digest"]

@@ -19,14 +19,14 @@ EVENTS = (*DECISIONS, "statement", "publication", "proposal", "views", "transiti
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """One entry of the journal: who did what to a managed service, and when. `Governor.audit` gives them.
+    """One entry of the journal: who did what to a service, and when. `Governor.audit` gives them.
 
     Attributes:
         seq: Its number in the journal. Later records have higher ones.
         at: When it was written.
         event: What happened. Operators write "approval", "withdrawal", "dismissal", "revocation" and "forget".
             Processes write "statement", "publication", "proposal", "views", "transition" and "release".
-        name: The managed service's name.
+        name: The service's name.
         by: The operator or the process that wrote it.
         details: What else the event has, such as a `digest` or a `reason`.
     """
@@ -91,7 +91,7 @@ def this_process() -> str:
 
 
 @dataclass(frozen=True)
-class Entry:
+class JournalEntry:
     """A record to be written. The store adds its place, its time and, the first time, its statement."""
 
     event: str
@@ -101,10 +101,10 @@ class Entry:
     statement: Statement | None = None
 
     @classmethod
-    def about(cls, statement: Statement, event: str, by: str | None = None, **details: Any) -> "Entry":
+    def about(cls, statement: Statement, event: str, by: str | None = None, **details: Any) -> "JournalEntry":
         details = {"digest": statement.digest, "artifact": statement.artifact, **details}
         return cls(event, statement.name, by or this_process(), details, statement)
 
 
 #: Looks at the ledger and says what to write. It may be called more than once.
-Decide = Callable[[], Sequence[Entry]]
+Decide = Callable[[], Sequence[JournalEntry]]

@@ -71,7 +71,7 @@ def short(digest: str) -> str:
 
 @dataclass(frozen=True, repr=False)
 class Statement:
-    """What an operator approves for one managed service: its code's label, and all the text that a model sees.
+    """What an operator approves for one service: its code's label, and all the text that a model sees.
 
     You get one from a `Governor`, and approve it by its `digest`.
 
@@ -89,7 +89,7 @@ class Statement:
     ```
 
     Attributes:
-        name: The managed service's name.
+        name: The service's name.
         artifact: The label of its code, or None if approval covers the text alone.
         policy_version: The governor's `policy_version`.
     """

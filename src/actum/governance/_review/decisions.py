@@ -12,7 +12,7 @@ from typing import Literal
 from actum._core.action.spec import Fact
 from actum._os.terminal import visible
 from actum.governance._model.errors import ApprovalError, StateChanged
-from actum.governance._model.record import EVENTS, Entry, Filter, Record, summary, when
+from actum.governance._model.record import EVENTS, Filter, JournalEntry, Record, summary, when
 from actum.governance._model.statement import PREFIX, Statement, short, views_of
 from actum.governance._review import entries as _entries
 from actum.governance._store.store import Store
@@ -138,9 +138,9 @@ def stored_views(store: Store, name: str, artifact: str | None) -> dict[str, lis
 def propose(store: Store, statement: Statement) -> bool:
     """Put a statement up for review, unless it is there already. Returns whether it is approved."""
 
-    def decide() -> list[Entry]:
+    def decide() -> list[JournalEntry]:
         wanted = store.ledger[statement.name].needs_request(statement.digest)
-        return [Entry.about(statement, "proposal")] if wanted else []
+        return [JournalEntry.about(statement, "proposal")] if wanted else []
 
     store.write(decide)
     return statement.digest in store.ledger[statement.name].approvals
@@ -155,7 +155,7 @@ def approve(store: Store, digest: str, *, by: str, override: bool, expected: str
     if fault := _entries.fault_of(statement):
         raise ApprovalError(fault)
 
-    def decide() -> list[Entry]:
+    def decide() -> list[JournalEntry]:
         standing = store.ledger[statement.name]
         if statement.digest in standing.approvals and statement.digest in in_force(store, statement.name):
             return []
@@ -168,7 +168,7 @@ def approve(store: Store, digest: str, *, by: str, override: bool, expected: str
         replaced = _entries.replaced_by(statement, list(standing.approvals), store.statement)
         # The approval comes first, so that a running gateway never sees its server with none.
         return [
-            Entry.about(statement, "approval", by, override=overrides),
+            JournalEntry.about(statement, "approval", by, override=overrides),
             *_withdrawals(store, replaced, by, f"Replaced by {short(statement.digest)}."),
         ]
 
@@ -182,7 +182,7 @@ def withdraw(
     """Undo one approval. Processes that run on it stop admitting calls, and ask for its review again."""
     statement = find(store, digest)
 
-    def decide() -> list[Entry]:
+    def decide() -> list[JournalEntry]:
         if statement.digest not in store.ledger[statement.name].approvals:
             raise ApprovalError(
                 f"{short(statement.digest)} is not approved, so there is nothing to withdraw."
@@ -192,15 +192,15 @@ def withdraw(
         replaced = [each for each in store.ledger[statement.name].approvals if each not in kept]
         return [
             *_withdrawals(store, replaced, by, "A newer entry had replaced it."),
-            Entry.about(statement, "withdrawal", by, reason=reason),
+            JournalEntry.about(statement, "withdrawal", by, reason=reason),
         ]
 
     _decide(store, statement.name, by, expected, decide)
     return statement
 
 
-def _withdrawals(store: Store, digests: Sequence[str], by: str, reason: str) -> list[Entry]:
-    return [Entry.about(store.statement(each), "withdrawal", by, reason=reason) for each in digests]
+def _withdrawals(store: Store, digests: Sequence[str], by: str, reason: str) -> list[JournalEntry]:
+    return [JournalEntry.about(store.statement(each), "withdrawal", by, reason=reason) for each in digests]
 
 
 def revoke(
@@ -212,12 +212,16 @@ def revoke(
     also_known: Collection[str] = (),
     expected: str | None = None,
 ) -> None:
-    """Void every approval of `name`. `Standing.last_revocations` keeps the reasons of a repeated one."""
+    """Void every approval of `name`. `NameStanding.last_revocations` keeps the reasons of a repeated one."""
 
-    def decide() -> list[Entry]:
+    def decide() -> list[JournalEntry]:
         # A mistyped name in an emergency must not look like success.
         _check_known("name", name, {*store.ledger.names, *also_known})
-        return [Entry("revocation", name, by, {"reason": reason, "voided": [*store.ledger[name].approvals]})]
+        return [
+            JournalEntry(
+                "revocation", name, by, {"reason": reason, "voided": [*store.ledger[name].approvals]}
+            )
+        ]
 
     _decide(store, name, by, expected, decide)
 
@@ -233,10 +237,10 @@ def forget(
 ) -> None:
     """Drop the stored facts of one of `name`'s views."""
 
-    def decide() -> list[Entry]:
+    def decide() -> list[JournalEntry]:
         _check_known("name", name, store.ledger.names)
         _check_known(f"view of {visible(name)} called", view, {*store.ledger[name].views, *also_known})
-        return [Entry("forget", name, by, {"view": view})]
+        return [JournalEntry("forget", name, by, {"view": view})]
 
     _decide(store, name, by, expected, decide)
 
@@ -245,12 +249,12 @@ def dismiss(store: Store, digest: str, *, by: str, expected: str | None = None) 
     """Take a statement off the pending list, unapproved."""
     statement = find(store, digest)
 
-    def decide() -> list[Entry]:
+    def decide() -> list[JournalEntry]:
         if statement.digest not in store.ledger[statement.name].pending:
             raise ApprovalError(
                 f"{short(statement.digest)} is not waiting for review, so it can't be dismissed."
             )
-        return [Entry.about(statement, "dismissal", by)]
+        return [JournalEntry.about(statement, "dismissal", by)]
 
     _decide(store, statement.name, by, expected, decide)
     return statement
@@ -263,13 +267,13 @@ def revoked_by(*records: Record) -> str:
 
 
 def _decide(
-    store: Store, name: str, by: str, expected: str | None, decide: Callable[[], Sequence[Entry]]
+    store: Store, name: str, by: str, expected: str | None, decide: Callable[[], Sequence[JournalEntry]]
 ) -> None:
     _check_signed(by)
     if not isinstance(expected, str | None):
         raise TypeError(f"expected is {expected!r}. Give the string that `token` returned.")
 
-    def checked() -> Sequence[Entry]:
+    def checked() -> Sequence[JournalEntry]:
         if expected is not None and expected != store.token(name):
             _check_known("name", name, store.ledger.names)
             raise _changed(store, name, expected)

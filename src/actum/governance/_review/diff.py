@@ -27,7 +27,7 @@ _HEADER: _Key = ((), "", "")
 
 
 @dataclass(frozen=True)
-class Change:
+class FieldChange:
     """One field. A side on which it doesn't exist is None; otherwise that side is canonical JSON."""
 
     field: str
@@ -51,14 +51,14 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Section:
+class ReviewSection:
     """The changes to one tool, resource or prompt, or with no `tool` to the artifact and policy version."""
 
     kind: Literal["added", "removed", "changed"]
     #: The keys under which the statement's facts hold the tool, starting with their tag.
     place: tuple[str, ...]
     tool: str | None
-    changes: list[Change]
+    changes: list[FieldChange]
 
     @property
     def view(self) -> str | None:
@@ -97,7 +97,7 @@ class Review:
     baseline_voided: bool
     request: Record | None
     #: Changed tools come before added and removed ones.
-    sections: list[Section]
+    sections: list[ReviewSection]
     #: How many the statement has of each of "tool", "resource" and "prompt".
     counts: Counter[str]
 
@@ -155,12 +155,14 @@ def review(store: Store, statement: Statement, *, full: bool = False) -> Review:
     sections = []
     for key in sorted(before.keys() | after.keys()):
         old, new = before.get(key, {}), after.get(key, {})
-        changes = [Change(field, old.get(field), new.get(field)) for field in {**new, **old}]
+        changes = [FieldChange(field, old.get(field), new.get(field)) for field in {**new, **old}]
         if changes := [change for change in changes if change.before != change.after]:
             place, name, twin = key
             tool = None if key == _HEADER else f"{name} ({twin})" if twin else name
             sections.append(
-                Section("changed" if old and new else "added" if new else "removed", place, tool, changes)
+                ReviewSection(
+                    "changed" if old and new else "added" if new else "removed", place, tool, changes
+                )
             )
     sections.sort(key=lambda each: (each.tool is not None, _KINDS.index(each.kind)))
     request = standing.pending.get(digest)

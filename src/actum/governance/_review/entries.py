@@ -1,4 +1,4 @@
-"""The rules for approving a gateway's server, which differ from those for a managed service.
+"""The rules for approving a gateway's server, which differ from those for a service's own code.
 
 A server's *entry* is its launch and its guards. Several statements may share one entry, and differ only in
 their text. Only the entry that was approved last is in force. Otherwise anyone who can edit the gateway's

@@ -1,4 +1,4 @@
-"""Each managed name at a glance, as `actum approvals list` and the console show it."""
+"""Each service at a glance, as `actum approvals list` and the console show it."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -9,7 +9,7 @@ from actum.governance._store.store import Store
 
 
 @dataclass(frozen=True)
-class Status:
+class NameStatus:
     """The state is that of the statement that a process last reported."""
 
     name: str
@@ -43,7 +43,7 @@ class Status:
         }
 
 
-def statuses(store: Store) -> list[Status]:
+def statuses(store: Store) -> list[NameStatus]:
     found = []
     for name, each in sorted(store.ledger.names.items()):
         counted = in_force(store, name)
@@ -51,7 +51,7 @@ def statuses(store: Store) -> list[Status]:
         revocations = each.last_revocations if each.revoked else []
         listed = {**each.approvals, **each.pending, **each.voided}
         found.append(
-            Status(
+            NameStatus(
                 name,
                 "revoked" if each.revoked else "approved" if approved else "unapproved",
                 each.latest,

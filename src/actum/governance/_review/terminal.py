@@ -10,7 +10,7 @@ import click
 from actum._os.terminal import visible
 from actum.governance._model.record import Record, when
 from actum.governance._model.statement import short
-from actum.governance._review.diff import Change, Review, Section
+from actum.governance._review.diff import FieldChange, Review
 
 _COLOURS = {"+": "green", "-": "red", " ": None}
 _HINTS = {"readOnlyHint": "read-only", "destructiveHint": "destructive"}
@@ -53,7 +53,9 @@ def _sections(review: Review) -> Iterator[str]:
     for section in review.sections:
         yield ""
         yield click.style(f"{section.kind} {section.title}", bold=True)
-        yield from _differences(section)
+        for change in section.changes:
+            for sign, text in change.lines():
+                yield click.style(f"  {sign} {change.field}: {text}", fg=_COLOURS[sign])
 
 
 def _brief_sections(review: Review) -> Iterator[str]:
@@ -70,15 +72,11 @@ def _brief_sections(review: Review) -> Iterator[str]:
         if section.kind == "added" and len(named) == 1:
             yield from _new(named[0], seen)
         elif section.kind != "removed":
-            yield from _differences(section)
+            for change in section.changes:
+                yield from _underlined(change.field, change)
 
 
-def _differences(section: Section) -> Iterator[str]:
-    for change in section.changes:
-        yield from _difference(change.field, change)
-
-
-def _of_no_tool(change: Change, *, is_first: bool) -> Iterator[str]:
+def _of_no_tool(change: FieldChange, *, is_first: bool) -> Iterator[str]:
     field = re.sub(r'^facts\."[^"]+"\.', "", change.field)  # Without the statement's tag.
     if field == "instructions" and change.before is None and change.after is not None:
         yield from ("", click.style("added instructions", bold=True))
@@ -88,11 +86,11 @@ def _of_no_tool(change: Change, *, is_first: bool) -> Iterator[str]:
     elif field == change.field:
         yield f"Its {'launch' if field == 'artifact' else 'policy version'} has changed."
     else:
-        yield from _difference(field.removeprefix("keys."), change, context=False)
+        yield from _underlined(field.removeprefix("keys."), change, context=False)
 
 
-def _difference(field: str, change: Change, *, context: bool = True) -> Iterator[str]:
-    """Where one line has become another, the part that differs is underlined."""
+def _underlined(field: str, change: FieldChange, *, context: bool = True) -> Iterator[str]:
+    """A diff. Where one line has become another, the part that differs is underlined."""
     lines = list(change.lines())
     edited = [(sign, text) for sign, text in lines if sign != " "]
     is_pair = [sign for sign, _ in edited] == ["-", "+"]

@@ -25,7 +25,7 @@ from pydantic import AwareDatetime, BaseModel
 
 from actum._os.state import state_folder, state_path
 from actum.governance._model.errors import StoreError, check_version
-from actum.governance._model.ledger import Standing
+from actum.governance._model.ledger import NameStanding
 from actum.governance._model.record import Record
 from actum.governance._model.statement import Statement
 from actum.governance._review.entries import in_force
@@ -33,17 +33,17 @@ from actum.governance._review.entries import in_force
 VERSION = 1
 
 
-class _Revocation(BaseModel):
+class _AcceptedRevocation(BaseModel):
     by: str
     at: AwareDatetime
     reason: str
     voided: list[str]
 
 
-class _Name(BaseModel):
+class _AcceptedName(BaseModel):
     #: Digests, oldest first.
     approvals: list[str] = []
-    revocations: list[_Revocation] = []
+    revocations: list[_AcceptedRevocation] = []
 
 
 class Reviewed(BaseModel):
@@ -53,28 +53,32 @@ class Reviewed(BaseModel):
     env_file: str | None = None
 
 
-class Accepted(BaseModel):
+class AcceptedApprovals(BaseModel):
     """One file's record."""
 
     #: None until the file has been used for the first time.
-    names: dict[str, _Name] | None = None
+    names: dict[str, _AcceptedName] | None = None
     #: By the name of a gateway's file in the same folder, and then by server.
     reviewed: dict[str, dict[str, Reviewed]] = {}
 
-    def sift(self, filed: Mapping[str, Standing], statements: Mapping[str, Statement]) -> dict[str, Standing]:
+    def sift(
+        self, filed: Mapping[str, NameStanding], statements: Mapping[str, Statement]
+    ) -> dict[str, NameStanding]:
         """What counts of the file's standings. The record takes note of what the file has taken away."""
         if self.names is None:
             self.names = {}
             for name, standing in filed.items():
                 approvals = in_force(standing.approvals, statements.__getitem__)
-                self.names[name] = _Name(approvals=approvals, revocations=_revocations(standing.revocations))
+                self.names[name] = _AcceptedName(
+                    approvals=approvals, revocations=_revocations(standing.revocations)
+                )
         standings = {}
         for name in sorted(filed.keys() | self.names.keys()):
-            standing, own = filed.get(name) or Standing(), self.names.get(name) or _Name()
+            standing, own = filed.get(name) or NameStanding(), self.names.get(name) or _AcceptedName()
             if new := [each for each in _revocations(standing.revocations) if each not in own.revocations]:
-                own = self.names[name] = _Name(revocations=own.revocations + new)
+                own = self.names[name] = _AcceptedName(revocations=own.revocations + new)
             own.approvals = [each for each in own.approvals if each in standing.approvals]
-            standings[name] = Standing(
+            standings[name] = NameStanding(
                 approvals={each: standing.approvals[each] for each in own.approvals},
                 revocations=[
                     Record(0, each.at, "revocation", name, each.by, each.model_dump(exclude={"at", "by"}))
@@ -86,7 +90,7 @@ class Accepted(BaseModel):
 
     def accept(self, name: str, digest: str) -> None:
         assert self.names is not None
-        own = self.names.setdefault(name, _Name())
+        own = self.names.setdefault(name, _AcceptedName())
         own.approvals = [*(each for each in own.approvals if each != digest), digest]
 
     def drop(self, config: str, servers: Iterable[str]) -> None:
@@ -98,8 +102,8 @@ class Accepted(BaseModel):
                 self.names[name].approvals = []
 
 
-def _revocations(records: Iterable[Record]) -> list[_Revocation]:
-    return [_Revocation(by=each.by, at=each.at, **each.details) for each in records]
+def _revocations(records: Iterable[Record]) -> list[_AcceptedRevocation]:
+    return [_AcceptedRevocation(by=each.by, at=each.at, **each.details) for each in records]
 
 
 def record_path(approvals: Path) -> Path:
@@ -110,7 +114,7 @@ def record_path(approvals: Path) -> Path:
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[Accepted]:
+def locked(path: Path) -> Iterator[AcceptedApprovals]:
     """The record at `path`, which is begun if need be. Changes to it are saved unless the block raises."""
     with _failing(path):
         state_folder()
@@ -126,7 +130,7 @@ def locked(path: Path) -> Iterator[Accepted]:
             database.execute("COMMIT")
 
 
-def _begin(database: sqlite3.Connection, path: Path) -> tuple[Accepted, str]:
+def _begin(database: sqlite3.Connection, path: Path) -> tuple[AcceptedApprovals, str]:
     database.execute("BEGIN IMMEDIATE")
     if version := database.execute("PRAGMA user_version").fetchone()[0]:
         check_version(version, VERSION, str(path))
@@ -135,7 +139,7 @@ def _begin(database: sqlite3.Connection, path: Path) -> tuple[Accepted, str]:
         database.execute("INSERT INTO accepted VALUES ('{}')")
         database.execute(f"PRAGMA user_version = {VERSION}")
     [(text,)] = database.execute("SELECT record FROM accepted")
-    return Accepted.model_validate(json.loads(text)), text
+    return AcceptedApprovals.model_validate(json.loads(text)), text
 
 
 @contextmanager

@@ -13,9 +13,9 @@ from typing import NamedTuple, Protocol
 
 from actum._sql.database import Database
 from actum.governance._model.errors import StoreDamaged, StoreError, check_version
-from actum.governance._model.record import Entry, Record
+from actum.governance._model.record import JournalEntry, Record
 from actum.governance._model.statement import canonical
-from actum.governance._store.migration import event_of
+from actum.governance._store.old_records import event_of
 
 VERSION = 1
 ORIGIN = "0" * 64
@@ -52,7 +52,7 @@ class JournalDatabase(Database, Protocol):
     def close(self) -> None: ...
 
 
-class Row(NamedTuple):
+class StoredRecord(NamedTuple):
     """A record as it is stored."""
 
     record: Record
@@ -77,7 +77,7 @@ def pages(after: int, last: int, *, oldest_first: bool = True) -> Iterator[range
     return (numbers[start : start + PAGE] for start in range(0, len(numbers), PAGE))
 
 
-def _body(seq: int, entry: Entry, introduces: bool) -> str:
+def _body(seq: int, entry: JournalEntry, introduces: bool) -> str:
     at, details = datetime.now(UTC).isoformat(), dict(entry.details)
     data = {
         "seq": seq,
@@ -92,14 +92,14 @@ def _body(seq: int, entry: Entry, introduces: bool) -> str:
     return canonical(data)
 
 
-def _row(seq: int, body: str, hash: str, previous: str) -> Row:
+def _row(seq: int, body: str, hash: str, previous: str) -> StoredRecord:
     data = json.loads(body)
     event, details = event_of(data)
     record = Record(seq, datetime.fromisoformat(data["at"]), event, data["name"], data["by"], details, hash)
-    return Row(record, hash, previous, "introduces" in data)
+    return StoredRecord(record, hash, previous, "introduces" in data)
 
 
-class Chain:
+class HashChain:
     """Reads and appends records. Nothing is returned that doesn't match its hash."""
 
     def __init__(self, database: JournalDatabase, label: str) -> None:
@@ -133,7 +133,7 @@ class Chain:
             raise self.damaged(f"record {last} lies past the end, which is record {seq}")
         return seq, hash
 
-    def read(self, numbers: Sequence[int]) -> Iterator[Row]:
+    def read(self, numbers: Sequence[int]) -> Iterator[StoredRecord]:
         """These records, in this order. Each is parsed only when it is needed, since some are large."""
         rows = self.database.run(
             "SELECT seq, body, hash, (SELECT hash FROM actum_journal p WHERE p.seq = j.seq - 1) "
@@ -162,7 +162,7 @@ class Chain:
         except (LookupError, TypeError, ValueError):
             raise self.damaged(f"record {seq} is not in the journal's format") from None
 
-    def append(self, seq: int, hash: str, entries: Sequence[tuple[Entry, bool]]) -> list[Row]:
+    def append(self, seq: int, hash: str, entries: Sequence[tuple[JournalEntry, bool]]) -> list[StoredRecord]:
         """Inside `writing`, add entries after the head. Each comes with whether it introduces a statement."""
         rows = []
         for entry, introduces in entries:

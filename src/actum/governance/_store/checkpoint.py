@@ -14,7 +14,7 @@ from actum.governance._model.errors import StoreDamaged, check_version
 from actum.governance._model.ledger import Ledger
 from actum.governance._model.record import Filter, Record
 from actum.governance._store import texts as _texts
-from actum.governance._store.chain import PAGE, Chain, Row, link, marks
+from actum.governance._store.chain import PAGE, HashChain, StoredRecord, link, marks
 
 #: Of the three tables beside the chain. Raise it if `Ledger.dump` would give other text for the same records.
 VERSION = 2
@@ -43,8 +43,8 @@ def _keys(record: Record) -> tuple[int, int, int, int]:
     return record.seq, _key(record.name), _key(record.event), _key(record.by)
 
 
-class Summary:
-    def __init__(self, chain: Chain) -> None:
+class JournalSummary:
+    def __init__(self, chain: HashChain) -> None:
         self._chain = chain
         self._database = chain.database
 
@@ -80,7 +80,7 @@ class Summary:
         """The number of the last record that the checkpoint covers."""
         return int(self._database.run("SELECT COALESCE(MAX(seq), 0) FROM actum_checkpoint")[0][0])
 
-    def checkpoint(self) -> tuple[Row, str] | None:
+    def checkpoint(self) -> tuple[StoredRecord, str] | None:
         """The last record that the checkpoint covers, and the ledger's `dump` after it."""
         self.check_version()
         [(seq, hash, body)] = self._database.run("SELECT seq, hash, body FROM actum_checkpoint")

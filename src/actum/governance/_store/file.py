@@ -11,13 +11,21 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from actum.governance._model.errors import StoreError, check_version
-from actum.governance._model.ledger import Ledger, Standing
-from actum.governance._model.record import DECISIONS, EVERY, Decide, Entry, Filter, Record, record_from_json
+from actum.governance._model.ledger import Ledger, NameStanding
+from actum.governance._model.record import (
+    DECISIONS,
+    EVERY,
+    Decide,
+    Filter,
+    JournalEntry,
+    Record,
+    record_from_json,
+)
 from actum.governance._model.statement import Statement, canonical, statement_from_json
 from actum.governance._review.entries import replaced_by
 from actum.governance._store import accepted as _accepted
 from actum.governance._store import file_copy as _file_copy
-from actum.governance._store.accepted import Accepted
+from actum.governance._store.accepted import AcceptedApprovals
 
 _IN_THE_FILE = ("approval", "withdrawal", "revocation")
 #: Decisions that leave no entry in the file.
@@ -40,7 +48,7 @@ def _token(decisions: Iterable[Record]) -> str:
     return hashlib.sha256("".join(marks).encode()).hexdigest()[:12] if marks else "0"
 
 
-def _locked(record: Path | None) -> AbstractContextManager[Accepted | None]:
+def _locked(record: Path | None) -> AbstractContextManager[AcceptedApprovals | None]:
     return nullcontext() if record is None else _accepted.locked(record)
 
 
@@ -95,10 +103,10 @@ class FileStore:
         self._load(counted, {})
         self._signature = _NO_FILE
 
-    def _load(self, standings: dict[str, Standing], statements: dict[str, Statement]) -> None:
+    def _load(self, standings: dict[str, NameStanding], statements: dict[str, Statement]) -> None:
         self._statements.update(statements)
         for name in standings.keys() | self.ledger.names.keys():
-            read, own = standings.get(name, Standing()), self.ledger[name]
+            read, own = standings.get(name, NameStanding()), self.ledger[name]
             pending = {digest: each for digest, each in own.pending.items() if digest not in read.approvals}
             known = filter(None, [own.last_voided, *own.approvals.values()])
             lost = [each for each in known if each.details["digest"] in read.voided]
@@ -126,7 +134,7 @@ class FileStore:
             needed.update(digest for stored in each.views.values() for digest in stored.values())
         self._statements = {digest: each for digest, each in self._statements.items() if digest in needed}
 
-    def _apply(self, entries: Sequence[Entry], at: datetime | None = None) -> list[Record]:
+    def _apply(self, entries: Sequence[JournalEntry], at: datetime | None = None) -> list[Record]:
         records = []
         for entry in entries:
             if entry.statement:
@@ -233,7 +241,7 @@ class FileEditor(FileStore):
         if "plans" in tables:
             for body, by, at in database.execute("SELECT body, who, at FROM plans ORDER BY name"):
                 statement = statement_from_json(json.loads(body))
-                self._apply([Entry.about(statement, "proposal", by)], datetime.fromisoformat(at))
+                self._apply([JournalEntry.about(statement, "proposal", by)], datetime.fromisoformat(at))
 
     def write(self, decide: Decide) -> None:
         if not decide():

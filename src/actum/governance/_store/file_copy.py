@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from actum._os.files import replace_file
-from actum.governance._model.ledger import Standing
+from actum.governance._model.ledger import NameStanding
 from actum.governance._model.statement import Statement
 from actum.governance._store import file_format as _file_format
 
@@ -17,7 +17,7 @@ from actum.governance._store import file_format as _file_format
 @dataclass(frozen=True)
 class _Copy:
     data: bytes | None = None
-    standings: dict[str, Standing] = field(default_factory=dict)
+    standings: dict[str, NameStanding] = field(default_factory=dict)
     statements: dict[str, Statement] = field(default_factory=dict)
     #: The text of each name that this process has written.
     sections: dict[str, bytes] = field(default_factory=dict)
@@ -27,7 +27,7 @@ class _Copy:
 _last = _Copy()
 
 
-def read(path: Path, label: str) -> tuple[dict[str, Standing], dict[str, Statement]]:
+def read(path: Path, label: str) -> tuple[dict[str, NameStanding], dict[str, Statement]]:
     """Each name's approvals and revocations, and the approved statements by digest. The caller may change them."""
     global _last
     data, copy = path.read_bytes(), _last
@@ -36,7 +36,9 @@ def read(path: Path, label: str) -> tuple[dict[str, Standing], dict[str, Stateme
     return {name: _unshared(each) for name, each in copy.standings.items()}, dict(copy.statements)
 
 
-def write(path: Path, label: str, standings: Mapping[str, Standing], texts: Mapping[str, Statement]) -> None:
+def write(
+    path: Path, label: str, standings: Mapping[str, NameStanding], texts: Mapping[str, Statement]
+) -> None:
     global _last
     old, new = _last, _Copy()
     for name, standing in sorted(standings.items()):
@@ -54,10 +56,10 @@ def write(path: Path, label: str, standings: Mapping[str, Standing], texts: Mapp
     _last = replace(new, data=data)
 
 
-def _unshared(standing: Standing) -> Standing:
+def _unshared(standing: NameStanding) -> NameStanding:
     """What the file holds of a standing, in containers of its own."""
-    return Standing(dict(standing.approvals), list(standing.revocations), dict(standing.voided))
+    return NameStanding(dict(standing.approvals), list(standing.revocations), dict(standing.voided))
 
 
-def _filed(standing: Standing) -> object:
+def _filed(standing: NameStanding) -> object:
     return list(standing.approvals.values()), standing.revocations

@@ -20,7 +20,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationErro
 from actum._core.action.spec import Fact
 from actum._os.terminal import visible
 from actum.governance._model.errors import StoreDamaged, check_version
-from actum.governance._model.ledger import Standing
+from actum.governance._model.ledger import NameStanding
 from actum.governance._model.record import Record
 from actum.governance._model.statement import TAG, Statement, canonical, statement_of, tagged_statement
 
@@ -48,26 +48,26 @@ class _Approval(_Closed):
     tags: dict[str, dict[str, str | list[str]]] = {}
 
 
-class _Revocation(_Closed):
+class _FiledRevocation(_Closed):
     by: str
     at: _Time
     reason: str
     voided: list[Annotated[str, Field(pattern=r"^v1:[0-9a-f]{64}$")]]
 
 
-class _Name(_Closed):
+class _FiledName(_Closed):
     approvals: list[_Approval] = []
-    revocations: list[_Revocation] = []
+    revocations: list[_FiledRevocation] = []
     tools: dict[str, dict[str, Any]] = {}
     texts: dict[str, Any] = {}
 
 
-class _File(_Closed):
+class _ApprovalsFile(_Closed):
     version: int
-    names: dict[str, _Name]
+    names: dict[str, _FiledName]
 
 
-def parse(data: bytes, label: str) -> tuple[dict[str, Standing], dict[str, Statement]]:
+def parse(data: bytes, label: str) -> tuple[dict[str, NameStanding], dict[str, Statement]]:
     """Each name's approvals and revocations, and the approved statements by digest."""
 
     def damaged(place: str, fault: str) -> StoreDamaged:
@@ -87,7 +87,7 @@ def parse(data: bytes, label: str) -> tuple[dict[str, Standing], dict[str, State
         document = json.loads(data.decode("utf-8-sig"), object_pairs_hook=unique)
         if isinstance(document, dict) and document.get("version", 1) != 1:
             check_version(document["version"], VERSION, label)
-        file = _File.model_validate(document)
+        file = _ApprovalsFile.model_validate(document)
     except UnicodeDecodeError as error:
         raise damaged(f"byte {error.start}", "it is not UTF-8") from None
     except json.JSONDecodeError as error:
@@ -101,7 +101,7 @@ def parse(data: bytes, label: str) -> tuple[dict[str, Standing], dict[str, State
 
     standings, statements = {}, {}
     for name, section in file.names.items():
-        standing = standings[name] = Standing()
+        standing = standings[name] = NameStanding()
         for key, tool in section.tools.items():
             if odd := (tool.keys() - Fact.__optional_keys__) ^ Fact.__required_keys__:
                 fault = "unknown" if min(odd) in tool else "missing"
@@ -122,7 +122,7 @@ def parse(data: bytes, label: str) -> tuple[dict[str, Standing], dict[str, State
     return standings, statements
 
 
-def _statement(name: str, approval: _Approval, section: _Name) -> Statement | None:
+def _statement(name: str, approval: _Approval, section: _FiledName) -> Statement | None:
     tools: Mapping[str, Any] = section.tools
     about = name, approval.artifact, approval.policy_version
 
@@ -146,7 +146,7 @@ def render(sections: Sequence[bytes]) -> bytes:
     return b'{\n  "version": %d,\n  "names": %b\n}\n' % (VERSION, names)
 
 
-def section(name: str, standing: Standing, statements: Mapping[str, Statement]) -> bytes:
+def section(name: str, standing: NameStanding, statements: Mapping[str, Statement]) -> bytes:
     """One name's part of the file."""
     held = _section(standing, statements)
     lines = json.dumps({name: held}, indent=2, ensure_ascii=False).split("\n")
@@ -156,7 +156,7 @@ def section(name: str, standing: Standing, statements: Mapping[str, Statement]) 
     return text.encode()
 
 
-def _section(standing: Standing, statements: Mapping[str, Statement]) -> dict[str, Any]:
+def _section(standing: NameStanding, statements: Mapping[str, Statement]) -> dict[str, Any]:
     tools: dict[str, Any] = {}
     texts: dict[str, Any] = {}
 

@@ -9,11 +9,20 @@ from typing import Any
 from actum._log import logger
 from actum.governance._model.errors import StoreError
 from actum.governance._model.ledger import Ledger
-from actum.governance._model.record import DECISIONS, EVERY, Decide, Entry, Filter, Record
+from actum.governance._model.record import DECISIONS, EVERY, Decide, Filter, JournalEntry, Record
 from actum.governance._model.statement import Statement, statement_from_json
-from actum.governance._store.chain import ORIGIN, PAGE, TABLES, Chain, JournalDatabase, Row, pages
-from actum.governance._store.checkpoint import Summary
-from actum.governance._store.migration import InlineTexts, add_tables, inline_text, without_text
+from actum.governance._store.chain import (
+    ORIGIN,
+    PAGE,
+    TABLES,
+    HashChain,
+    JournalDatabase,
+    StoredRecord,
+    pages,
+)
+from actum.governance._store.checkpoint import JournalSummary
+from actum.governance._store.migration import InlineTexts, add_tables
+from actum.governance._store.old_records import inline_text, without_text
 from actum.governance._store.texts import Texts, split
 
 #: How many records may follow the checkpoint before it is moved up.
@@ -33,9 +42,9 @@ class Journal:
         self.ledger = Ledger()
         self.poll = database.poll
         self._database = database
-        self._chain = Chain(database, label)
+        self._chain = HashChain(database, label)
         self._texts = Texts(self._chain)
-        self._summary = Summary(self._chain)
+        self._summary = JournalSummary(self._chain)
         self._inline = InlineTexts(self._chain)
         self._create = create
         #: The last record in the ledger.
@@ -223,19 +232,19 @@ class Journal:
         if hash != self._hash:
             raise self._chain.damaged(f"record {seq}, the last, was replaced")
 
-    def _take(self, row: Row) -> None:
+    def _take(self, row: StoredRecord) -> None:
         record = self._apply(self.ledger, self._hash, row)
         self._inline.note(row.record)
         self._seq, self._hash = record.seq, row.hash
 
-    def _apply(self, ledger: Ledger, hash: str, row: Row) -> Record:
+    def _apply(self, ledger: Ledger, hash: str, row: StoredRecord) -> Record:
         if row.previous != hash:
             raise self._chain.damaged(f"record {row.record.seq - 1} was replaced")
         with self._chain.parsing(row.record.seq):
             ledger.apply(record := without_text(row.record))
         return record
 
-    def _stored(self, entry: Entry) -> tuple[Entry, bool]:
+    def _stored(self, entry: JournalEntry) -> tuple[JournalEntry, bool]:
         """Store the text of an entry's statement if it is new, and say whether it was."""
         if entry.statement is None or self.digests(entry.statement.digest):
             return entry, False

@@ -17,7 +17,7 @@ T = TypeVar("T")
 _Job = tuple[Callable[[Store], Any], Future[Any]]
 
 
-class Session:
+class StoreSession:
     """An open store. Jobs run in the order given, each on an up-to-date ledger."""
 
     def __init__(self, location: Location, lease: float) -> None:
@@ -114,20 +114,20 @@ class Session:
         self.expires = started + self._lease
 
 
-class Link:
+class StoreLink:
     """Keeps one session open for as long as anybody, on any loop, holds it."""
 
     def __init__(self, location: Location, lease: float) -> None:
         self.location = location
         self._lease = lease
         self._lock = threading.Lock()
-        self._session: Session | None = None
+        self._session: StoreSession | None = None
         self._holders = 0
 
     @asynccontextmanager
-    async def held(self) -> AsyncIterator[Session]:
+    async def held(self) -> AsyncIterator[StoreSession]:
         with self._lock:
-            session = self._session = self._session or Session(self.location, self._lease)
+            session = self._session = self._session or StoreSession(self.location, self._lease)
             self._holders += 1
         try:
             yield session

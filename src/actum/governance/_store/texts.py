@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from actum.governance._model.statement import PREFIX, canonical
-from actum.governance._store.chain import Chain, marks
+from actum.governance._store.chain import HashChain, marks
 
 TABLE = "CREATE TABLE actum_texts (hash TEXT PRIMARY KEY, body TEXT NOT NULL)"
 _BATCH = 400
@@ -47,7 +47,7 @@ def split(digest: str, statement: Mapping[str, Any]) -> dict[str, str]:
 
 
 class Texts:
-    def __init__(self, chain: Chain) -> None:
+    def __init__(self, chain: HashChain) -> None:
         self._chain = chain
         self._run = chain.database.run
 

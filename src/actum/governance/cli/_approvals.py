@@ -14,7 +14,7 @@ from actum.governance._review.diff import Review, review
 from actum.governance._review.status import statuses
 from actum.governance._store.store import Location
 from actum.governance.cli._output import statement_lines, status_lines
-from actum.governance.cli._stores import Failure, json_option, opened, optional_store, store_option
+from actum.governance.cli._stores import CommandFailed, json_option, opened, optional_store, store_option
 
 _by_option = click.option("--by", required=True, metavar="WHO", help="Who acts, for the record.")
 _reason_option = click.option("--reason", default="", help="Why, for the record.")
@@ -50,7 +50,9 @@ def plan(target: str, location: Location | None, as_json: bool) -> None:
         each.gate: each.artifact for each in loaded.services() if isinstance(each.gate, WholeStatementGate)
     }
     if not governed:
-        raise Failure(f"{target} has no governed service. Wrap one in Managed(..., governor=Governor(...)).")
+        raise CommandFailed(
+            f"{target} has no governed service. Wrap one in Managed(..., governor=Governor(...))."
+        )
     views: dict[object, dict[str, Facts]] = {}
     for view, by_gate in loaded.declared_views():
         for bound, facts in by_gate.items():
@@ -90,7 +92,7 @@ def _planned(
 @store_option
 @json_option
 def list_(location: Location, as_json: bool) -> None:
-    """List each managed name, with its pending and approved statements."""
+    """List each service, with its pending and approved statements."""
     with opened(location) as store:
         found = statuses(store)
     if as_json:
@@ -175,7 +177,9 @@ def forget(name: str, view: str, by: str, expected: str | None, location: Locati
     keeps it, and stores its facts again.
     """
     if location.kind == "file":
-        raise Failure("A file: store keeps no views. Remove the view from the code, and run `plan` again.")
+        raise CommandFailed(
+            "A file: store keeps no views. Remove the view from the code, and run `plan` again."
+        )
     with opened(location) as store:
         operations.forget(store, name, view, by=by, expected=expected)
     message = f"Forgot the view {view} of {name}. See `actum approvals list` for what now needs approval."

@@ -14,7 +14,7 @@ from actum.governance._model.record import EVENTS, summary, when
 from actum.governance._review import decisions as operations
 from actum.governance._store.journal import Journal
 from actum.governance._store.store import Location
-from actum.governance.cli._stores import Failure, json_option, opened, store_option
+from actum.governance.cli._stores import CommandFailed, json_option, opened, store_option
 
 
 @click.group()
@@ -23,7 +23,7 @@ def audit() -> None:
 
 
 @audit.command("list")
-@click.option("--name", help="Only this managed name's records.")
+@click.option("--name", help="Only this service's records.")
 @click.option(
     "--event", type=click.Choice(EVENTS), metavar="EVENT", help=f"Only one of: {', '.join(EVENTS)}."
 )
@@ -91,10 +91,10 @@ def migrate(rebuild: bool, location: Location, as_json: bool) -> None:
     try:
         with closing(location.store(create=location.kind == "postgresql", command=True)) as store:
             if not isinstance(store, Journal):
-                raise Failure("A file: store has no tables, so there is nothing to migrate.")
+                raise CommandFailed("A file: store has no tables, so there is nothing to migrate.")
             count = store.migrate(rebuild=rebuild)
     except StoreError as error:
-        raise Failure(error) from error
+        raise CommandFailed(error) from error
     return (
         say_json({"records": count}) if as_json else say(f"Up to date: {count} record{'s' * (count != 1)}.")
     )
@@ -111,14 +111,14 @@ def verify(head: str | None, location: Location, as_json: bool) -> None:
     rewritten or rolled back.
     """
     if head is not None and location.kind == "file":
-        raise Failure("A file: store has no chain, so --head doesn't apply. Its history is in git.")
+        raise CommandFailed("A file: store has no chain, so --head doesn't apply. Its history is in git.")
     count, last, found = 0, None, head is None
     try:
         with opened(location) as store:
             for record in store.verified():
                 count, last, found = count + 1, record.hash, found or record.hash == head
         fault = None if found else f"No record has the hash {head}. The journal was rewritten or rolled back."
-    except Failure as failure:
+    except CommandFailed as failure:
         if not isinstance(failure.__cause__, StoreDamaged):
             raise
         fault = failure.message

@@ -10,7 +10,7 @@ import click
 from actum._os.terminal import say
 from actum.governance._governor import Governor
 from actum.governance._store.store import Location
-from actum.governance.cli._stores import Failure, opened, store_option
+from actum.governance.cli._stores import CommandFailed, opened, store_option
 
 
 @click.command()
@@ -44,7 +44,9 @@ def console(location: Location, port: int, by: str | None) -> None:
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
-        raise Failure(f"Port {port} can't be used: {error.strerror}. Choose another with --port.") from error
+        raise CommandFailed(
+            f"Port {port} can't be used: {error.strerror}. Choose another with --port."
+        ) from error
     with listener, suppress(KeyboardInterrupt):
         say(f"Approval console: http://127.0.0.1:{listener.getsockname()[1]}/?token={token}")
         config = uvicorn.Config(app, log_level="warning", access_log=False, ws="none", **LIMITS)

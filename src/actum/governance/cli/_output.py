@@ -8,7 +8,7 @@ import click
 from actum._os.terminal import visible
 from actum.governance._model.statement import short
 from actum.governance._review.diff import Review
-from actum.governance._review.status import Status
+from actum.governance._review.status import NameStatus
 from actum.governance._review.terminal import review_lines, signed
 from actum.governance._store.store import Location
 
@@ -45,7 +45,7 @@ def _argument(location: Location) -> str:
     return visible(shlex.quote(location.given))
 
 
-def status_lines(status: Status) -> Iterator[str]:
+def status_lines(status: NameStatus) -> Iterator[str]:
     marks = dict.fromkeys(status.superseded, "  (superseded)")
     if status.latest:
         marks[status.latest] = "  (last seen live)"

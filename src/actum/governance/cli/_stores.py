@@ -11,7 +11,7 @@ from actum.governance._model.errors import ApprovalError, StoreError
 from actum.governance._store.store import DEFAULT_STORE, Location, Store
 
 
-class Failure(click.ClickException):
+class CommandFailed(click.ClickException):
     """Status 1 is kept for findings: an unapproved change, a damaged journal."""
 
     exit_code = 2
@@ -50,4 +50,4 @@ def opened(location: Location, *, create: bool = False) -> Iterator[Store]:
             yield store
             store.tidy(idle=False)
     except (ApprovalError, StoreError) as error:
-        raise Failure(error) from error
+        raise CommandFailed(error) from error

@@ -111,7 +111,7 @@ def _resolve(binding: Binding) -> tuple[Service, ActionSpec]:
         if action is not None and action.id in service.actions:
             return service, action
     offered = ", ".join(
-        f"{services[0].contract.cls.__name__}.{each.method}".removeprefix("object.")
+        f"{services[0].contract.source.cls.__name__}.{each.method}".removeprefix("object.")
         for each in services[0].actions.values()
     )
     name = getattr(binding.method, "__qualname__", repr(binding.method))
@@ -119,11 +119,13 @@ def _resolve(binding: Binding) -> tuple[Service, ActionSpec]:
 
 
 def _tool(binding: Binding, action: ActionSpec) -> Tool:
-    if action.kind != "tool":
-        raise ValueError(f"it is a {action.kind}, and a view has only tools. Give its service to the server")
-    if action.tool is None:
+    if action.mcp.kind != "tool":
+        raise ValueError(
+            f"it is a {action.mcp.kind}, and a view has only tools. Give its service to the server"
+        )
+    if action.mcp.tool is None:
         raise ValueError("the action has mcp=False. Remove that to offer it as a tool")
-    tool = binding.tool or (action.tool if action.tool_is_declared else None)
+    tool = binding.tool or (action.mcp.tool if action.mcp.tool_is_declared else None)
     if not isinstance(tool, Tool):
         raise ValueError(
             "it has no Tool, and a view infers nothing. Give one to bind, or as the action's mcp="

@@ -138,7 +138,7 @@ class View:
     ) -> Any:
         """Record and return the `Statement` that these bindings, and a transition to `candidate`, would give.
 
-        `service` picks the managed service, where the view binds several governed ones.
+        `service` picks the service, where the view binds several governed ones.
         """
         entries = self._project(bindings)
         facts = facts_by_gate(entries, self._owner.entries)
@@ -158,40 +158,12 @@ class View:
             fix = (
                 "Pick one with service=."
                 if chosen
-                else "Bind a Managed(..., governor=...) that the candidate fits."
+                else "Bind a service with a governor= that the candidate fits."
             )
             raise ProjectionError(None, None, f"The proposal concerns {len(chosen)} governed services. {fix}")
         gate = governed[chosen[0]]
         async with chosen[0].held():
             return await gate.propose((successor or chosen[0]).artifact, self._name, facts[gate])
-
-    async def _open(self, bindings: Iterable[Binding]) -> None:
-        entries = self._project(bindings)
-        self._table.reserve(self._owner, (entry.tool.name for entry in entries))
-        await self._hold(entries)
-        await self._publish(entries, Update(self._name, facts_by_gate(entries)), is_update=False)
-
-    async def _close(self) -> None:
-        was_offered = bool(self._owner.entries)
-        self._owner.closed = True
-        self._table.replace(self._owner, ())
-        for call in list(self._owner.calls):
-            call.cancel(VIEW_CLOSED)
-        if self._running is not None:
-            update, task = self._running
-            update.abandoned.set()
-            await asyncio.sleep(0)  # A task that is cancelled before its first step runs no cleanup.
-            task.cancel()
-            await asyncio.wait([task])
-        await drain(self._owner.calls)
-        while self._background:
-            await asyncio.wait(self._background)
-        while self._held:
-            await self._held.pop().lifetime.release()
-        while self._claimed:
-            self._claimed.pop().release(self._name)
-        if was_offered:
-            self._table.notify()
 
     def _project(self, bindings: Iterable[Binding]) -> list[Entry]:
         if self._owner.closed:
@@ -292,6 +264,41 @@ class View:
     def _log_failure(self, future: asyncio.Future[Any]) -> None:
         if not future.cancelled() and (error := future.exception()) is not None:
             logger.error("Work for the view %r failed with nobody waiting", self._name, exc_info=error)
+
+
+class OwnedView(View):
+    """A view as its server holds it. Only the server opens and closes it."""
+
+    async def open(self, bindings: Iterable[Binding]) -> None:
+        entries = self._project(bindings)
+        self._table.reserve(self._owner, (entry.tool.name for entry in entries))
+        await self._hold(entries)
+        await self._publish(entries, Update(self._name, facts_by_gate(entries)), is_update=False)
+
+    async def close(self) -> None:
+        was_offered = bool(self._owner.entries)
+        self._owner.closed = True
+        self._table.replace(self._owner, ())
+        for call in list(self._owner.calls):
+            call.cancel(VIEW_CLOSED)
+        if self._running is not None:
+            update, task = self._running
+            update.abandoned.set()
+            await asyncio.sleep(0)  # A task that is cancelled before its first step runs no cleanup.
+            task.cancel()
+            await asyncio.wait([task])
+        await drain(self._owner.calls)
+        while self._background:
+            await asyncio.wait(self._background)
+        while self._held:
+            await self._held.pop().lifetime.release()
+        while self._claimed:
+            self._claimed.pop().release(self._name)
+        if was_offered:
+            self._table.notify()
+
+
+View._open, View._close = OwnedView.open, OwnedView.close  # type: ignore[attr-defined]
 
 
 async def _nothing() -> None:
