@@ -30,5 +30,5 @@ class Pool:
         """The call has passed its scopes and been decoded by now."""
         living = [member for member in self.members if member.lifetime.is_open]
         if not living:
-            return Failure(Unavailable("Every member of the pool has stopped."))
+            return Failure(Unavailable("Every member of the pool has stopped."), may_have_run=False)
         return await min(living, key=lambda member: len(member.calls)).forward(call)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     )
     from actum._core.action.spec import Tool
     from actum._core.call.interceptors import translate
+    from actum._core.call.record import CallRecord
     from actum._core.call.request import Call, current_call
     from actum._core.caller.identity import Identity
     from actum._core.declare.decorators import Actions, action, contract, prompt, resource
@@ -74,6 +75,7 @@ __all__ = [
     "BinaryResource",
     "Call",
     "CallError",
+    "CallRecord",
     "Cancelled",
     "Content",
     "ContractError",

@@ -26,6 +26,7 @@ from actum._core.action.uri import MAX_URI, most_specific
 from actum._core.call.interceptors import BackendError, Interceptor, translate
 from actum._core.call.invocation import Invocation
 from actum._core.call.reader import Reading
+from actum._core.call.record import CallRecord
 from actum._core.call.request import SURFACES, Call, McpRequest, Peer, Surface, current_call
 from actum._core.call.telemetry import is_observed, observe_mcp_error, trace_headers
 from actum._core.call.uri_check import check_resource
@@ -70,11 +71,11 @@ from actum._core.local.threads import threaded
 from actum._core.questions.defaults import with_defaults
 from actum._core.questions.rounds import MOST_ROUNDS, Ask, answer_of, converse, relay
 from actum._core.questions.state import ANSWER_WITHIN, CONFIRM, Answers, schema_digest_of
+from actum._core.service.backend import Backend
 from actum._core.service.client import decode_result
 from actum._core.service.lifetime import Lifetime
-from actum._core.service.path import Backend, CallPath, holding
 from actum._core.service.select import select
-from actum._core.service.service import Service, services_of
+from actum._core.service.service import Service, holding, services_of
 from actum._core.service.tools import ServedTool, has_object_root, tools_now, tools_of
 
 __all__ = [
@@ -98,7 +99,7 @@ __all__ = [
     "BinaryResource",
     "Call",
     "CallError",
-    "CallPath",
+    "CallRecord",
     "Caller",
     "Cancelled",
     "Codec",

@@ -178,9 +178,12 @@ async def test_swallowed_and_gathered_questions_roll_back_and_are_asked_together
             raise
         events.append("commit")
 
+    async def asking(key, message):
+        await current_call().ask(key, message)
+
     async def both() -> None:
         with suppress(Exception):
-            await asyncio.gather(current_call().ask("a", "A?"), current_call().ask("b", "B?"))
+            await asyncio.gather(asking("a", "A?"), asking("b", "B?"))
 
     service = Service(only(both, asks=True, confirm="Sure?"), resources=[PerCall(transaction)])
     async with service as client:
@@ -592,38 +595,58 @@ async def test_three_workers_lose_no_answer(tmp_path):
     assert len(seen) == 3
 
 
-async def test_a_question_with_no_await_stops_the_handler_at_that_line(caplog):
+@pytest.mark.parametrize("is_kept", [False, True])
+async def test_a_handler_that_forgets_its_await_goes_on_only_after_a_yes(is_kept):
     erased = []
 
     async def erase() -> None:
-        current_call().ask("sure", "Erase it all?")
-        erased.append(True)
+        if not is_kept:
+            current_call().ask("sure", "Erase it all?")
+            erased.append(True)
+        elif current_call().ask("sure", "Erase it all?"):
+            erased.append(True)
 
-    async with Service(only(erase, asks=True)) as client:
-        for _ in range(100):  # Python rewrites the bytecode of a function that runs often.
-            with pytest.raises(Internal):
+    service = Service(only(erase, asks=True))
+    for ask, error in [(None, InputRequired), (lambda question: None, Declined)]:
+        async with service.using(ask=ask) as client:
+            with pytest.raises(error):
                 await client.erase()
-    assert not erased and "'sure' was never awaited" in caplog.text
+    assert not erased
+    async with service.using(ask=lambda question: True) as client:
+        await client.erase()
+    assert erased == [True]
 
 
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
-async def test_a_question_that_is_kept_and_never_awaited_commits_nothing(caplog):
-    committed = []
+async def test_an_interceptor_that_forgets_its_await_starts_no_handler(caplog):
+    erased = []
 
-    @asynccontextmanager
-    async def transaction():
-        yield
-        committed.append(True)
+    async def careless(call, proceed):
+        call.ask("sure", "Erase it all?")
+        return await proceed()
 
-    async def erase() -> bool:
-        return bool(current_call().ask("sure", "Erase it all?"))
+    async def erase() -> None:
+        erased.append(True)
 
-    async with Service(only(erase, asks=True), resources=[PerCall(transaction)]) as client:
+    async with Service(only(erase, asks=True), interceptors=[careless]) as client:
         with pytest.raises(Internal):
             await client.erase()
-    assert not committed and "'sure' was never awaited" in caplog.text
+    assert not erased and "'sure' was never awaited" in caplog.text
     caplog.clear()
     gc.collect()
+
+
+@pytest.mark.parametrize("in_tasks", [False, True])
+async def test_questions_given_straight_to_gather_are_asked_in_turn(in_tasks):
+    async def both() -> int:
+        ask = current_call().ask
+        start = asyncio.create_task if in_tasks else lambda given: given
+        return len(await asyncio.gather(start(ask("a", "A?")), start(ask("b", "B?"))))
+
+    asked = []
+    async with Service(only(both, asks=True)).using(ask=lambda each: not asked.append(each.key)) as client:
+        assert await client.both() == 2
+    assert asked == ["a", "b"]
 
 
 @pytest.mark.parametrize(("crashes", "error"), [(False, Declined), (True, Internal)])
@@ -632,10 +655,13 @@ async def test_a_no_inside_task_groups_stays_declined_unless_something_else_fail
         if crashes:
             raise KeyError
 
+    async def ask(key, message):
+        await current_call().ask(key, message)
+
     async def inner():
         async with asyncio.TaskGroup() as group:
-            group.create_task(current_call().ask("a", "A?"))
-            group.create_task(current_call().ask("b", "B?"))
+            group.create_task(ask("a", "A?"))
+            group.create_task(ask("b", "B?"))
             group.create_task(other())
 
     async def both() -> None:

@@ -4,18 +4,28 @@ import asyncio
 import functools
 import json
 import re
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
 from types import EllipsisType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
 import httpx2
 from pydantic_core import from_json
 
-from actum import ActionError, NotFound, Service, TransportError, Unauthenticated, Unavailable
+from actum import (
+    ActionError,
+    CallError,
+    Forbidden,
+    NotFound,
+    Service,
+    TransportError,
+    Unauthenticated,
+    Unavailable,
+)
+from actum._core.action.declared_errors import as_declared
 from actum._core.action.outcome import Failure, Success
 from actum._core.action.spec import ActionSpec, Codec, conform
-from actum._core.call.interceptors import Interceptor
 from actum._core.call.invocation import Invocation
 from actum._core.call.telemetry import trace_headers
 from actum._core.codec.output.codec import BadResult
@@ -23,7 +33,8 @@ from actum._core.declare.contract import Contract, contract_of
 from actum._core.idempotency.naming import key_to_pass_on
 from actum._core.questions.rounds import relay
 from actum._core.questions.state import Answers
-from actum._core.service.path import CallPath
+from actum._core.service.backend import Foundation
+from actum._core.service.options import LimitedOptions, check_options
 from actum._os.terminal import visible
 
 Auth = httpx2.Auth | tuple[str, str] | Callable[[httpx2.Request], httpx2.Request]
@@ -35,6 +46,28 @@ _DEFAULT_TIMEOUT = 60.0
 _TIMEOUT_MARGIN = 5.0
 # An idle connection is dropped before uvicorn's 5 s: a call that met the server's close would fail.
 _POOL = httpx2.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=4)
+
+
+class _Connecting:
+    """Follows one request through httpx2's trace events. A transport that gives none may have sent it."""
+
+    _has_begun = False
+    _has_sent = False
+
+    @property
+    def has_sent_nothing(self) -> bool:
+        return self._has_begun and not self._has_sent
+
+    async def trace(self, event: str, details: object) -> None:
+        if event.startswith("connection."):
+            self._has_begun = True
+        else:
+            self._has_sent = True
+
+
+def _unreachable(url: httpx2.URL, error: Exception) -> TransportError:
+    cause = str(error) or "no connection was made in time"
+    return TransportError(f"{_shown(url)} could not be reached: {cause}")
 
 
 class OverHttp:
@@ -79,22 +112,21 @@ class OverHttp:
             if not _HEADER_VALUE.fullmatch(answers.state):
                 raise TransportError(f"{_shown(url)} asked a question with a state that can't be sent back.")
             added |= {"Actum-State": answers.state, "Actum-Answers": json.dumps(answers.given)}
-        if call.idempotency_key is not None and not call.is_claimed:
-            call.note_key_sent()
-            if action.idempotency_key is True:
-                added["Idempotency-Key"] = _key(call, call.idempotency_key)
+        if call.idempotency_key is not None and not call.is_claimed and action.idempotency_key is True:
+            added["Idempotency-Key"] = _key(call, call.idempotency_key)
         if added:
             headers = headers.copy()
             headers.update(added)
+        options, connecting = self._options, _Connecting()
+        if call.is_claimed:  # A service in front of this one frees its key if nothing was sent.
+            options = {**options, "extensions": {"trace": connecting.trace}}
         try:
             if action.item is None:
                 async with asyncio.timeout(deadline):
-                    response = await self._client.post(
-                        url, content=call.payload, headers=headers, **self._options
-                    )
+                    response = await self._client.post(url, content=call.payload, headers=headers, **options)
             else:
                 # A stream may last for ever, so the deadline is for each wait.
-                options = self._options if deadline is None else {**self._options, "timeout": deadline}
+                options = options if deadline is None else {**options, "timeout": deadline}
                 async with self._client.stream(
                     "POST", url, content=call.payload, headers=headers, **options
                 ) as response:
@@ -102,10 +134,15 @@ class OverHttp:
                         return await _read_events(call, action.item, url, response)
                     await response.aread()
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout) as error:
-            call.note_run(False)  # Nothing was sent.
-            cause = str(error) or "no connection was made in time"
-            raise TransportError(f"{_shown(url)} could not be reached: {cause}") from error
+            with call.before_work():
+                raise _unreachable(url, error) from error
+        except asyncio.CancelledError as error:
+            call.raising(error, may_have_run=not connecting.has_sent_nothing)
+            raise
         except (TimeoutError, httpx2.TimeoutException) as error:
+            if connecting.has_sent_nothing:
+                with call.before_work():
+                    raise _unreachable(url, error) from error
             raise TransportError(
                 f"{_shown(url)} did not answer in time. The timeout can be raised."
             ) from error
@@ -117,16 +154,13 @@ class OverHttp:
                 ) from error
             cause = f"{type(error).__name__}: {error}".removesuffix(": ")
             raise TransportError(f"The request to {_shown(url)} failed ({cause}).") from error
-        if action.idempotency_key and response.headers.get("Idempotent-Replayed") == "true":
-            call.note_replayed()
+        replayed = bool(action.idempotency_key) and response.headers.get("Idempotent-Replayed") == "true"
         if response.status_code != 200:
-            return _failure(call, url, response)
+            return replace(_failure(call, url, response), replayed=replayed)
         try:
-            return Success(
-                response.content
-                if call.via.decodes and action.item is None
-                else action.conform(response.content)
-            )
+            is_checked_later = call.via.decodes and action.item is None
+            data = response.content if is_checked_later else action.conform(response.content)
+            return Success(data, replayed=replayed)
         except BadResult as error:
             raise TransportError(f"The answer of {action.id} could not be decoded. {error}") from None
 
@@ -191,16 +225,23 @@ def _failure(
     if (response.is_error or event) and (failure := Failure.from_json(action, sent, with_policy=True)):
         error = failure.error
         if isinstance(error, NotFound) and url.path == f"/{action.contract}/{action.name}":
-            raise NotFound(
-                f"{error.reason} The URL that was given has no path; the usual one is /api/actions."
-            )
+            hint = "The URL that was given has no path; the usual one is /api/actions."
+            return Failure(NotFound(f"{error.reason} {hint}"), may_have_run=False)
         if isinstance(error, Unauthenticated) and call.via.protocol:
             # A 401 would send this server's own caller to sign in again, which can't help.
-            raise Unavailable(
+            refused = (
                 f"The server behind {action.contract} refused the credentials that this server sends it."
             )
-        if isinstance(error, ActionError) and not call.via.is_direct:
+            return Failure(Unavailable(refused), may_have_run=False)
+        if (
+            isinstance(error, ActionError)
+            and not call.via.is_direct
+            and not as_declared(error, action.errors)
+        ):
             raise error  # Only a direct caller is given the errors of the server's schema-error policy.
+        # Forbidden is the one refusal that a handler may raise.
+        if isinstance(error, CallError) and not isinstance(error, Forbidden):
+            return replace(failure, may_have_run=error.kind not in ("refused", "invalid_input"))
         return failure
     match body:
         case {"kind": str(kind), "code": str(code)}:
@@ -225,14 +266,6 @@ _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
 
 
-class Remote(Service[T]):
-    """What `connect` returns."""
-
-    def __init__(self, backend: OverHttp, **settings: Any) -> None:
-        CallPath.__init__(self, backend, backend.contract, delegates=True, **settings)
-        self.actions = backend.actions
-
-
 def connect(
     contract: Callable[..., T],
     url: str,
@@ -241,9 +274,7 @@ def connect(
     auth: Auth | None = None,
     timeout: float | httpx2.Timeout | EllipsisType | None = ...,
     client: httpx2.AsyncClient | None = None,
-    max_in_flight: int = 1024,
-    interceptors: Iterable[Interceptor] = (),
-    keys: str | None = None,
+    **options: Unpack[LimitedOptions],
 ) -> Service[T]:
     """A service whose calls go to a server. It has the contract's HTTP actions, and never retries.
 
@@ -267,10 +298,10 @@ def connect(
             is `client`'s own; or else 60, and longer for an action whose own `timeout` needs that.
             For a stream it limits each silence.
         client: Used for the requests, and left open: for TLS settings, proxies or a shared pool.
-        max_in_flight: Past this many calls, a call is refused with `Overloaded`.
-        interceptors: They run in this process, around each request.
-        keys: For a proxy: the key store that records which of its callers' answers were used.
+        options: `max_in_flight`, `interceptors`, `name`, `governor`, `gate` and `on_call`, as for `Service`. They
+            apply in this process. For a proxy, `keys` names the store that records which answers were used.
     """
+    check_options(options, LimitedOptions, "connect")
     if client is not None and not isinstance(client, httpx2.AsyncClient):
         raise TypeError(f"client is {client!r}. Give an httpx2.AsyncClient, also for blocking().")
     is_pair = isinstance(auth, tuple) and len(auth) == 2
@@ -286,7 +317,7 @@ def connect(
     backend = OverHttp(
         contract_of(contract), _base(url, client), _checked(dict(headers or {})), auth, timeout, client
     )
-    return Remote(backend, interceptors=interceptors, max_in_flight=max_in_flight, keys=keys)
+    return Service(contract, Foundation(backend, actions=backend.actions, is_remote=True), **options)
 
 
 def _base(url: str, client: httpx2.AsyncClient | None) -> httpx2.URL:

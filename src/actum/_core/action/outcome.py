@@ -2,13 +2,25 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NoReturn, Self
 
 from actum._core.action.declared_errors import ActionError, Failed, spec_of
 from actum._core.action.spec import ActionSpec
 from actum._core.codec.output.codec import BadResult
-from actum._core.errors import CallError, Forbidden, InProgress, Overloaded, built_in_from_json
+from actum._core.errors import (
+    CallError,
+    Declined,
+    Forbidden,
+    InProgress,
+    InputRequired,
+    InvalidAnswer,
+    Overloaded,
+    built_in_from_json,
+)
+
+#: A handler changes nothing before its last question, so a call that ends with one of these has done no work.
+BEFORE_ANY_WORK = (InputRequired, Declined, InvalidAnswer)
 
 
 @dataclass(slots=True)
@@ -17,6 +29,8 @@ class Success:
 
     data: bytes
     value: Any = ...
+    #: Whether it is the stored outcome of an earlier call with the same key.
+    replayed: bool = field(default=False, kw_only=True)
 
     def unwrap(self) -> bytes:
         """The encoded result."""
@@ -31,11 +45,19 @@ class Failure:
         error: One of the action's declared errors, or a `CallError`.
         cause: The exception behind it, which may hold secrets. No caller is shown it.
         phase: Set where a codec failed, for the contract's `SchemaErrorPolicy`.
+        may_have_run: Give False only if the work surely never began. That frees the call's idempotency key.
+        replayed: Whether it is the stored outcome of an earlier call with the same key.
     """
 
     error: ActionError | CallError
     cause: Exception | None = None
     phase: Literal["input", "output"] | None = None
+    may_have_run: bool = field(default=True, kw_only=True)
+    replayed: bool = field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.error, BEFORE_ANY_WORK):
+            self.may_have_run = False
 
     @property
     def status(self) -> int:

@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from actum._core.action.declared_errors import as_declared
 from actum._core.action.outcome import Failure, Outcome, Success
 from actum._core.call.exception_groups import raise_ungrouped
-from actum._core.call.invocation import Invocation
+from actum._core.call.invocation import Invocation, Run
 from actum._core.call.request import Call
 from actum._core.codec.output.codec import BadResult
 from actum._core.errors import CallError
@@ -26,44 +27,54 @@ class Crashed(Exception):
     """Its cause is `Internal` for the caller, even if that is a declared error. Interceptors see the cause."""
 
 
-class Chain:
+def intercepted(interceptors: Sequence[Interceptor], run: Run) -> Run:
+    """The step that puts `interceptors` around `run`, the first one outermost."""
+    reads = any(getattr(each, "reads_result", True) for each in interceptors)
+    return lambda call: _Chain(interceptors, reads, run, call).run()
+
+
+class _Chain:
     """One call's way through its service's interceptors."""
 
-    def __init__(
-        self,
-        interceptors: Sequence[Interceptor],
-        backend: Callable[[Invocation], Awaitable[Outcome]],
-        call: Invocation,
-    ) -> None:
-        self._interceptors, self._backend, self._call = interceptors, backend, call
-        self._reads = any(getattr(each, "reads_result", True) for each in interceptors)
+    def __init__(self, interceptors: Sequence[Interceptor], reads: bool, rest: Run, call: Invocation) -> None:
+        self._interceptors, self._reads, self._rest, self._call = interceptors, reads, rest, call
         #: Each value or exception that the backend gave the interceptors, and the outcome that it stands for.
         self._given: list[tuple[Any, Outcome | None]] = []
+        #: How often the interceptors have proceeded, leaving out the times that surely did no work.
+        self._runs = 0
 
     async def run(self) -> Outcome:
         try:
-            value = await self._proceed(0)
+            return await self._outcome()
+        except BaseException as error:
+            self._call.raising(error, may_have_run=self._runs > 0)
+            raise
+
+    async def _outcome(self) -> Outcome:
+        try:
+            value, replayed = await self._proceed(0), False
             for given, outcome in self._given:
+                replayed = outcome is not None and outcome.replayed
                 if (
                     given is value
                     and isinstance(outcome, Success)
                     and not self._may_be_altered(value, outcome)
                 ):
                     return outcome
-            return Success(self._call.spec.output.encode(value), value)
+            return Success(self._call.spec.output.encode(value), value, replayed=replayed)
         except Exception as error:
             for given, outcome in self._given:
                 if given is error:
-                    if outcome is None:
+                    if not isinstance(outcome, Failure):
                         raise Crashed("This exception is no answer that the action may give.") from error
-                    return outcome
+                    return replace(outcome, may_have_run=self._runs > 0)
             raise
         finally:
             given = outcome = None  # This frame is in their tracebacks.
             self._given.clear()
 
     async def _proceed(self, index: int) -> Any:
-        self._call._checkpoint()
+        self._call.checkpoint()
         if index < len(self._interceptors):
             proceed = functools.partial(self._proceed, index + 1)
             try:
@@ -71,12 +82,24 @@ class Chain:
             except ExceptionGroup as group:
                 raise_ungrouped(group)
         try:
-            self._given.append(self._as_python(await self._backend(self._call)))
+            self._given.append(self._as_python(await self._run_the_rest()))
         except Crashed as crash:
             self._given.append((crash.__cause__, None))
         if isinstance(self._given[-1][1], Success):
             return self._given[-1][0]
         raise self._given[-1][0]
+
+    async def _run_the_rest(self) -> Outcome:
+        self._runs += 1
+        try:
+            outcome = await self._rest(self._call)
+        except BaseException as error:
+            if not self._call.may_have_run(error):
+                self._runs -= 1
+            raise
+        if not self._call.may_have_run(outcome):
+            self._runs -= 1
+        return outcome
 
     def _as_python(self, outcome: Outcome) -> tuple[Any, Outcome]:
         if isinstance(outcome, Failure):

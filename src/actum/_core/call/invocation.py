@@ -1,41 +1,51 @@
-"""One call, from its arrival to its outcome. Nothing outside this file changes a call's phase.
+"""The state of one running call. Only this file changes it: other files ask for a change through a method.
 
-A call is *received* while the call path checks it. If it passes it is *admitted*: it takes its slots, and
-gets a task of its own. In that task it is *running*, and a cancellation interrupts it. While it commits or
-rolls back it is *protected*, and a cancellation has to wait. Once it has *ended*, its slots are free.
+A surface makes an `Invocation` for each request, and gives it to `Service.call`. From then on two tasks are
+involved. The caller's task checks the call and waits for its answer. The call's own task runs the steps and
+the handler. They are separate so that a caller who is cancelled can't cut the handler's cleanup short.
+
+A call moves through five phases:
+
+    received -> admitted -> running <-> protected
+        |           |          |            |
+        +-----------+----------+------------+--> ended
+
+- *received*: the service is checking it. If a check refuses it, it ends here.
+- *admitted*: it has its slots, and its task has yet to start. A slot is a place in a set of calls, such as the
+  set that `max_in_flight` limits.
+- *running*: its task runs the steps and the handler.
+- *protected*: it is committing, rolling back or storing its outcome.
+- *ended*: its cleanup is over, and its slots are free.
+
+Three things end a call from outside: the server (`cancel`), a caller who goes away (`leave`) and the action's
+timeout. The first of them becomes the call's `cause`, which is then its answer, whatever the handler does next.
+Only a *running* call is interrupted, and only once. In the other phases the cause is just remembered, and the
+call stops at its next `checkpoint`.
+
+The caller is usually answered when the call has ended. After a timeout it is answered sooner if the cleanup is
+slow, but the call keeps its slots to the end.
 """
 
 import asyncio
 import math
-import sys
+import os
 import time
 from asyncio import get_running_loop
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import astuple
+from functools import cached_property
 from types import MappingProxyType
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
-from pydantic_core import from_json, to_json
-
-from actum._core.action.outcome import Failure, Outcome
-from actum._core.action.spec import ActionSpec, conform
-from actum._core.call.collector import Collector
-from actum._core.call.request import Peer, Surface
+from actum._core.action.outcome import BEFORE_ANY_WORK, Failure, Outcome, Success
+from actum._core.action.spec import ActionSpec
+from actum._core.call.request import CallRequest, Peer, Surface
 from actum._core.caller.identity import caller_of
 from actum._core.codec.payload import as_one_line
-from actum._core.declare.abilities import key_of
-from actum._core.errors import (
-    CallError,
-    Cancelled,
-    Declined,
-    Forbidden,
-    InputRequired,
-    InvalidAnswer,
-)
-from actum._core.idempotency.digest import digest_of
+from actum._core.errors import CallError, Cancelled, Timeout
 from actum._core.questions.state import Answers, Dialogue
-from actum._core.questions.used_answers import IN_THIS_PROCESS, UsedAnswers
+from actum._log import report
+from actum._os.tasks import outlast
 
 Phase = Literal["received", "admitted", "running", "protected", "ended"]
 
@@ -50,16 +60,11 @@ _NEXT: dict[Phase, tuple[Phase, ...]] = {
 
 #: A stream that never waits gives other tasks a turn this often.
 _TURN = 0.002
+#: How long a timed-out call's answer waits for its cleanup.
+_TIMEOUT_GRACE = 0.5
+#: Watching for a caller's leaving takes a task, which a call that ends sooner than this is spared.
+_WATCH_AFTER = 0.02
 _NONE: Mapping[str, Any] = MappingProxyType({})
-
-
-class Front(Protocol):
-    """What a call's questions need of the service that has checked it."""
-
-    name: str
-    used_answers: UsedAnswers
-
-    def defaults_digest(self, spec: ActionSpec) -> str: ...
 
 
 class Invocation:
@@ -81,22 +86,33 @@ class Invocation:
     #: The call that this one passes on, to a service that declares the action anew.
     parent: "Invocation | None" = None
     idempotency_key: str | None = None
-    #: False where the key is the business of a service in front of this one, in this process or another.
-    claims_key = True
-    #: Whether its outcome is that of an earlier call with its key.
-    replayed = False
-    _is_key_sent = False
-    #: Whether the handler has started; None where nobody can tell.
-    _ran: bool | None = None
+    #: Whether a service on its way keeps its key, so that no later one should.
+    is_claimed = False
+    #: Whether its caller is another service, in this process or another, which has dealt with the key.
+    is_passed_on = False
+    #: Why the call was ended from outside. The first cause wins.
+    cause: CallError | None = None
     #: How many items of a stream have been emitted.
     emitted = 0
-    _collected: Collector | None = None
-    _next_turn = 0.0
-    _watcher: "asyncio.Task[object] | None" = None
+    #: Its questions and answers, once it has any.
+    dialogue: Dialogue | None = None
+    #: Where its blocking code runs.
+    threads: Any = None
+    #: What a step has left to do once the outcome is known, such as storing it.
+    last_step: Callable[[Outcome], Awaitable[None]] | None = None
+    #: Each is given the answer that the caller gets.
+    listeners: tuple[Callable[[Outcome], None], ...] = ()
+    _new_dialogue: "Callable[[Invocation], Dialogue]"
     #: The input as it came, once a confirmation has written defaults into `payload`.
     _unconfirmed: bytes | None = None
-    #: Set once its input is decoded.
-    _front: Front
+    #: An exception that is on its way up, and is known to have come before any work.
+    _before_work: BaseException | None = None
+    _has_tried = False
+    _has_done_no_work = False
+    replayed = False  # SHIM
+    _take_item: Callable[[bytes], Awaitable[None]] | None = None
+    _next_turn = 0.0
+    _watcher: "asyncio.Task[object] | None" = None
 
     def __init__(
         self,
@@ -122,16 +138,10 @@ class Invocation:
             self.idempotency_key = idempotency_key
         self.phase: Phase = "received"
         self.arguments: Mapping[str, Any] = _NONE
-        #: Why the call was ended from outside. The first cause wins.
-        self.cause: CallError | None = None
+        #: Its own task, from its admission to its end.
+        self.task: asyncio.Task[None] | None = None
         self._slots: tuple[set[Invocation], ...] = ()
-        #: Set once the call has answers or questions, which most never do.
-        self._dialogue: Dialogue | None = None
-        self._claim: Any = None
-        #: Where its blocking code runs.
-        self._threads: Any = None
         self._outcome: Outcome | None = None
-        self._task: asyncio.Task[None] | None = None
         self._waiter: asyncio.Future[None] | None = None
         self._clock: asyncio.TimerHandle | None = None
 
@@ -153,10 +163,18 @@ class Invocation:
         """Whether the call has been cancelled or has timed out."""
         return self.cause is not None
 
+    @cached_property
+    def id(self) -> str:
+        """Random, and different for each call."""
+        return os.urandom(16).hex()
+
     @property
-    def is_claimed(self) -> bool:
-        """Whether a service on its way has taken charge of its key, so that no later one should."""
-        return self._claim is not None or not self.claims_key
+    def request(self) -> CallRequest:
+        """What was asked, as a value that can be stored. Raises `Forbidden` if the identity has no subject."""
+        payload, caller = self._unconfirmed or self.payload, caller_of(self.identity)
+        return CallRequest(self.id, self.action, payload, caller, self.idempotency_key, self.answers)
+
+    # For handlers and backends.
 
     async def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
         """Tell the caller how far the work is, as `Call.progress` describes."""
@@ -168,7 +186,7 @@ class Invocation:
         self, done: float, total: float | None = None, message: str | None = None
     ) -> None:
         """`progress`, for a threaded handler."""
-        if self.peer.progress is not None and (task := self._task) is not None:
+        if self.peer.progress is not None and (task := self.task) is not None:
             task.get_loop().call_soon_threadsafe(self.report, done, total, message)
 
     def report(self, done: float, total: float | None = None, message: str | None = None) -> None:
@@ -180,11 +198,11 @@ class Invocation:
 
     def ask(self, key: str, message: str, model: type | None = None) -> Coroutine[Any, Any, Any]:
         """Ask a person, as `Call.ask` describes."""
-        if asyncio._get_running_loop() is None:  # Nothing could await it, so the handler would go on unasked.
-            raise RuntimeError(f"{self.action} used ask() in a thread. Use ask_from_thread().")
-        return self._may_ask().ask_when_awaited(
-            key, lambda: self.ask_from_thread(key, message, model), sys._getframe(1)
-        )
+        try:
+            get_running_loop()
+        except RuntimeError:
+            raise RuntimeError(f"{self.action} used ask() in a thread. Use ask_from_thread().") from None
+        return self._may_ask().ask_for_await(key, message, model)
 
     def ask_from_thread(self, key: str, message: str, model: type | None = None) -> Any:
         """`ask`, for a plain `def` or a threaded handler."""
@@ -195,36 +213,25 @@ class Invocation:
             raise RuntimeError(f"{self.action} used ask(). Declare it with asks=True.")
         if self.emitted:
             raise RuntimeError(f"{self.action} used ask() after its first item. Ask before the first yield.")
-        return self._talk()
+        return self.open_dialogue()
 
     async def emit(self, item: bytes) -> None:
         """For a backend: pass on a stream's next item, checked and encoded. It waits for a slow reader."""
         if self.cause is not None or self.phase == "ended":
             raise asyncio.CancelledError
-        if self._dialogue is not None:
-            self._dialogue.check_before_result()
+        if self._take_item is None:
+            raise RuntimeError(f"{self.action} is no stream, so it can't emit items. Give one result.")
+        if self.dialogue is not None:
+            self.dialogue.check_before_result()
         if not item.isascii() or b"\n" in item or b"\r" in item:
             item = as_one_line(item)
         self.emitted += 1
-        if self.peer.item is not None:
-            await self.peer.item(item)
-        else:
-            if self._collected is None:
-                self._collected = Collector(self.spec, self.peer.progress and self.report)
-            self._collected.add(item)
+        await self._take_item(item)
         if (now := time.monotonic()) > self._next_turn:
             self._next_turn = now + _TURN
             await asyncio.sleep(0)
 
-    async def _end_stream(self, rest: bytes) -> bytes:
-        """The result of a stream. What a backend or an interceptor gave as a list are its last items."""
-        for each in from_json(rest):
-            await self.emit(to_json(each))
-        return b"[]" if self._collected is None else self._collected.result()
-
-    async def _emit_redeclared(self, item: bytes) -> None:
-        assert self.spec.item is not None
-        await self.emit(conform(self.spec.item, item))
+    # For surfaces.
 
     def again(self, answers: Answers) -> "Invocation":
         """The next round of a call that ended with questions."""
@@ -237,29 +244,7 @@ class Invocation:
 
     def passed_on(self, key: str | None) -> None:
         """For a surface whose caller is another service's backend. That service has dealt with the key."""
-        self.idempotency_key, self.claims_key = key, False
-
-    def note_key_sent(self) -> None:
-        """For a backend whose own server keeps the key. That finishes the call, so its caller may leave here."""
-        self._is_key_sent = True
-
-    def note_replayed(self) -> None:
-        """For a backend whose own server has replayed the outcome."""
-        self.replayed = True
-
-    def note_run(self, has_run: bool | None) -> None:
-        """For a backend that knows whether the handler has started. A key is freed if it has not."""
-        if not self._ran:
-            self._ran = has_run
-
-    def may_have_run(self, error: BaseException) -> bool:
-        """Whether a call that ended with `error` may have changed something."""
-        if isinstance(error, InputRequired | Declined | InvalidAnswer):
-            return False
-        if self._ran is not None:
-            return self._ran
-        is_refusal = isinstance(error, CallError) and error.kind in ("refused", "invalid_input")
-        return not is_refusal or isinstance(error, Forbidden)  # The one refusal that a handler may raise.
+        self.idempotency_key, self.is_passed_on, self.is_claimed = key, True, True
 
     def cancel(self, reason: str, *, answer_within: float | None = None) -> None:
         """The server ends the call, whether or not the action is cancellable.
@@ -272,90 +257,117 @@ class Invocation:
 
     def leave(self) -> None:
         """For a surface whose caller has gone away. This cancels the call, unless it has to run to its end."""
-        # A caller with a key comes back for the outcome.
-        must_finish = self.idempotency_key is not None and not self._is_key_sent
+        # A caller with a key comes back for the outcome. If a server behind keeps the key, it finishes the call.
+        must_finish = self.idempotency_key is not None and (self.is_claimed or self.phase == "received")
         if (self.spec.cancellable and not must_finish) or self.parent is not None:
             self.cancel("The caller went away.")
 
     def occupy(self, slot: "set[Invocation]") -> None:
         """Keep the call in the set `slot` from admission until its cleanup has ended. `drain` waits for such a set."""
         self._slots += (slot,)
-        if self._task is not None:
+        if self.task is not None:
             slot.add(self)
 
-    def _enter(self, phase: Phase) -> None:
-        if phase not in _NEXT[self.phase]:
-            raise RuntimeError(f"A call that is {self.phase} can't be {phase}. Make one for each request.")
-        self.phase = phase
+    # For the checks and the steps.
 
-    def _talk(self) -> Dialogue:
-        """Raises `InvalidAnswer`, or `Forbidden` for an identity with no subject."""
-        if self._dialogue is None:
-            front, caller = self._front, caller_of(self.identity)
-            bound = (front.name, self.action, caller and astuple(caller), digest_of(self.payload))
-            # Only another program takes a state away. A service in front of this one answers at once.
-            may_leave = self.via.protocol is not None and self.parent is None and self.claims_key
-            used = front.used_answers if may_leave else IN_THIS_PROCESS
-            self._dialogue = Dialogue(bound, self.spec, self.answers, used, front.defaults_digest(self.spec))
-        return self._dialogue
+    def set_input(
+        self,
+        spec: ActionSpec,
+        payload: bytes,
+        arguments: Mapping[str, Any],
+        new_dialogue: "Callable[[Invocation], Dialogue]",
+    ) -> None:
+        """The input has been decoded for `spec`. `new_dialogue` is for the first question or answer, if one comes."""
+        self.spec, self.payload, self.arguments = spec, payload, arguments
+        self._new_dialogue, self.dialogue = new_dialogue, None
 
-    async def _confirm(self, dialogue: Dialogue) -> None:
-        """Return only if the call may go on, with the input that the person saw."""
-        await dialogue.begin()
+    def set_confirmed_input(self, payload: bytes, arguments: Mapping[str, Any]) -> None:
+        """Go on with the input that a person saw, which has the defaults that the question showed."""
         self._unconfirmed = self._unconfirmed or self.payload
-        self.payload, self.arguments = dialogue.confirm(self.payload, self.arguments)
-        dialogue.check()
+        self.payload, self.arguments = payload, arguments
 
-    def _check_answered(self) -> None:
-        if self._dialogue is not None:
-            self._dialogue.check()
+    def set_key(self, key: str | None, *, is_kept: bool) -> None:
+        """Its checked key, and whether the service that checked it keeps keys."""
+        self.idempotency_key, self.is_claimed = key, is_kept and key is not None
 
-    def _child(self, spec: ActionSpec, answers: Answers | None) -> "Invocation":
+    def open_dialogue(self) -> Dialogue:
+        """Its `dialogue`. Raises `InvalidAnswer`, or `Forbidden` for an identity with no subject."""
+        if self.dialogue is None:
+            self.dialogue = self._new_dialogue(self)
+        return self.dialogue
+
+    def check_answered(self) -> None:
+        """Raise the questions that have no answer yet, even if the handler has swallowed them."""
+        if self.dialogue is not None:
+            self.dialogue.check()
+
+    def send_items_to(self, take_item: Callable[[bytes], Awaitable[None]] | None) -> None:
+        """Where `emit` puts a stream's items."""
+        self._take_item = take_item
+
+    def use_threads(self, threads: object) -> None:
+        """Where `threaded` functions run from now on."""
+        self.threads = threads
+
+    def set_last_step(self, step: Callable[[Outcome], Awaitable[None]]) -> None:
+        """Await `step(outcome)` before the call ends, however it ends."""
+        self.last_step = step
+
+    def add_listener(self, listener: Callable[[Outcome], None]) -> None:
+        """Give `listener` the call's answer. It must not raise."""
+        self.listeners += (listener,)
+
+    def child(self, spec: ActionSpec, peer: Peer, answers: Answers | None) -> "Invocation":
+        """The same request, for a service that declares the action anew as `spec`."""
         child = Invocation(
-            spec, self.payload, self.via, self.identity, self.meta, None, self.tool_name, answers
+            spec, self.payload, self.via, self.identity, self.meta, peer, self.tool_name, answers
         )
-        child.parent, child.peer = self, Peer(self.peer.progress and self.report)
+        child.parent = self
         if self.is_claimed:
             child.passed_on(self.idempotency_key)
         elif spec.idempotency_key is True:
             child.idempotency_key = self.idempotency_key
-        if self.spec.item is not None:
-            child.peer.item = self._emit_redeclared
         return child
 
-    def _decoded(self, front: Front, spec: ActionSpec, payload: bytes, arguments: Mapping[str, Any]) -> None:
-        self._front, self.spec = front, spec
-        self.payload, self.arguments = payload, arguments
-        if spec.is_plain and self.answers is None and self.idempotency_key is None:
-            return
-        self._dialogue = None
-        if self.answers is not None or spec.confirm or spec.asks:
-            self._talk()
-        if self.claims_key:
-            self.idempotency_key = key_of(spec, self.idempotency_key, arguments, self.identity)
+    def may_have_run(self, ending: Outcome | BaseException) -> bool:
+        """Whether the call may have changed something, if this is what a step gave or raised."""
+        if not isinstance(ending, Failure | BaseException):
+            return True
+        if isinstance(ending.error if isinstance(ending, Failure) else ending, BEFORE_ANY_WORK):
+            return False
+        if self._has_tried:
+            return True
+        return ending.may_have_run if isinstance(ending, Failure) else ending is not self._before_work
 
-    def _lend(self, threads: object) -> None:
-        self._threads = threads
+    def tried(self, ending: Outcome | BaseException) -> None:
+        """A service that the call was forwarded to ended so. A refusal by the next one doesn't undo its work."""
+        self._has_tried = self._has_tried or self.may_have_run(ending)
 
-    def _hold(self, claim: object) -> None:
-        self._claim = claim
+    def raising(self, error: BaseException, *, may_have_run: bool) -> None:
+        """Say what `error` means, where it must be raised and so can't be a `Failure` yet.
 
-    def _admit(
-        self, slot: "set[Invocation]", work: "Callable[[Invocation], Coroutine[Any, Any, None]]"
-    ) -> None:
-        self._enter("admitted")
-        self._slots += (slot,)
-        for each in self._slots:
-            each.add(self)
-        # The task keeps the caller's cancellation, which anyio repeats, away from the handler's cleanup.
-        self._task = asyncio.Task(work(self), loop=get_running_loop(), name="actum call")
+        Interceptors must see a handler's own exception, and asyncio must see a cancellation.
+        """
+        if self.phase != "ended":
+            self._before_work = None if may_have_run else error
 
-    def _checkpoint(self) -> None:
+    @contextmanager
+    def before_work(self) -> Iterator[None]:
+        """Whatever this block raises, the call has not run."""
+        try:
+            yield
+        except BaseException as error:
+            self.raising(error, may_have_run=False)
+            raise
+
+    def checkpoint(self) -> None:
+        """Stop here if the call has been ended from outside."""
         if self.cause is not None:
             raise asyncio.CancelledError
 
     @contextmanager
-    def _protected(self) -> Iterator[None]:
+    def protected(self) -> Iterator[None]:
+        """No cancellation interrupts this block."""
         # An interceptor may run the backend twice at once, or leave it running.
         if protects := self.phase == "running":
             self._enter("protected")
@@ -365,18 +377,56 @@ class Invocation:
             if protects and self.phase != "ended":
                 self._enter("running")
 
-    def _interrupt(self, cause: CallError) -> None:
-        if self.cause is None and self.phase != "ended":
-            self.cause = cause
-            if self.phase == "running" and self._task is not None:
-                self._task.cancel()
+    # For the service, in the order of a call's life.
 
-    def _end(self, outcome: Outcome | None) -> None:
+    def admit(self, slots: "tuple[set[Invocation], ...]", work: Coroutine[Any, Any, None]) -> None:
+        """Take a place in each of `slots`, and run `work` in the call's own task."""
+        if self.phase != "received":
+            work.close()
+        self._enter("admitted")
+        self._slots += slots
+        for each in self._slots:
+            each.add(self)
+        self.task = asyncio.Task(work, loop=get_running_loop(), name="actum call")
+
+    def start(self) -> None:
+        """Its task has begun."""
+        self._enter("running")
+
+    async def wait(self, service: str) -> None:
+        """Return when the caller is to be answered, and meanwhile watch for its leaving."""
+        # A loop that is closing may cancel the task before its first step.
+        if self.task is None or self.task.done():
+            return
+        loop = self.task.get_loop()
+        self._waiter = loop.create_future()
+        self._start_clock(service)
+        gone = self.peer.gone
+        delay = loop.call_later(_WATCH_AFTER, self._watch, gone) if gone else None
+        try:
+            await self._waiter
+        finally:
+            if delay is not None:
+                delay.cancel()
+            if self._watcher is not None:
+                self._watcher.cancel()
+
+    async def abandon(self, service: str) -> None:
+        """The caller's own task was cancelled. The call may go on, so it still needs its timeout."""
+        self.leave()
+        self._start_clock(service)
+        if self.task is not None:
+            await outlast(self.task)
+
+    def end(self, outcome: Outcome) -> None:
+        """Free its slots, and wake its caller."""
         self._enter("ended")
-        # The task's context holds the call. Kept here, the task would close a cycle that only a collection frees.
-        self._outcome, self._task = outcome if self.cause is None else None, None
-        if not self.spec.is_plain:
-            self._collected = None
+        if type(outcome) is not Success:
+            self._has_done_no_work = not self.may_have_run(outcome)
+        # The task's context holds the call, and so does an error's traceback. Kept here, either would close a
+        # cycle that only a collection frees.
+        self._outcome = outcome if self.cause is None else None
+        self.task = self._before_work = self.last_step = None
         for slot in self._slots:
             slot.discard(self)
         if self._clock is not None:
@@ -384,11 +434,55 @@ class Invocation:
         if self._waiter is not None:
             self._stop_waiting()
 
-    def _answer(self) -> Outcome:
-        """Given once: an error's traceback holds the call, so the call must not go on holding the error."""
+    def answer(self) -> Outcome:
+        """What the caller is told. It is given once, since an error's traceback holds the call."""
         outcome, self._outcome = self._outcome, None
-        return outcome or Failure(self.cause or Cancelled("The server is shutting down."))
+        if outcome is None:
+            outcome = self.cut_short(may_have_run=not self._has_done_no_work)
+        self.replayed = outcome.replayed  # SHIM
+        if self.listeners:
+            listeners, self.listeners = self.listeners, ()
+            for listener in listeners:
+                listener(outcome)
+        return outcome
+
+    def cut_short(self, *, may_have_run: bool) -> Failure:
+        """The outcome of a call that was ended from outside."""
+        return Failure(self.cause or Cancelled("The server is shutting down."), may_have_run=may_have_run)
+
+    def _enter(self, phase: Phase) -> None:
+        if phase not in _NEXT[self.phase]:
+            raise RuntimeError(f"A call that is {self.phase} can't be {phase}. Make one for each request.")
+        self.phase = phase
+
+    def _interrupt(self, cause: CallError) -> None:
+        if self.cause is None and self.phase != "ended":
+            self.cause = cause
+            if self.phase == "running" and self.task is not None:
+                self.task.cancel()
+
+    def _start_clock(self, service: str) -> None:
+        if self.spec.timeout is not None and self._clock is None and self.task is not None:
+            self._clock = self.task.get_loop().call_later(self.spec.timeout, self._expire, service)
+
+    def _expire(self, service: str) -> None:
+        if self.cause is None:
+            self._interrupt(Timeout(report(f"timed out after {self.spec.timeout} s", service, self.action)))
+            self._clock = get_running_loop().call_later(_TIMEOUT_GRACE, self._stop_waiting)
+
+    def _watch(self, gone: Callable[[], Coroutine[Any, Any, object]]) -> None:
+        self._watcher = asyncio.create_task(gone())
+        self._watcher.add_done_callback(self._watched)
+
+    def _watched(self, watcher: "asyncio.Task[object]") -> None:
+        self._watcher = None
+        if not watcher.cancelled() and watcher.exception() is None:
+            self.leave()
 
     def _stop_waiting(self) -> None:
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(None)
+
+
+Run = Callable[[Invocation], Awaitable[Outcome]]
+"""What is left of a call's way to its backend. A step takes one, and gives one that does the step's work too."""

@@ -1,11 +1,63 @@
-"""A call as others see it: the surface that it comes in on, the way back to its caller, and its handler's view."""
+"""A call as others see it: what was asked, the surface that it came in on, the way back, and its handler's view."""
 
+import base64
+import json
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextvars import ContextVar
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, Protocol, TypeVar, overload
+from dataclasses import KW_ONLY, asdict, dataclass
+from typing import Any, Protocol, Self, TypeVar, overload
+
+from actum._core.caller.identity import Caller
+from actum._core.questions.state import Answers
 
 T = TypeVar("T")
+
+_STORED_FORMAT = 1
+
+
+@dataclass(frozen=True, slots=True)
+class CallRequest:
+    """What a caller has asked for. It holds nothing of this process, so it can be stored and read by another.
+
+    Args:
+        id: Random, and different for each call.
+        action: The action's id.
+        payload: The input, as JSON.
+        caller: Who asks. It has no scopes and no credentials, so a stored request grants nothing.
+        key: The idempotency key.
+        answers: What the caller sent in answer to an earlier round's questions.
+    """
+
+    id: str
+    action: str
+    payload: bytes
+    caller: Caller | None = None
+    key: str | None = None
+    answers: Answers | None = None
+
+    def to_json(self) -> bytes:
+        """The payload is kept byte for byte, since reading it as JSON could round its numbers."""
+        payload = base64.b64encode(self.payload).decode()
+        return json.dumps({"format": _STORED_FORMAT, **asdict(self), "payload": payload}).encode()
+
+    @classmethod
+    def from_json(cls, data: bytes) -> Self:
+        """Raises `ValueError` for anything that `to_json` didn't write."""
+        try:
+            stored = json.loads(data)
+            if stored["format"] != _STORED_FORMAT:
+                raise ValueError(f"it has format {stored['format']!r}, which needs a newer Actum")
+            caller, answers = stored["caller"], stored["answers"]
+            return cls(
+                stored["id"],
+                stored["action"],
+                base64.b64decode(stored["payload"], validate=True),
+                None if caller is None else Caller(**caller),
+                stored["key"],
+                None if answers is None else Answers(**answers),
+            )
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"This is no stored request ({error}).") from None
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import functools
 import os
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from actum._core.action.declared_errors import ActionError
@@ -16,7 +16,6 @@ from actum._core.action.outcome import Failure, Outcome, Success
 from actum._core.call.invocation import Invocation
 from actum._core.call.request import McpRequest
 from actum._core.errors import CallError, Cancelled, InputRequired
-from actum._log import logger
 
 _BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 30, 60, 300)
 _BY_ENVIRONMENT = any(f"OTEL_PYTHON_{kind}_PROVIDER" in os.environ for kind in ("TRACER", "METER"))
@@ -119,8 +118,8 @@ class Observation:
             "actum.surface": call.surface,
         }
         if call.via.protocol == "mcp":
-            tool = call.tool_name or (call.spec.tool or call.spec).name
-            method = self._request.method if self._request else _MCP_METHODS[call.spec.kind]
+            tool = call.tool_name or (call.spec.mcp.tool or call.spec).name
+            method = self._request.method if self._request else _MCP_METHODS[call.spec.mcp.kind]
             name, self._duration = f"{method} {tool}", mcp_duration
             self._attributes["mcp.method.name"] = method
             # A resource's URI is left out, since it holds the arguments.
@@ -139,7 +138,7 @@ class Observation:
 
     def note(self, outcome: Outcome) -> Outcome:
         self._error = outcome.error if isinstance(outcome, Failure) else None
-        if self._call.spec.definition is not None and _is_tool_error(outcome):
+        if self._call.spec.mcp.is_relayed and _is_tool_error(outcome):
             self._error = _ToolError()
         self._code = self._request.error_code(outcome) if self._request else None
         return outcome
@@ -155,7 +154,7 @@ class Observation:
             if self._code is not None:
                 outcome |= _of_error_code(self._code)
             elif has_failed:  # The conventions name every `isError` result alike.
-                outcome["error.type"] = "tool_error" if call.spec.kind == "tool" else code
+                outcome["error.type"] = "tool_error" if call.spec.mcp.kind == "tool" else code
             is_error = "error.type" in outcome
         else:
             outcome["rpc.response.status_code"] = code
@@ -170,33 +169,6 @@ class Observation:
         self._duration.record(time.perf_counter() - self._began, self._attributes | outcome)
         context.detach(self._token)
         self._span.end()
-
-
-class Timed:
-    """Tells a service's `on_outcome` of a call, around whatever else observes it."""
-
-    _outcome: Outcome | None = None
-
-    def __init__(
-        self,
-        call: Invocation,
-        tell: Callable[[Invocation, Outcome | None, float], object],
-        inner: "Observation | Timed | None",
-    ) -> None:
-        self._call, self._tell, self._inner, self._began = call, tell, inner, time.perf_counter()
-
-    def note(self, outcome: Outcome) -> Outcome:
-        self._outcome = outcome
-        return outcome if self._inner is None else self._inner.note(outcome)
-
-    def end(self) -> None:
-        outcome, self._outcome = self._outcome, None
-        try:
-            self._tell(self._call, outcome, time.perf_counter() - self._began)
-        except Exception:
-            logger.exception("on_outcome failed for %s", self._call.action)
-        if self._inner is not None:
-            self._inner.end()
 
 
 @functools.lru_cache(1)

@@ -7,35 +7,36 @@ from pydantic_core import from_json, to_json
 
 from actum._core.action.spec import ActionSpec
 from actum._core.action.uri import MAX_URI, UriTemplate, check_part
+from actum._core.call.gate import Gate
+from actum._core.call.invocation import Invocation
 from actum._core.caller.identity import check_scopes
 from actum._core.errors import InvalidInput, Unapproved
 from actum._core.schema.walk import inline
 
 
-def check_resource(spec: ActionSpec, payload: bytes, others: Iterable[ActionSpec], identity: object) -> None:
+def check_resource(
+    spec: ActionSpec, payload: bytes, others: Iterable[ActionSpec], gate: Gate | None, call: Invocation
+) -> None:
     """Refuse arguments that no URI could hold, or that name what another resource keeps from this caller.
 
     `others` are the service's actions. Raises `InvalidInput`, `Forbidden` or `Unapproved`.
     """
-    template = spec.uri
+    template = spec.mcp.uri
     if template is None:
         return
     sent = from_json(payload)
     if not isinstance(sent, dict):
         raise InvalidInput([{"path": [], "message": "Input should be an object"}])
-    values = _own_values(spec, template, sent) if spec.definition is None else _relayed_values(template, sent)
+    values = _own_values(spec, template, sent) if not spec.mcp.is_relayed else _relayed_values(template, sent)
     place = template.place_of(values)
     for other in others:
-        is_guarded = other.scopes or other.withheld is not None
-        if (
-            is_guarded
-            and other.uri is not None
-            and other.id != spec.id
-            and other.uri.protects(place, template)
-        ):
-            check_scopes(other, identity)
-            if other.withheld is not None:
-                raise Unapproved(other.withheld)
+        if other.mcp.uri is None or other.id == spec.id:
+            continue
+        refusal = other.withheld or (gate and gate.refusal(call.via, other.id))
+        if (other.scopes or refusal) and other.mcp.uri.protects(place, template):
+            check_scopes(other, call.identity)
+            if refusal:
+                raise Unapproved(refusal)
 
 
 def _own_values(spec: ActionSpec, template: UriTemplate, sent: Mapping[str, Any]) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from typing import Any
 
@@ -27,7 +27,7 @@ class LocalBackend:
     Args:
         contract: What it offers, from `contract_of`.
         implementation: An instance, an `Actions`, or a context manager function that yields one.
-        resources: Entered in this order for each call.
+        resources: Entered in this order for each call, unless its action has `resources=` of its own.
         max_threads: How many threaded handlers run at once, and how many readers each plain generator has.
     """
 
@@ -56,6 +56,7 @@ class LocalBackend:
             if self._is_opened:
                 self._handlers = bind_handlers(self._contract, implementation)
             actions = self._contract.actions
+            self._runs = {each.id: self._run_of(each) for each in actions.values()}
             self._threads = Threads(self.max_threads)
             self._stream_threads = {
                 each.id: Threads(self.max_threads) for each in actions.values() if each.item is not None
@@ -68,19 +69,38 @@ class LocalBackend:
 
     def run(self, call: Invocation) -> Coroutine[Any, Any, Success]:
         """Run the call's handler inside its per-call resources, and encode the result."""
-        call._lend(self._threads)
+        call.use_threads(self._threads)
+        return self._runs[call.spec.id](call)
+
+    def _run_of(self, action: ActionSpec) -> Callable[[Invocation], Coroutine[Any, Any, Success]]:
+        resources = self._contract.source.resources.get(action.method, self.resources)
         # These take their thread first. A plain generator keeps it, as it may hold a cursor between items.
         # A call with a key has not run while it waits for one.
-        if self.resources or (not call.spec.is_plain and hasattr(self._handlers[call.action], THREADED)):
-            return self._with_resources(call)
-        return self._handle(call)
+        is_threaded = hasattr(self._handlers[action.id], THREADED)
+        if resources or (is_threaded and (action.item is not None or action.idempotency_key)):
+            return functools.partial(self._with_resources, resources)
+        return self._handle
 
-    async def _with_resources(self, call: Invocation) -> Success:
+    async def _with_resources(self, resources: Sequence[PerCall[Any]], call: Invocation) -> Success:
+        has_started = False
+
+        def handle() -> Coroutine[Any, Any, Success]:
+            nonlocal has_started
+            has_started = True
+            return self._handle(call)
+
+        try:
+            return await self._inside(resources, call, handle)
+        except BaseException as error:
+            call.raising(error, may_have_run=has_started)
+            raise
+
+    async def _inside(
+        self, resources: Sequence[PerCall[Any]], call: Invocation, handle: Callable[[], Awaitable[Success]]
+    ) -> Success:
         failures: list[BaseException] = []
         values: dict[object, Any] = {}
         entered.set((call, values))
-        if not call.spec.is_plain:
-            call.note_run(False)
         try:
             with ExitStack() as protection:
                 async with AsyncExitStack() as stack:
@@ -89,17 +109,17 @@ class LocalBackend:
                         if hasattr(self._handlers[call.action], THREADED):
                             pool = self._stream_threads.get(call.action, self._threads)
                             lane = await stack.enter_async_context(pool.lane())
-                            call._lend(lane)
-                        for resource in self.resources:
+                            call.use_threads(lane)
+                        for resource in resources:
                             values[resource] = await resource._enter(stack, lane)
-                        call._checkpoint()
-                        outcome = await self._handle(call)
-                        call._checkpoint()  # A handler that swallowed its cancellation must not commit.
+                        call.checkpoint()
+                        outcome = await handle()
+                        call.checkpoint()  # A handler that swallowed its cancellation must not commit.
                     except BaseException as error:
                         failures.append(error)
                         raise
                     finally:
-                        protection.enter_context(call._protected())  # For the commit or the rollback.
+                        protection.enter_context(call.protected())  # For the commit or the rollback.
             if failures:  # A resource swallowed it.
                 raise failures[0]
         except Exception as error:
@@ -112,14 +132,12 @@ class LocalBackend:
         finally:
             failures.clear()  # This frame is in its traceback.
             values.update(dict.fromkeys(values, LEFT))
-        call._checkpoint()
+        call.checkpoint()
         return outcome
 
     async def _handle(self, call: Invocation) -> Success:
         spec = call.spec
         handler = self._handlers[spec.id]
-        if not spec.is_plain:
-            call.note_run(True)
         try:
             value = handler(*call.arguments.values()) if spec.whole else handler(**call.arguments)
             if spec.item is None or inspect.isawaitable(value):
@@ -130,14 +148,14 @@ class LocalBackend:
         if spec.item is not None:
             await _emit_all(call, spec.item, value)
             value = []
-        if call._dialogue is not None:  # A handler that swallowed or dropped its question must not commit.
-            call._dialogue.check_before_result()
+        if call.dialogue is not None:  # A handler that swallowed or dropped its question must not commit.
+            call.dialogue.check_before_result()
         return Success(spec.output.encode(value), value)
 
 
 def _check_raised(call: Invocation, error: Exception) -> None:
     """Raises what the call ends with in place of a handler's `error`, if anything."""
-    call._check_answered()
+    call.check_answered()
     meant = ungrouped(error)
     if isinstance(meant, CallError) and not _is_own_no(meant) and not isinstance(meant, Forbidden):
         raise Crashed(f"{meant.code} escaped from the handler, which may raise only Forbidden.") from meant
@@ -219,9 +237,9 @@ Handler = Callable[..., Any]
 
 def bind_handlers(contract: Contract, implementation: object) -> dict[str, Handler]:
     """Each action's handler, by id. Raises `ContractError`."""
-    functions = implementation.members if isinstance(implementation, Contract) else None
+    functions = implementation.source.members if isinstance(implementation, Contract) else None
     owner = type(implementation).__name__ if functions is None else repr(implementation)
-    contract._check_types(type(implementation))
+    contract.source.check_types(type(implementation))
     own = [each for each in contracts_of(implementation) if each.name == contract.name]
     offered = {action_id: action for each in own for action_id, action in each.actions.items()}
     handlers = {}

@@ -77,7 +77,7 @@ class PerCall(Generic[T]):
             name = getattr(self._factory, "__name__", "...")
             raise RuntimeError(
                 f"PerCall({name}) has no value here. List it in Service(..., resources=[...]), "
-                "and use it in a handler of that service."
+                "or in the action's own resources= if it has that, and use it in a handler of that service."
             )
         if values[self] is LEFT:
             raise RuntimeError(

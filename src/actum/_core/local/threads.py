@@ -165,7 +165,7 @@ def threaded(function: Callable[P, T]) -> Callable[P, "CoroutineType[Any, Any, T
     async def in_thread(*args: P.args, **kwargs: P.kwargs) -> T:
         work = functools.partial(function, *args, **kwargs)
         call = cast("Invocation | None", running_call.get())
-        lent: Threads | Lane | None = None if call is None or call.phase == "ended" else call._threads
+        lent: Threads | Lane | None = None if call is None or call.phase == "ended" else call.threads
         if lent is None or lent.loop is not asyncio.get_running_loop():
             return await asyncio.to_thread(work)
         return await lent.run(work)

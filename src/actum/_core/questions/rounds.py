@@ -57,15 +57,12 @@ async def relay(call: Invocation, send: Round) -> Outcome:
     """
 
     async def answer(asked: InputRequired) -> dict[str, Any]:
-        dialogue = call._talk()
-        await dialogue.begin()
-        return dialogue.answers_to(asked.questions.values())
+        with call.before_work():
+            dialogue = call.open_dialogue()
+            await dialogue.begin()
+            return dialogue.answers_to(asked.questions.values())
 
-    def one_round(answers: Answers | None) -> Awaitable[Outcome]:
-        call.note_run(None)
-        return send(answers)
-
-    return await _repeat(one_round, answer)
+    return await _repeat(send, answer)
 
 
 async def _repeat(send: Round, answer: Callable[[InputRequired], Awaitable[dict[str, Any]]]) -> Outcome:

@@ -13,15 +13,13 @@ A yes counts once, and only for what the person saw:
 """
 
 import base64
-import dis
 import hashlib
 import hmac
 import json
 import os
 import time
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Coroutine, Generator, Iterable, Mapping
 from dataclasses import dataclass, replace
-from types import FrameType
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
@@ -96,7 +94,7 @@ class Dialogue:
         answers: Answers | None,
         used: UsedAnswers,
         defaults_digest: str,
-        claims: str | None = None,
+        claims: str | None,
     ) -> None:
         """Raises `InvalidAnswer`."""
         self._bound, self._spec, self._used = _hash([*bound]), spec, used
@@ -172,23 +170,24 @@ class Dialogue:
             self._issues = [{**each, "path": ["answers", key, *each["path"]]} for each in error.issues]
         raise InvalidAnswer(self._issues)
 
-    def ask_when_awaited(
-        self, key: str, ask: Callable[[], Any], caller: FrameType
-    ) -> Coroutine[Any, Any, Any]:
-        """Asking at once would end a `gather` at its first question, so a forgotten `await` is refused instead."""
+    def ask_for_await(self, key: str, message: str, model: type | None) -> Coroutine[Any, Any, Any]:
+        """It raises before anything is awaited, so a handler that forgets its `await` never goes on without a yes.
+
+        Only an interceptor can ask before `begin`. If it forgets its `await`, `check_before_result` stops the call.
+        """
+        if self._store_id:
+            return _Answered(self.ask(key, message, model))
 
         async def awaited() -> Any:
             self._unawaited.remove(key)
-            await self.begin()  # An interceptor may ask before the call path has begun.
-            return ask()
+            await self.begin()
+            return self.ask(key, message, model)
 
         self._unawaited.append(key)
-        if _drops_result(caller):
-            raise _not_awaited(key)
         return awaited()
 
     def check_before_result(self) -> None:
-        """`check`, for a handler that gives its result or an item: by then it must have awaited each question."""
+        """`check`, for a call that is about to do its work or give a result. Each question must be awaited by then."""
         self.check()
         if self._unawaited:
             raise _not_awaited(self._unawaited[0])
@@ -263,10 +262,27 @@ def _fingerprint(question: Question) -> str:
     return _hash([question.key, question.message, question.schema])[:32]
 
 
-def _drops_result(caller: FrameType) -> bool:
-    """Whether the call that `caller` is making is a whole statement. Nothing later could stop its next line."""
-    following = (each for each in dis.get_instructions(caller.f_code) if each.offset > caller.f_lasti)
-    return next((each.opname for each in following), None) == "POP_TOP"
+class _Answered(Coroutine[Any, Any, Any]):
+    """A coroutine that gives its answer at once.
+
+    An `async def` would warn that it was never awaited, whenever a later question in its `gather` ends the call.
+    """
+
+    def __init__(self, answer: Any) -> None:
+        self._answer = answer
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        yield from ()
+        return self._answer
+
+    def send(self, value: Any) -> Any:
+        raise StopIteration(self._answer)
+
+    def throw(self, error: Any, *_: Any) -> Any:
+        raise error
+
+    def close(self) -> None:
+        pass
 
 
 def _not_awaited(key: str) -> RuntimeError:

@@ -3,14 +3,16 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from anyio.from_thread import BlockingPortalProvider
 
 from actum._core.declare.decorators import FunctionClient
 from actum._core.service.client import ClientOptions, declared_by, invoke, stream
-from actum._core.service.path import CallPath
 from actum._os.signals import run_on
+
+if TYPE_CHECKING:
+    from actum._core.service.service import Service
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -24,7 +26,7 @@ _END = object()
 class BlockingClient(Generic[T]):
     """What `Service.blocking()` yields."""
 
-    def __init__(self, service: CallPath, caller: ClientOptions, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, service: "Service", caller: ClientOptions, loop: asyncio.AbstractEventLoop) -> None:
         self._service = service
         self._caller = caller
         self._loop: asyncio.AbstractEventLoop | None = loop
@@ -98,7 +100,7 @@ async def _close(streams: list[AsyncGenerator[Any, None]]) -> None:
 
 
 @contextmanager
-def open_blocking(service: CallPath, caller: ClientOptions) -> Iterator[BlockingClient[Any]]:
+def open_blocking(service: "Service", caller: ClientOptions) -> Iterator[BlockingClient[Any]]:
     with ExitStack() as stack:
         background = stack.enter_context(_background).call(asyncio.get_running_loop)
         task = service.lifetime.task

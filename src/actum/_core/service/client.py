@@ -4,7 +4,7 @@ import functools
 from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from actum._core.action.declared_errors import ContractError
 from actum._core.action.outcome import Failure, Outcome
@@ -16,7 +16,9 @@ from actum._core.codec.output.codec import BadResult
 from actum._core.declare.decorators import Actions
 from actum._core.errors import InvalidInput, TransportError, Unavailable
 from actum._core.questions.rounds import Ask, converse
-from actum._core.service.path import CallPath
+
+if TYPE_CHECKING:
+    from actum._core.service.service import Service
 
 _PYTHON = SURFACES["python"]
 
@@ -36,7 +38,7 @@ class ClientOptions:
             raise TypeError(f"ask is {self.ask!r}. Give a function that takes a Question.")
 
     def send(
-        self, service: CallPath, action: ActionSpec, payload: bytes, peer: Peer | None = None
+        self, service: "Service", action: ActionSpec, payload: bytes, peer: Peer | None = None
     ) -> Coroutine[Any, Any, Outcome]:
         call = Invocation(action, payload, _PYTHON, self.identity, None, peer, None, None, self.key)
         if self.ask is None:
@@ -77,7 +79,7 @@ def _payload(action: ActionSpec, args: Sequence[Any], kwargs: Mapping[str, Any])
 
 
 async def invoke(
-    service: CallPath,
+    service: "Service",
     action: ActionSpec,
     caller: ClientOptions,
     args: Sequence[Any],
@@ -89,7 +91,7 @@ async def invoke(
 
 
 async def stream(
-    service: CallPath,
+    service: "Service",
     action: ActionSpec,
     caller: ClientOptions,
     args: Sequence[Any],
@@ -108,13 +110,13 @@ async def stream(
             caller.readings.discard(items)
 
 
-def _refuse_closed(service: CallPath) -> NoReturn:
+def _refuse_closed(service: "Service") -> NoReturn:
     closed = f"This client of {service.name} is closed. Use it inside its `async with` block."
     Failure(Unavailable(closed)).unwrap()
 
 
 class Client:
-    def __init__(self, service: CallPath, caller: ClientOptions) -> None:
+    def __init__(self, service: "Service", caller: ClientOptions) -> None:
         actions = {**service.contract.actions, **service.actions}.values()
         self.__methods = {each.method: _method(service, each, caller) for each in actions}
         self.__service = service
@@ -128,17 +130,21 @@ class Client:
         return self.__methods[declared_by(self.__service, function).method](*args, **kwargs)
 
 
-def declared_by(service: CallPath, function: Callable[..., Any]) -> ActionSpec:
+def declared_by(service: "Service", function: Callable[..., Any]) -> ActionSpec:
     contract = service.contract
     if (action := contract.action_of(function)) is None:
-        fix = "one of its functions" if contract.cls is object else f"a method of {contract.cls.__name__}"
+        fix = (
+            "one of its functions"
+            if contract.source.cls is object
+            else f"a method of {contract.source.cls.__name__}"
+        )
         raise ContractError(
             f"{getattr(function, '__qualname__', function)} is no action of {contract.name}. Give {fix}."
         )
     return action
 
 
-def _method(service: CallPath, action: ActionSpec, caller: ClientOptions) -> Any:
+def _method(service: "Service", action: ActionSpec, caller: ClientOptions) -> Any:
     async def method(_: object, /, *args: Any, **kwargs: Any) -> Any:
         if not caller.is_open():
             _refuse_closed(service)
@@ -152,6 +158,8 @@ def _method(service: CallPath, action: ActionSpec, caller: ClientOptions) -> Any
     chosen: Any = method if action.item is None else streaming
 
     # Wrapping lets another service bind this client as its implementation, and `help` show the docstring.
-    if declared := service.contract.cls is not object and service.contract.members.get(action.method):
+    if declared := service.contract.source.cls is not object and service.contract.source.members.get(
+        action.method
+    ):
         functools.update_wrapper(chosen, declared)
     return chosen.__get__(service)

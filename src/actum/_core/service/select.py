@@ -1,23 +1,29 @@
 """`select`: some of a service's actions, as a service."""
 
+import asyncio
 import re
 import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from dataclasses import replace
+from typing import NoReturn, TypeVar, Unpack, overload
 
 from actum._core.action.declared_errors import ContractError
 from actum._core.action.outcome import Outcome
 from actum._core.action.spec import ActionSpec
 from actum._core.call.invocation import Invocation
-from actum._core.service.path import CallPath
+from actum._core.errors import NotFound
+from actum._core.questions.used_answers import UsedAnswers
+from actum._core.service.action_path import ActionPath
+from actum._core.service.backend import Foundation
+from actum._core.service.options import Oversight, check_options
 from actum._core.service.service import Service, services_of
 from actum._settings import listed
 
 T = TypeVar("T")
 
 
-class _Choice(TypedDict, total=False):
+class _Choice(Oversight, total=False):
     tags: Iterable[str] | None
     exclude_tags: Iterable[str]
     read_only: bool
@@ -35,6 +41,7 @@ def select(
     exclude_tags: Iterable[str] = (),
     read_only: bool = False,
     prefix: str = "",
+    **options: Unpack[Oversight],
 ) -> Service:
     """Some of a service's actions, for a surface to serve. What is left out can't be called through it.
 
@@ -51,7 +58,9 @@ def select(
         exclude_tags: Leave out the actions that have one of these.
         read_only: Keep only the actions that are declared `read_only`, with resources and prompts.
         prefix: Put before the names of tools and prompts. It is the host's own text, so approval doesn't cover it.
+        options: `name`, `governor`, `gate` and `on_call`, as for `Service`. They apply to calls through the selection.
     """
+    check_options(options, Oversight, "select")
     whole, *others = services_of(service)
     if others:
         raise ContractError(
@@ -70,14 +79,16 @@ def select(
             f"No action of {whole.name} has the tag {min(unknown)!r}. "
             f"The tags are: {', '.join(sorted(known)) or 'none'}."
         )
-    return Selection(_Part(whole, wanted, unwanted, read_only), prefix)
+    return Selection(_Filter(whole, wanted, unwanted, read_only), prefix, options)
 
 
-class _Part:
-    offer: Callable[[Mapping[str, ActionSpec], str | None], None]
+class _Filter:
+    """A selection's backend. It holds the whole service open, and is lost if that dies."""
 
     def __init__(self, whole: Service, wanted: set[str] | None, unwanted: set[str], read_only: bool) -> None:
         self.whole, self._wanted, self._unwanted, self._read_only = whole, wanted, unwanted, read_only
+        #: The selection's `offer`.
+        self.offer: Callable[[Mapping[str, ActionSpec], str | None], None]
 
     def chosen(self) -> Mapping[str, ActionSpec]:
         return {
@@ -91,43 +102,67 @@ class _Part:
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Mapping[str, ActionSpec]]:
         async with self.whole.held():
+            task, closing = asyncio.current_task(), self.whole.lifetime.closing
+            assert task is not None
+
+            def lost(_: object) -> None:
+                task.cancel()
+
+            closing.add_done_callback(lost)
             unwatch = self.whole.watch(lambda: self.offer(self.chosen(), self.whole.instructions))
             try:
-                self.offer(self.chosen(), self.whole.instructions)
-                yield self.chosen()
+                self.offer(chosen := self.chosen(), self.whole.instructions)
+                yield chosen
             finally:
                 unwatch()
+                closing.remove_done_callback(lost)
 
     async def run(self, call: Invocation) -> Outcome:
-        if not self.whole.lifetime.is_open:  # It has died, and starts again as it would for any caller.
-            await self.whole._open(call)
-        return await self.whole.forward(call)
+        raise AssertionError("A selection's calls take the whole service's own paths.")
 
 
 class Selection(Service):
-    """What `select` returns."""
+    """What `select` returns. It has no steps of its own: a chosen action's calls take that action's own path."""
 
-    _only_forwards = True
-
-    def __init__(self, part: _Part, prefix: str) -> None:
-        whole = self._whole = part.whole
-        part.offer = self.offer
-        CallPath.__init__(self, part, whole.contract, max_in_flight=sys.maxsize, grace=0.05)
-        self.name, self.gate, self.prefix, self.actions = (
-            whole.name,
-            whole.gate,
-            prefix + whole.prefix,
-            part.chosen(),
+    def __init__(self, chooser: _Filter, prefix: str, options: Oversight) -> None:
+        whole = self.whole = chooser.whole
+        self.prefix = prefix + whole.prefix
+        chooser.offer = self.offer
+        base = Foundation(
+            chooser,
+            name=whole.name,
+            actions=chooser.chosen(),
+            grace=0.05,
+            keys=whole.keys_for_front(),
+            gate=whole.gate,
         )
-        self.keys, self.used_answers = whole.keys, whole.used_answers
+        super().__init__(whole.contract, base, max_in_flight=sys.maxsize, **options)
 
     @property
-    def limited_by(self) -> CallPath:
-        return self._whole.limited_by
+    def behind(self) -> Service:
+        return self.whole
+
+    @property
+    def artifact(self) -> str | None:
+        return self.whole.artifact
+
+    @property
+    def used_answers(self) -> UsedAnswers:
+        return self.whole.used_answers
 
     def all_actions(self) -> Iterable[ActionSpec]:
-        return self._whole.all_actions()
+        return self.whole.all_actions()
 
-    @property
-    def artifact(self) -> Any:  # type: ignore[override]
-        return self._whole.artifact
+    def _paths_of(self, actions: Mapping[str, ActionSpec]) -> dict[str, ActionPath]:
+        # A call is in the selection's `calls` too, so that closing or revoking the selection finds it.
+        paths = {action_id: self.whole._paths[action_id] for action_id in actions}
+        return {
+            action_id: replace(path, slots=(*path.slots, self.calls)) for action_id, path in paths.items()
+        }
+
+    def _report(self, call: Invocation) -> None:
+        super()._report(call)
+        self.whole._report(call)
+
+    def _refuse_unknown(self, call: Invocation) -> NoReturn:
+        raise NotFound(f"This selection leaves out {call.action}. Call it on the whole service.")

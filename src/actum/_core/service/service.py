@@ -1,23 +1,61 @@
-"""`Service`: a contract, and a way to reach an implementation."""
+"""`Service`: a backend, with the call path in front of it. Every kind of service is made by its constructor."""
 
+import asyncio
+import hashlib
 import inspect
+import types
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
-from typing import TYPE_CHECKING, Any, Generic, TypedDict, Unpack, cast, overload
+from collections.abc import AsyncIterator, Callable, Collection, Generator, Iterable, Mapping
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    suppress,
+)
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, Unpack, cast, final, overload
 
 from typing_extensions import TypeVar
 
 from actum._core.action.declared_errors import ContractError
+from actum._core.action.outcome import Outcome
+from actum._core.action.spec import ActionSpec
+from actum._core.call.checks import check_approval
+from actum._core.call.execution import execute, failure_of
+from actum._core.call.gate import Gate, Governing, StatementGate
 from actum._core.call.interceptors import Interceptor
+from actum._core.call.invocation import Invocation
+from actum._core.call.record import Sink, check_sink, report_to
+from actum._core.call.request import Surface
+from actum._core.call.telemetry import observe
+from actum._core.call.wait import drain
 from actum._core.declare.contract import Contract, contract_of, contracts_of
-from actum._core.idempotency.location import located
+from actum._core.errors import CallError, NotFound, Overloaded, Unavailable
+from actum._core.idempotency.claim import Claims
+from actum._core.idempotency.location import DefaultKeys, located
+from actum._core.idempotency.store import KeyStore
 from actum._core.local.backend import LocalBackend
 from actum._core.local.per_call import PerCall
+from actum._core.questions.confirmation import Dialogues
 from actum._core.questions.rounds import Ask
+from actum._core.questions.state import schema_digest_of
+from actum._core.questions.used_answers import UsedAnswers
+from actum._core.service.action_path import ActionPath, Steps
+from actum._core.service.backend import Backend, Foundation
 from actum._core.service.client import Client, ClientOptions
-from actum._core.service.path import Backend, CallPath
-from actum._settings import listed
+from actum._core.service.lifetime import Lifetime
+from actum._core.service.options import (
+    LimitedOptions,
+    check_name,
+    check_options,
+    checked_interceptors,
+    facts_of,
+    gated_surfaces,
+)
+from actum._core.service.redeclared import call_redeclared
+from actum._log import report
+from actum._os.tasks import outlast
+from actum._settings import check_counts, listed
 
 if TYPE_CHECKING:
     from actum._core.service.blocking_client import BlockingClient
@@ -25,20 +63,22 @@ if TYPE_CHECKING:
 T = TypeVar("T", default=Any)
 C = TypeVar("C", default=Any)
 
-
 Opener = Callable[[], AbstractAsyncContextManager[T] | AbstractContextManager[T]]
 
 
-class Settings(TypedDict, total=False):
+class LocalOptions(LimitedOptions, total=False):
     resources: Iterable[PerCall[Any]]
-    interceptors: Iterable[Interceptor]
-    max_in_flight: int
     max_threads: int
     artifact: str | None
-    keys: str | None
 
 
-class Service(CallPath, Generic[T]):
+@types.coroutine
+def _one_turn() -> Generator[None, None, None]:
+    """What `asyncio.sleep(0)` does, without its two frames."""
+    yield
+
+
+class Service(Generic[T]):
     """An implementation in this process, behind its contract. Every surface takes one.
 
     ```python
@@ -53,26 +93,34 @@ class Service(CallPath, Generic[T]):
     Args:
         contract: The class that `@contract` declared. Leave it out if the implementation has only one.
         implementation: An instance, an `Actions`, or a context manager function that yields one.
-        resources: Entered in this order for each call.
+        resources: Entered in this order for each call, unless its action has `resources=` of its own.
         interceptors: Each is `async def (call, proceed)`; the first is the outermost.
         max_in_flight: Past this many calls, a call is refused with `Overloaded`.
         max_threads: How many threaded handlers run at once. Others wait. Each plain generator has as many again.
         artifact: A label for the code, which approvals then cover.
         keys: Where idempotency keys are kept: a file of the program's own by default, or PostgreSQL across machines.
+        name: What logs, keys and approvals call it. The contract's name by default.
+        governor: Admits calls only while an operator has approved what the service shows.
+        gate: The surfaces on which the governor does so. All of them by default.
+        on_call: A plain function that is given a `CallRecord` for each call, refused ones too.
     """
 
+    #: Put before the names of its tools and prompts.
+    prefix = ""
+    #: Guidance for a model, which MCP gives to the callers that are shown any of the service's actions.
+    instructions: str | None = None
     _entered = 0
     _caller: ClientOptions | None = None
 
     @overload
     def __init__(
         self,
-        contract: Callable[..., T],
-        implementation: T | Contract | Opener[T] = ...,
-        **settings: Unpack[Settings],
+        contract: Callable[..., T] | Contract,
+        implementation: T | Contract | Opener[T] | Foundation = ...,
+        **options: Unpack[LocalOptions],
     ) -> None: ...
     @overload
-    def __init__(self, contract: T, /, **settings: Unpack[Settings]) -> None: ...
+    def __init__(self, contract: T, /, **options: Unpack[LocalOptions]) -> None: ...
     def __init__(
         self,
         contract: Any,
@@ -84,6 +132,10 @@ class Service(CallPath, Generic[T]):
         max_threads: int = 40,
         artifact: str | None = None,
         keys: str | None = None,
+        name: str | None = None,
+        governor: Governing | None = None,
+        gate: Collection[str | Surface] | None = None,
+        on_call: Sink | None = None,
     ) -> None:
         if implementation is ...:
             contract, implementation = (
@@ -94,47 +146,126 @@ class Service(CallPath, Generic[T]):
             raise ContractError(f"{implementation!r} is a service already. Give it to a surface as it is.")
         if not isinstance(artifact, str | None):
             raise TypeError(f"artifact is {artifact!r}. Give a string, such as a commit's hash.")
-        compiled = contract_of(contract)
-        backend = LocalBackend(compiled, implementation, listed("resources", resources), max_threads)
-        store = located(keys, compiled, implementation)
-        super().__init__(
-            backend, compiled, interceptors=interceptors, max_in_flight=max_in_flight, keys=store
+        check_name(name)
+        surfaces = gated_surfaces(gate, governor)
+        self.contract: Contract = contract_of(contract)
+        if isinstance(implementation, Foundation):
+            base = implementation
+        else:
+            local = LocalBackend(self.contract, implementation, listed("resources", resources), max_threads)
+            base = Foundation(local, keys=located(keys, self.contract, implementation))
+        self._base, self._artifact = base, artifact
+        self._name = name or base.name or self.contract.name
+        self.set_limit(max_in_flight)
+        self.interceptors = checked_interceptors(interceptors)
+        self.on_call = on_call
+        self._sinks: list[Sink] = []
+        if on_call is not None:
+            self.report_calls(on_call)
+        #: The admitted calls, each until its cleanup has ended.
+        self.calls: set[Invocation] = set()
+        self.lifetime = Lifetime(self._name, self._running, self._drain)
+        self._watchers: dict[object, Callable[[], None]] = {}
+
+        location = located(base.keys if keys is None else keys, self.contract)
+        self._store = KeyStore(location)
+        #: The store of its idempotency keys. None if it leaves them to a server.
+        self.keys: str | DefaultKeys | None = None if base.is_remote else location
+        self._used_answers = UsedAnswers(self._store)
+        self._steps = Steps(
+            backend=base.backend.run,
+            interceptors=self.interceptors,
+            claims=None if base.is_remote else Claims(self._store, self._name),
+            dialogues=Dialogues(self._name, self._used_answers, self.defaults_digest),
+            all_actions=self.all_actions,
+            room=self,
+            calls=self.calls,
         )
-        self.artifact = artifact
+
+        #: The actions that it can run, by id: the contract's, until the backend has said what it offers.
+        self.actions: Mapping[str, ActionSpec] = (
+            self.contract.actions if base.actions is None else base.actions
+        )
+        self._paths = self._paths_of(self.actions)
+        #: The gate that its own `governor=` gave it.
+        self.own_gate: StatementGate | None = None
+        if governor is not None:
+            if not hasattr(governor, "authority"):
+                raise TypeError("governor is not a Governor. Give governor=Governor(url).")
+            if base.gate is not None:
+                raise ValueError(f"{self._name} is under approval already. Give governor= only once.")
+            facts = facts_of(self.actions.values())
+            self.own_gate = governor.authority.gate(self._name, facts, surfaces, lambda: self.artifact)
+        #: What says whether it is approved. None if it needs no approval.
+        self.gate: Gate | None = self.own_gate or base.gate
 
     @staticmethod
     def of(
         backend: Backend,
-        contract: Callable[..., C] | str,
+        contract: Callable[..., C] | Contract | str,
         *,
-        interceptors: Iterable[Interceptor] = (),
-        max_in_flight: int = 1024,
         grace: float | None = None,
-        delegates: bool = False,
-        keys: str | None = None,
+        **options: Unpack[LimitedOptions],
     ) -> "Service[C]":
         """A service whose calls run on `backend`.
 
         Args:
             contract: The class that `@contract` declared; or only a name, if the backend finds its actions as it opens.
             grace: At closing, the seconds that cancelled calls get before the backend is closed under them.
-            delegates: The backend sends the program's own credentials to a server. That server then judges
-                the scopes and the input of the program's own calls. Idempotency keys are left to it too,
-                so `keys` then records only which answers were used.
+            options: `interceptors`, `max_in_flight`, `keys`, `name`, `governor`, `gate` and `on_call`, as for
+                `Service`.
         """
-        service: Service[C] = object.__new__(Service)
+        check_options(options, LimitedOptions, "Service.of")
         compiled = Contract(contract) if isinstance(contract, str) else contract_of(contract)
-        CallPath.__init__(
-            service,
-            backend,
-            compiled,
-            interceptors=interceptors,
-            max_in_flight=max_in_flight,
-            grace=grace,
-            delegates=delegates,
-            keys=located(keys, compiled, backend),
-        )
-        return service
+        keys = located(options.get("keys"), compiled, backend)
+        return Service(compiled, Foundation(backend, grace=grace, keys=keys), **options)
+
+    @property
+    def name(self) -> str:
+        """What keys and approvals call the service. So do logs, unless it stands behind another."""
+        return self._name
+
+    @name.setter  # SHIM
+    def name(self, name: str) -> None:
+        self._name = self.lifetime.name = name
+
+    @property
+    def backend(self) -> Backend:
+        """What runs its calls."""
+        return self._base.backend
+
+    @property
+    def max_in_flight(self) -> int:
+        """How many calls it admits at once."""
+        return self._max_in_flight
+
+    @max_in_flight.setter  # SHIM
+    def max_in_flight(self, most: int) -> None:
+        self.set_limit(most)
+
+    on_outcome: Any = None  # SHIM
+
+    @property
+    def artifact(self) -> str | None:
+        """The label of its code, which approvals cover."""
+        return self._artifact
+
+    @property
+    def used_answers(self) -> UsedAnswers:
+        """The record of the answers that callers have used, in the key store."""
+        return self._used_answers
+
+    @property
+    def behind(self) -> "Service | None":
+        """The service whose code runs its calls now, if it is a selection or a managed service."""
+        return None
+
+    @property
+    def limited_by(self) -> "Service":
+        """The service whose `max_in_flight` decides whether a call to this one is admitted."""
+        return self if self.behind is None else self.behind.limited_by
+
+    # For Python callers.
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
@@ -200,6 +331,213 @@ class Service(CallPath, Generic[T]):
     async def aclose(self) -> None:
         """Close a service that opened at its first call, once nothing else holds it and its calls have ended."""
         await self.lifetime.unpin()
+
+    # For surfaces and backends.
+
+    @final
+    async def call(self, call: Invocation) -> Outcome:
+        """Take a call through the checks and its action's steps. Only the caller's own cancellation raises."""
+        lifetime = self.lifetime
+        observation = observe(call, lifetime.name)
+        self._report(call)
+        try:
+            try:
+                # Check the call before opening the service, so that a refused call starts no backend.
+                # But a gate, and an action that is not known yet, need the service open first.
+                if not lifetime.is_open and (self.gate or call.action not in self._paths):
+                    await self._open(call)
+                path = self._paths.get(call.spec.id) or self._refuse_unknown(call)
+                path.checks.check(call, self.gate)
+                if not lifetime.is_open:
+                    await self._open(call)
+                    path = self._paths.get(call.spec.id) or self._refuse_unknown(call)
+                    if path.spec is not call.spec:  # It offers something else now.
+                        path.checks.check(call, self.gate)
+                path.room.check_room()
+            except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
+                raise
+            except BaseException as error:
+                call.end(failure_of(call, error, lifetime.name, may_have_run=False))
+            else:
+                call.admit(path.slots, execute(call, path.run, lifetime.name))
+            try:
+                # Many calls end in their first step. Answered at once, a loop of them would starve other tasks.
+                await _one_turn()
+                if call.phase != "ended":
+                    await call.wait(lifetime.name)
+            except asyncio.CancelledError:
+                await call.abandon(lifetime.name)
+                raise
+        except BaseException:
+            call.answer()
+            raise
+        else:
+            return call.answer() if observation is None else observation.note(call.answer())
+        finally:
+            if observation is not None:
+                observation.end()
+
+    @final
+    async def forward(self, call: Invocation) -> Outcome:
+        """Run a call that another service has admitted. That service's backend holds this one open."""
+        path = self._paths.get(call.spec.id)
+        try:
+            if path is None or not self.lifetime.is_open:
+                raise Unavailable(f"{self.lifetime.name} has no running code to take the call.")
+            if path.spec is call.spec:  # Its scopes and its input have been checked already.
+                self._report(call)
+                if self.gate is not None:
+                    check_approval(self.gate, call)
+                path.room.check_room()
+        except CallError as refusal:
+            call.raising(refusal, may_have_run=False)
+            raise
+        try:
+            if path.spec is call.spec:
+                for slot in path.slots:
+                    call.occupy(slot)
+                outcome = await path.run_forwarded(call)
+            else:
+                outcome = await call_redeclared(call, path.spec, self.call)
+        except BaseException as error:
+            call.tried(error)
+            raise
+        call.tried(outcome)
+        return outcome
+
+    @asynccontextmanager
+    async def held(self) -> AsyncIterator[None]:
+        """Keep the service open, as a surface does while it serves."""
+        await self.lifetime.acquire()
+        try:
+            yield
+        finally:
+            await self.lifetime.release()
+
+    def offer(self, actions: Mapping[str, ActionSpec], instructions: str | None = None) -> None:
+        """For a backend that finds its actions: these are on offer from now on. Admitted calls go on."""
+        self._take_up(actions)
+        self.instructions = instructions
+        for changed in list(self._watchers.values()):
+            changed()
+
+    def watch(self, changed: Callable[[], None]) -> Callable[[], object]:
+        """Call `changed` after each `offer`. Returns what ends that."""
+        self._watchers[key := object()] = changed
+        return lambda: self._watchers.pop(key, None)
+
+    def report_calls(self, sink: Sink) -> Callable[[], None]:
+        """Tell `sink` of each call from now on, as `on_call=` does. Returns what ends that."""
+        check_sink(sink)
+        self._sinks.append(sink)
+        return lambda: self._sinks.remove(sink)
+
+    def set_limit(self, max_in_flight: int) -> None:
+        """For a backend that learns how many calls it can take at once. Admitted calls go on."""
+        check_counts(max_in_flight=max_in_flight)
+        self._max_in_flight = max_in_flight
+
+    def check_room(self) -> None:
+        """Raises `Overloaded` if it has `max_in_flight` calls already."""
+        if len(self.calls) >= self._max_in_flight:
+            message = f"{self.lifetime.name} already has {self._max_in_flight} calls in flight."
+            raise Overloaded(message, retry_after=1)
+
+    def stand_behind(self, front: str) -> None:
+        """Callers know it only as the service called `front`, so logs and refusals give that name from now on."""
+        self.lifetime.name = front
+
+    def all_interceptors(self) -> tuple[Interceptor, ...]:
+        """Its own, and those of the services behind it in this process, outermost first."""
+        return self.interceptors + (() if self.behind is None else self.behind.all_interceptors())
+
+    def all_actions(self) -> Iterable[ActionSpec]:
+        """Its actions, with those that a selection leaves out. Their scopes still protect their resources."""
+        return self.actions.values()
+
+    def keys_for_front(self) -> str | DefaultKeys:
+        """Where a service that stands in front of this one keeps its keys, unless it is told where."""
+        return self.keys or located(None, self.contract).in_front()
+
+    def defaults_digest(self, spec: ActionSpec) -> str:
+        """Changes when an action's fixed defaults may have, here or in the code that its calls are passed to."""
+        behind = self.limited_by
+        own = behind.actions.get(spec.id, spec)
+        # A worker's own defaults can't be seen from here, but its artifact changes with them.
+        described = f"{schema_digest_of(spec)} {schema_digest_of(own)} {behind.artifact!r}"
+        return hashlib.sha256(described.encode()).hexdigest()[:32]
+
+    def cancel_calls(self, reason: str) -> None:
+        """End every admitted call with `Cancelled`."""
+        for call in list(self.calls):
+            call.cancel(reason)
+
+    def _report(self, call: Invocation) -> None:
+        if self.on_outcome:  # SHIM
+            report_to(lambda record: self.on_outcome(call, record.outcome, record.seconds), "", call)
+        for sink in self._sinks:
+            report_to(sink, self.lifetime.name, call)
+
+    def _refuse_unknown(self, call: Invocation) -> NoReturn:
+        raise NotFound(f"This service can't reach {call.action}. Call it on a local service.")
+
+    def _paths_of(self, actions: Mapping[str, ActionSpec]) -> dict[str, ActionPath]:
+        return {action_id: self._steps.path_of(spec) for action_id, spec in actions.items()}
+
+    def _take_up(self, actions: Mapping[str, ActionSpec]) -> None:
+        """Nothing here waits, so no call sees new actions under the approval of the old ones."""
+        paths = self._paths_of(actions)
+        if self.own_gate is not None and actions != self.actions:
+            self.own_gate.set_facts(facts_of(actions.values()))
+        self.actions, self._paths = actions, paths
+
+    def _revoked(self) -> None:
+        self.cancel_calls(f"An operator has revoked {self.name}.")
+
+    async def _open(self, call: Invocation) -> None:
+        name = self.lifetime.name
+        if self.lifetime.is_closing:
+            raise Unavailable(f"{name} is closing.")
+        try:
+            await self.lifetime.open_for_call()
+        except Exception as error:
+            ref = report("could not open its service", name, call.action, error)
+            raise Unavailable(f"{name} could not be opened (ref {ref}).") from error
+
+    @asynccontextmanager
+    async def _running(self) -> AsyncIterator[None]:
+        try:
+            async with self.backend.open() as actions, AsyncExitStack() as stack:
+                # The gate opens last, so that the first statement that it reports has the backend's actions.
+                self._take_up(actions)
+                if self.own_gate is not None and not self._base.opens_gate:
+                    await stack.enter_async_context(self.own_gate.serving(self.artifact, self._revoked))
+                yield
+        finally:
+            if self.calls:
+                await outlast(asyncio.ensure_future(drain(self.calls)))
+            if (closed := self._store.close()) is not None:
+                await outlast(asyncio.wrap_future(closed))
+
+    async def _drain(self, lost: bool) -> None:
+        """Calls that are wanted get all the time they need. Once only cancelled ones are left, they get `grace`."""
+        if lost:
+            self.cancel_calls("The service is shutting down.")
+        unwanted = False
+        while self.calls and not unwanted:
+            unwanted = all(call.cancelled for call in self.calls)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._base.grace):
+                    await drain(self.calls)
+
+
+@asynccontextmanager
+async def holding(services: Iterable[Service]) -> AsyncIterator[None]:
+    """Keep several services open. They close in the reverse order."""
+    async with AsyncExitStack() as stack:
+        for service in services:
+            await stack.enter_async_context(service.held())
+        yield
 
 
 # A service holds its instance, so an id here is never a dead object's.

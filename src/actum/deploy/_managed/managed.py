@@ -1,33 +1,21 @@
 """`Managed`: a stable service in front of code that can be replaced."""
 
 import asyncio
-import re
 import sys
-from collections.abc import Callable, Collection, Coroutine, Iterable, Sequence
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, TypeVar, Unpack, overload
 
 from actum import ContractError, Service
-from actum._core.call.gate import Governing, Update, current_update
-from actum._core.call.interceptors import Interceptor
-from actum._core.call.request import SURFACES, Surface
+from actum._core.call.gate import Update, current_update
 from actum._core.declare.contract import Contract, contract_of
-from actum._core.service.path import CallPath
+from actum._core.service.backend import Foundation
+from actum._core.service.options import ServiceOptions, check_options
 from actum._os.tasks import detached
 from actum.deploy._managed.outcomes import Aborted, Outcome
 from actum.deploy._managed.switch import Switch, fitting
 from actum.deploy._managed.transition import Timing, Transition
 
 T = TypeVar("T")
-
-_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_./-]*")
-
-
-class _Settings(TypedDict, total=False):
-    name: str | None
-    governor: Governing | None
-    gate: Collection[str | Surface] | None
-    interceptors: Iterable[Interceptor]
-    keys: str | None
 
 
 class Managed(Service[T]):
@@ -54,11 +42,9 @@ class Managed(Service[T]):
     Args:
         contract: The class that `@contract` declared. Leave it out to take the service's own.
         service: The code to start with: any service, or a bare implementation.
-        name: What logs, releases and approvals call it. The contract's name by default.
-        governor: Admits calls only while an operator has approved what the service shows.
-        gate: The surfaces on which the governor does so. All of them by default.
-        interceptors: They run outside those of the code that serves, and stay across transitions.
-        keys: Where idempotency keys are kept, across transitions too. By default, where `service` keeps them.
+        options: `name`, `governor`, `gate`, `on_call`, `interceptors` and `keys`, as for `Service`. They stay
+            across transitions, and its interceptors run outside those of the code that serves. By default it
+            keeps keys where `service` does.
     """
 
     @overload
@@ -66,23 +52,19 @@ class Managed(Service[T]):
         self,
         contract: Callable[..., T],
         service: Service[Any] | Contract | T = ...,
-        **settings: Unpack[_Settings],
+        **options: Unpack[ServiceOptions],
     ) -> None: ...
     @overload
-    def __init__(self, contract: Service[T], /, **settings: Unpack[_Settings]) -> None: ...
+    def __init__(self, contract: Service[T], /, **options: Unpack[ServiceOptions]) -> None: ...
     @overload
-    def __init__(self, contract: T, /, **settings: Unpack[_Settings]) -> None: ...
+    def __init__(self, contract: T, /, **options: Unpack[ServiceOptions]) -> None: ...
     def __init__(
         self,
         contract: Any,
         service: Any = ...,
-        *,
-        name: str | None = None,
-        governor: Governing | None = None,
-        gate: Collection[str | Surface] | None = None,
-        interceptors: Iterable[Interceptor] = (),
-        keys: str | None = None,
+        **options: Unpack[ServiceOptions],
     ) -> None:
+        check_options(options, ServiceOptions, "Managed")
         if service is ...:
             service = contract if isinstance(contract, Service) else Service(contract)
             contract = service.contract
@@ -91,26 +73,15 @@ class Managed(Service[T]):
             raise ContractError(
                 f"{service!r} declares no actions. Give the contract too: Managed(Contract, service)."
             )
-        if name is not None and not (isinstance(name, str) and _NAME.fullmatch(name)):
-            raise ValueError(f"{name!r} can't name a service. Use letters, digits, '_', '.', '/' and '-'.")
-        surfaces = None if gate is None else _surfaces(gate, governor)
-        self._switch = Switch(self, fitting(spec, service))
+        switch = self._switch = Switch(self, fitting(spec, service))
         # Each attempt has its own cap on calls, and its own way with those that ignore cancellation.
-        CallPath.__init__(
-            self,
-            self._switch,
-            spec,
-            interceptors=interceptors,
-            max_in_flight=sys.maxsize,
-            grace=0.05,
-            keys=self._switch.accepted.keys_for_front() if keys is None else keys,
-        )
-        self.name = self.lifetime.name = name or spec.name
-        if governor is not None:
-            if not hasattr(governor, "_authority"):
-                raise TypeError("governor is not a Governor. Give governor=Governor(url).")
-            facts = [action.fact(action.tool) for action in spec.actions.values() if action.tool is not None]
-            self.gate = governor._authority.gate(self.name, facts, surfaces, lambda: self.artifact)
+        base = Foundation(switch, grace=0.05, keys=switch.accepted.keys_for_front(), opens_gate=True)
+        super().__init__(spec, base, max_in_flight=sys.maxsize, **options)
+
+    @property
+    def artifact(self) -> str | None:
+        """The label of the code that serves."""
+        return self._switch.artifact
 
     @property
     def state(self) -> str:
@@ -118,10 +89,10 @@ class Managed(Service[T]):
         return self._switch.state
 
     @property
-    def limited_by(self) -> CallPath:
+    def behind(self) -> Service:
         """The service of the code that serves, which has its own `max_in_flight`."""
         serving = self._switch.serving
-        return (serving.service if serving else self._switch.accepted).limited_by
+        return serving.service if serving else self._switch.accepted
 
     async def transition(
         self,
@@ -181,15 +152,3 @@ async def reserving(
     if update is not None:
         update.tasks.append(task)
     return await asyncio.shield(task)
-
-
-def _surfaces(gate: Collection[str | Surface], governor: Governing | None) -> frozenset[Surface]:
-    if governor is None:
-        raise ValueError("gate= narrows what a governor guards, and there is none. Give governor= too.")
-    if (
-        isinstance(gate, str)
-        or not gate
-        or not all(isinstance(each, Surface) or each in SURFACES for each in gate)
-    ):
-        raise ValueError(f"gate is {gate!r}. Give a set with one or more of: {', '.join(SURFACES)}.")
-    return frozenset(SURFACES[each] if isinstance(each, str) else each for each in gate)

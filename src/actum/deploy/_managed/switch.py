@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from typing import Any
 
 from actum import ContractError, Service, Unapproved, Unavailable
@@ -25,10 +25,19 @@ def fitting(contract: Contract, given: object, replaced: Service | None = None) 
         own: Any = next((each for each in contracts_of(given) if each.name == contract.name), contract)
         settings: dict[str, Any] = {}
         if replaced:
-            settings = {"interceptors": interceptors_of(replaced), "max_in_flight": replaced.max_in_flight}
+            settings = {
+                "interceptors": interceptors_of(replaced),
+                "max_in_flight": replaced.max_in_flight,
+                "on_call": replaced.on_call,
+            }
         if replaced and isinstance(replaced.backend, LocalBackend):
             settings |= {"resources": replaced.backend.resources, "max_threads": replaced.backend.max_threads}
         given = Service(own, given, **settings)
+    if given.gate is not None and not _is_managed(given):
+        raise ContractError(
+            f"{given!r} has a governor, and the code that replaces it would run with none. "
+            "Give governor= to the Managed, which keeps it across transitions."
+        )
     if replaced and interceptors_of(replaced) and not interceptors_of(given):
         raise ContractError(
             f"{given!r} has none of the old code's interceptors, which may be guards. "
@@ -49,8 +58,14 @@ def fitting(contract: Contract, given: object, replaced: Service | None = None) 
 
 def interceptors_of(service: Service) -> tuple[Interceptor, ...]:
     """Its own, and those of the service that it passes its calls to."""
-    behind = service.limited_by
-    return service.interceptors if behind is service else (*service.interceptors, *behind.interceptors)
+    return service.all_interceptors()
+
+
+def _is_managed(service: Service) -> bool:
+    """Whether the service that has its gate is itself a `Managed`."""
+    if service.own_gate is None and service.behind is not None:
+        return _is_managed(service.behind)
+    return isinstance(service.backend, Switch)
 
 
 def require_ids(contract: Contract, who: str, offered: list[str]) -> None:
@@ -138,6 +153,8 @@ class Switch:
         #: The managed service, whose call path stands in front of this.
         self.front = front
         self.adopt(first)
+        #: Each is entered before any code starts, and left after all has stopped. Releases are followed so.
+        self.surroundings: list[Callable[[], AbstractAsyncContextManager[None]]] = []
         self.serving: Attempt | None = None
         #: Every attempt that has not exited.
         self.attempts: set[Attempt] = set()
@@ -154,7 +171,7 @@ class Switch:
     def adopt(self, service: Service) -> None:
         """Make `service` what starts from now on."""
         self.accepted = service
-        self.front.artifact = service.artifact
+        self.artifact = service.artifact
 
     @property
     def state(self) -> str:
@@ -181,24 +198,28 @@ class Switch:
     async def run(self, call: Invocation) -> Success | Failure:
         """Nothing here waits, so no cutover comes between the approval and the choice of code."""
         gate, attempt = self.front.gate, self.serving
-        if gate is not None and (refusal := gate.refusal(call.via)) is not None:
-            raise Unapproved(refusal)
+        if gate is not None and (refusal := gate.refusal(call.via, call.spec.id)) is not None:
+            return Failure(Unapproved(refusal), may_have_run=False)
         if attempt is None or not attempt.service.lifetime.is_open:
             if attempt is not None:  # It is dying, and its cleanup may take long.
                 attempt.lose()
-            raise Unavailable(f"{self.front.name} has no running code to take the call.")
+            unavailable = Unavailable(f"{self.front.name} has no running code to take the call.")
+            return Failure(unavailable, may_have_run=False)
         return await attempt.service.forward(call)
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Mapping[str, ActionSpec]]:
-        front = self.front
-        self.closing.add_done_callback(self._stop_the_idle)
-        async with nullcontext() if front.gate is None else front.gate.serving(front.artifact, self._revoked):
+        async with AsyncExitStack() as stack:
+            for surround in reversed(self.surroundings):
+                await stack.enter_async_context(surround())
+            self.closing.add_done_callback(self._stop_the_idle)
+            if (gate := self.front.own_gate) is not None:
+                await stack.enter_async_context(gate.serving(self.artifact, self._revoked))
             try:
                 attempt = self.start(self.accepted)
                 await attempt.started()
                 self.keep(attempt)
-                yield front.contract.actions
+                yield self.front.contract.actions
             finally:
                 await outlast(detached(self._wind_down()))
 
@@ -217,7 +238,7 @@ class Switch:
                 f"{service!r} is already open, and a Managed alone opens and closes the services given to it. "
                 "Give it a new Service, and give the Managed to surfaces."
             )
-        service.name = service.lifetime.name = self.front.name
+        service.stand_behind(self.front.lifetime.name)
         attempt = Attempt(service, self.front.contract, self._lost)
         self.attempts.add(attempt)
         attempt.exited.add_done_callback(lambda _: self.attempts.discard(attempt))
@@ -228,7 +249,7 @@ class Switch:
         if self.restarting is not None:
             self.restarting.cancel()
             self.restarting = None
-        self.serving, self.front.artifact = attempt, attempt.service.artifact
+        self.serving, self.artifact = attempt, attempt.service.artifact
         self._delay = _FIRST_DELAY
 
     def keep(self, attempt: Attempt) -> None:
@@ -240,10 +261,10 @@ class Switch:
 
     async def record(self, event: str, by: str | None, details: Mapping[str, Any]) -> None:
         """What has happened can't be undone by the journal's failure to say so, which is logged."""
-        if self.front.gate is not None:
+        if self.front.own_gate is not None:
             try:
                 async with asyncio.timeout(_JOURNAL_WAIT):
-                    await self.front.gate.record(event, by, details)
+                    await self.front.own_gate.record(event, by, details)
             except Exception:
                 logger.exception(
                     "A %s of %s is missing from the journal: %s", event, self.front.name, details

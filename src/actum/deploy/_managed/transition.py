@@ -110,9 +110,9 @@ class Transition:
                 f"{self.service!r} is already running. Give a new Service: a Managed alone owns its own."
             )
             raise _Failure(Aborted("incompatible", details))
-        if switch.front.gate is not None and not self.taking_back:
+        if switch.front.own_gate is not None and not self.taking_back:
             await self._before_cutover(
-                "Checking approval", switch.front.gate.vet(service.artifact, self.update)
+                "Checking approval", switch.front.own_gate.vet(service.artifact, self.update)
             )
 
     async def _start(self) -> None:
@@ -133,7 +133,7 @@ class Transition:
             await self._before_cutover("The probe", probe(self.probe))
 
     async def _cut_over(self) -> None:
-        switch, gate, artifact = self.switch, self.switch.front.gate, self.service.artifact
+        switch, gate, artifact = self.switch, self.switch.front.own_gate, self.service.artifact
 
         async def cut_over() -> None:
             vetted = None if gate is None or self.taking_back else await gate.prepare(artifact, self.update)
@@ -181,8 +181,8 @@ class Transition:
         earlier, self._leaving = self._leaving, {*self._leaving, self._new}
         switch.serving = None
         switch.adopt(switch.accepted)
-        if switch.front.gate is not None:
-            switch.front.gate.fall_back(switch.front.artifact)
+        if switch.front.own_gate is not None:
+            switch.front.own_gate.fall_back(switch.front.artifact)
         if switch.closing.done():
             self._leaving.clear()  # Closing stops them all, and lets their calls finish.
             raise _Failure(Aborted("failed", f"{switch.front.name} closed before the trial was over."))

@@ -2,16 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-from actum._core.action.outcome import Failure, Success
-from actum._core.action.spec import ActionSpec
-from actum._core.call.invocation import Invocation
 from actum._core.service.lifetime import Lifetime
-from actum._core.service.path import Backend
 from actum._log import logger
 from actum._os.tasks import detached, outlast
 from actum.deploy._managed.outcomes import describe
@@ -141,24 +136,13 @@ class Follower:
             self._retry_at, self._delay = time.monotonic() + self._delay, min(self._delay * 2, _LAST_RETRY)
 
 
-class Followed:
-    """A managed service's backend, which has its process follow releases for as long as it is open."""
-
-    def __init__(
-        self, backend: Backend, follower: Follower, before_opening: Callable[[], Awaitable[None]]
-    ) -> None:
-        self._backend, self._follower, self._before_opening = backend, follower, before_opening
-
-    def run(self, call: Invocation) -> Coroutine[Any, Any, Success | Failure]:
-        return self._backend.run(call)
-
-    @asynccontextmanager
-    async def open(self) -> AsyncIterator[Mapping[str, ActionSpec]]:
-        # It joins first: a release is then either read below, or waits for this process.
-        await self._follower.lifetime.acquire()
-        try:
-            await self._before_opening()
-            async with self._backend.open() as actions:
-                yield actions
-        finally:
-            await self._follower.lifetime.release()
+@asynccontextmanager
+async def followed(follower: Follower, before_opening: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
+    """Has this process follow releases for as long as a managed service is open."""
+    # It joins first: a release is then either read below, or waits for this process.
+    await follower.lifetime.acquire()
+    try:
+        await before_opening()
+        yield
+    finally:
+        await follower.lifetime.release()

@@ -39,7 +39,7 @@ from actum.deploy._releases.file import (
     refusal,
     release_id,
 )
-from actum.deploy._releases.follower import Followed, Follower, NotNow
+from actum.deploy._releases.follower import Follower, NotNow, followed
 from actum.deploy._releases.peers import process_name
 from actum.deploy._releases.rollout import Move, Rollout
 from actum.deploy._releases.state import Record, State
@@ -107,9 +107,7 @@ class Releases:
         self._follower = Follower(self._path, self._take_up, self._process)
         self._restore()
         for switch in self._switches.values():
-            switch.front.backend = Followed(
-                switch.front.backend, self._follower, partial(self._catch_up, switch)
-            )
+            switch.surroundings.append(partial(followed, self._follower, partial(self._catch_up, switch)))
 
     @property
     def current(self) -> str | None:
@@ -288,6 +286,7 @@ class Releases:
             artifact=entry.artifact,
             interceptors=kept,
             max_in_flight=most,
+            on_call=switch.accepted.on_call,
         )
 
     def _has(self, switch: Switch, entry: Entry) -> bool:

@@ -68,8 +68,8 @@ class Rollout:
         unapproved = []
         for move in self.moves:
             try:
-                if move.switch.front.gate is not None:
-                    await move.switch.front.gate.vet(move.service.artifact, self.update)
+                if move.switch.front.own_gate is not None:
+                    await move.switch.front.own_gate.vet(move.service.artifact, self.update)
             except Unapproved as error:
                 unapproved.append(error.reason)
             except Exception as error:

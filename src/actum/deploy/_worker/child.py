@@ -72,7 +72,7 @@ async def serving(target: Any, start: dict[str, Any]) -> AsyncIterator[Service]:
         if not isinstance(service, Service):
             contract = _contract(service, inspect.getmodule(target), start["contract"])
             service = Service(cast(Any, contract), service, max_in_flight=start["max_in_flight"])
-        service.name = start["key"]
+        service.stand_behind(start["key"])
         async with service.held():
             require_keys(start.get("keys", {}), "it", service.actions)
             yield service
@@ -182,7 +182,7 @@ class Server:
         if isinstance(outcome, Success):
             self.channel.send(wire.RESULT, number, outcome.data)
         else:
-            failure = {**outcome.to_json(), "ran": call.may_have_run(outcome.error)}
+            failure = {**outcome.to_json(), "ran": call.may_have_run(outcome)}
             self.channel.send(wire.FAILURE, number, json.dumps(failure, default=float).encode())
 
     def _progress(self, number: int, done: float, total: float | None, message: str | None) -> None:

@@ -74,7 +74,8 @@ class Process:
     ) -> Answer:
         """`check` holds each item of a stream to the host's declaration."""
         if self.channel.closed.done():
-            raise Unavailable("The worker has stopped.")
+            with call.before_work():
+                raise Unavailable("The worker has stopped.")
         number, identity = next(self._numbers), wire.pack_identity(call.identity)
         wants_progress = call.peer.progress is not None
         carrier: dict[str, Any] = trace_headers()
@@ -101,7 +102,7 @@ class Process:
                 cleaned_up = self._waiting[number] = self._loop.create_future()
                 if (late := await cleaned_up) is not None and late[0] == wire.FAILURE:
                     # It may have ended while it waited for a thread.
-                    call.note_run(json.loads(late[1]).get("ran"))
+                    call.raising(error, may_have_run=json.loads(late[1]).get("ran", True))
             raise
         finally:
             self._listening.pop(number, None)

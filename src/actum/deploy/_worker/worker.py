@@ -6,22 +6,21 @@ import json
 import os
 import re
 import sys
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, Unpack
 
 from pydantic_core import to_jsonable_python
 
 from actum import Service
 from actum._core.action.outcome import Failure, Success
 from actum._core.action.spec import ActionSpec, conform
-from actum._core.call.interceptors import Interceptor
 from actum._core.call.invocation import Invocation
-from actum._core.declare.contract import contract_of
 from actum._core.questions.rounds import relay
 from actum._core.questions.state import Answers
-from actum._core.service.path import CallPath
+from actum._core.service.backend import Foundation
+from actum._core.service.options import LimitedOptions, check_options
 from actum.deploy._managed.switch import keys_of, require_ids
 from actum.deploy._worker import wire
 from actum.deploy._worker.artifact import artifact_of
@@ -53,14 +52,10 @@ class Worker(Service[T]):
         root: The directory that it runs and imports from. Its files must not change from now on.
         python: The interpreter, which needs Actum installed. The host's by default.
         artifact: The digest that `root` must have. By default, the one that it has now.
-        max_in_flight: Past this many calls, a call is refused with `Overloaded`.
         grace: For how many seconds a stopping worker may clean up before it is killed.
-        interceptors: They run in the host, around each call to the worker.
-        keys: Where idempotency keys are kept: a file of the program's own by default, or PostgreSQL across machines.
+        options: `max_in_flight`, `interceptors`, `keys`, `name`, `governor`, `gate` and `on_call`, as for
+            `Service`. They apply in the host.
     """
-
-    #: The digest of the worker's directory.
-    artifact: str
 
     def __init__(
         self,
@@ -70,11 +65,10 @@ class Worker(Service[T]):
         root: str | os.PathLike[str],
         python: str | os.PathLike[str] | None = None,
         artifact: str | None = None,
-        max_in_flight: int = 1024,
         grace: float = 5,
-        interceptors: Iterable[Interceptor] = (),
-        keys: str | None = None,
+        **options: Unpack[LimitedOptions],
     ) -> None:
+        check_options(options, LimitedOptions, "Worker")
         if os.name != "posix":
             raise NotImplementedError("A Worker needs Linux or macOS. Use a Service, or connect().")
         if not isinstance(target, str) or not TARGET.fullmatch(target):
@@ -87,19 +81,11 @@ class Worker(Service[T]):
         program = os.fspath(python or sys.executable)
         # Not resolved: a virtual environment's interpreter is a link, and knows its environment by that name.
         program = os.path.abspath(program) if os.sep in program else program
-        self.artifact = artifact or artifact_of(folder)
+        artifact = artifact or artifact_of(folder)
         #: Equal for two workers that run the same thing.
-        self._code = target, folder, program, self.artifact
+        self._code = target, folder, program, artifact
         backend = _InChild(self, target, folder, program, grace)
-        CallPath.__init__(
-            self,
-            backend,
-            contract_of(contract),
-            interceptors=interceptors,
-            max_in_flight=max_in_flight,
-            grace=grace,
-            keys=keys,
-        )
+        super().__init__(contract, Foundation(backend, grace=grace), artifact=artifact, **options)
 
 
 class _InChild:
@@ -118,12 +104,12 @@ class _InChild:
         actions = front.contract.actions
         await self._check_artifact(label)
         async with spawned(label, self._python, self._root, self._grace) as process:
-            named = {"target": self._target, "contract": front.contract.name, "key": front.name}
+            named = {"target": self._target, "contract": front.contract.name, "key": front.lifetime.name}
             schemas = await process.greet(
                 {**named, "max_in_flight": front.max_in_flight, "keys": keys_of(actions)}
             )
             # A target that is a service has a limit of its own, which stdio must know to have calls wait.
-            front.max_in_flight = min(front.max_in_flight, schemas.pop("max_in_flight", front.max_in_flight))
+            front.set_limit(min(front.max_in_flight, schemas.pop("max_in_flight", front.max_in_flight)))
             require_ids(front.contract, label, list(schemas))
             await self._check_artifact(label)  # What it imported is what was hashed.
             self._alike = {
@@ -159,7 +145,7 @@ class _InChild:
         if (failure := Failure.from_json(call.spec, sent := json.loads(body))) is None:
             code = sent["failure"]["code"]
             raise WorkerError(f"The worker answered {code}, unlike anything that the host declares.")
-        call.note_run(sent.get("ran"))
+        failure.may_have_run = sent.get("ran", True)
         return failure
 
     async def _check_artifact(self, label: str) -> None:

@@ -5,13 +5,15 @@ import inspect
 import itertools
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Any
 
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import from_json, to_json, to_jsonable_python
 
 from actum import CallError, Service
-from actum._core.action.outcome import Success
-from actum._core.action.spec import ActionSpec
+from actum._core.action.outcome import Outcome, Success
+from actum._core.action.spec import ActionSpec, JsonCodec
+from actum._core.call.interceptors import intercepted
 from actum._core.call.invocation import Invocation
 from actum._core.call.uri_check import check_resource
 from actum._core.declare.from_schema import schema_action
@@ -52,8 +54,19 @@ def choices(action: ActionSpec, parameter: str, typed: str) -> list[str]:
     return [text for text in texts if text.casefold().startswith(typed.casefold())]
 
 
+class _PartialInput(JsonCodec):
+    """Reads a request for suggestions as the arguments that the person has typed so far."""
+
+    def decode(self, data: bytes) -> Any:
+        asked = super().decode(data)
+        return {**asked["others"], asked["name"]: asked["value"]}
+
+
 class Completing:
-    """Runs an action's `complete=` functions as calls, so that they have its scopes and a `current_call()`."""
+    """Runs an action's `complete=` functions as calls of that action.
+
+    So its scopes and its service's interceptors guard them, and they have a `current_call()`.
+    """
 
     def __init__(
         self, owner: Service, action: ActionSpec, functions: Mapping[str, Callable[..., Any]]
@@ -61,8 +74,9 @@ class Completing:
         self.functions = functions
         self._owner, self._action = owner, action
         options: dict[str, Any] = {"scopes": action.scopes, "timeout": action.timeout, "mcp": False}
-        self.spec = schema_action(
-            action.contract, f"{action.name}-complete", "", {"type": "object"}, **options
+        plain = schema_action(action.contract, action.name, "", {"type": "object"}, **options)
+        self.spec = replace(
+            plain, version=action.version, errors=action.errors, input=_PartialInput(plain.input.schema)
         )
         self.service = Service.of(self, action.contract)
 
@@ -70,25 +84,35 @@ class Completing:
     async def open(self) -> AsyncIterator[Mapping[str, ActionSpec]]:
         yield {self.spec.id: self.spec}
 
-    async def run(self, call: Invocation) -> Success:
-        if not self._may_read(call, call.arguments["value"]):
+    async def run(self, call: Invocation) -> Outcome:
+        # They are read for each call, since a transition may bring others.
+        return await intercepted(self._owner.all_interceptors(), self._suggest)(call)
+
+    async def _suggest(self, call: Invocation) -> Success:
+        asked = from_json(call.payload)
+        name = asked["name"]
+        if not self._may_read(call, call.arguments):
             return Success(to_json(completion(())))
-        function = self.functions[call.arguments["name"]]
+        function = self.functions[name]
         second = [*inspect.signature(function).parameters.values()][1:2]
-        takes_others = any(each.default is each.empty for each in second)
-        given = [call.arguments["value"], *[call.arguments["others"]] * takes_others]
+        given = [asked["value"]]
+        if any(each.default is each.empty for each in second):
+            given.append(asked["others"])
         values = await (function(*given) if is_async(function) else asyncio.to_thread(function, *given))
         found = completion(await values if inspect.isawaitable(values) else values)
-        found["values"] = [each for each in found["values"] if self._may_read(call, each)]
+        found["values"] = [
+            each for each in found["values"] if self._may_read(call, {**call.arguments, name: each})
+        ]
         if "total" in found:
             found["total"] = len(found["values"])
         return Success(to_json(found))
 
-    def _may_read(self, call: Invocation, value: str) -> bool:
-        """Whether the caller could read a resource with this value. A prompt's values are all allowed."""
-        arguments = {**call.arguments["others"], call.arguments["name"]: value}
+    def _may_read(self, call: Invocation, arguments: Mapping[str, Any]) -> bool:
+        """Whether the caller could read a resource with these arguments. A prompt's are all allowed."""
         try:
-            check_resource(self._action, to_json(arguments), self._owner.all_actions(), call.identity)
+            check_resource(
+                self._action, to_json(arguments), self._owner.all_actions(), self._owner.gate, call
+            )
         except CallError:
             return False
         return True

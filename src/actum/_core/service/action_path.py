@@ -1,0 +1,74 @@
+"""The way that one action's calls take. It is put together once, when a service opens or changes its offer.
+
+    in the caller's task   scopes -> approval -> decode -> admit
+    in the call's task     collect -> interceptors -> key -> confirm -> backend
+
+A step takes the rest of the way, and gives a function that does its own work around that. An action has only
+the steps that it needs, so a plain one goes straight to its backend. A new ability is one more step in `path_of`.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from actum._core.action.spec import ActionSpec
+from actum._core.call.checks import Checks, RemoteChecks, UndecodedChecks
+from actum._core.call.collector import collecting, never_restarted
+from actum._core.call.interceptors import Interceptor, intercepted
+from actum._core.call.invocation import Invocation, Run
+from actum._core.idempotency.claim import Claims
+from actum._core.questions.confirmation import Dialogues, confirmed
+
+
+class Room(Protocol):
+    """The service whose `max_in_flight` a call counts towards."""
+
+    def check_room(self) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class ActionPath:
+    spec: ActionSpec
+    checks: Checks
+    room: Room
+    #: The sets of calls that an admitted call is in until it ends.
+    slots: tuple[set[Invocation], ...]
+    run: Run
+    #: For a call that a service in front has admitted. That one keeps its key and collects its items.
+    run_forwarded: Run
+
+
+@dataclass(frozen=True)
+class Steps:
+    """What all the paths of one service share. `claims` is None if a server behind it keeps the keys."""
+
+    backend: Run
+    interceptors: Sequence[Interceptor]
+    claims: Claims | None
+    dialogues: Dialogues
+    all_actions: Callable[[], Iterable[ActionSpec]]
+    room: Room
+    calls: set[Invocation]
+
+    def path_of(self, spec: ActionSpec) -> ActionPath:
+        # From the backend outwards.
+        run = self.backend
+        if spec.item is not None:
+            run = never_restarted(run)
+        if spec.confirm or spec.asks:
+            run = confirmed(run)
+        if spec.idempotency_key and self.claims is not None:
+            run_forwarded, run = self._intercepted(run), self._intercepted(self.claims.once(run))
+        else:
+            run_forwarded = run = self._intercepted(run)
+        if spec.item is not None:
+            run = collecting(run)
+
+        kind = Checks
+        if self.claims is None:
+            kind = UndecodedChecks if run is self.backend and not spec.idempotency_key else RemoteChecks
+        checks = kind(spec, self.all_actions, self.dialogues.new)
+        return ActionPath(spec, checks, self.room, (self.calls,), run, run_forwarded)
+
+    def _intercepted(self, run: Run) -> Run:
+        return intercepted(self.interceptors, run) if self.interceptors else run
