@@ -5,7 +5,6 @@ outcome codes are recorded: an exception's text may quote an argument.
 """
 
 import functools
-import os
 import sys
 import time
 from collections.abc import Mapping
@@ -18,8 +17,8 @@ from actum._core.call.request import McpRequest
 from actum._core.errors import CallError, Cancelled, InputRequired
 
 _BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 30, 60, 300)
-_BY_ENVIRONMENT = any(f"OTEL_PYTHON_{kind}_PROVIDER" in os.environ for kind in ("TRACER", "METER"))
-_loaded = sys.modules.get
+#: The most seconds for which a provider that is set while services are open goes unnoticed.
+_LOOK_EVERY = 0.1
 #: The JSON-RPC errors that blame the request. By the conventions, a server doesn't count them as its errors.
 _CLIENT_ERRORS = (-32700, -32600, -32601, -32602, -32002)
 _INTERNAL_ERROR = -32603
@@ -28,15 +27,39 @@ _MCP_METHODS = {"tool": "tools/call", "prompt": "prompts/get", "resource": "reso
 _LONGEST_ID = 128
 
 
+class _Providers:
+    """Whether OpenTelemetry has a provider. Asking it takes a tenth of a call's time, so the answer is kept briefly."""
+
+    def __init__(self) -> None:
+        self.are_set = False
+        self.look_again_at = 0.0
+
+    def look(self) -> None:
+        from opentelemetry import metrics, trace
+
+        has_traces = not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
+        # The stand-in for a provider of metrics has no public name, but it is the API's own class.
+        has_metrics = not type(metrics.get_meter_provider()).__module__.startswith("opentelemetry.metrics")
+        self.are_set = has_traces or has_metrics
+        self.look_again_at = time.monotonic() + _LOOK_EVERY
+
+
+_providers = _Providers()
+
+
 def is_observed() -> bool:
     """Whether the host has given OpenTelemetry a provider of traces or of metrics."""
-    # None can have been set unless the host imported the API, so Actum never imports it first. The API's
-    # public getters read the environment each time, which would cost a tenth of a call. Should these two
-    # variables ever go, every call is observed: slower, and still right.
-    traces, metrics = _loaded("opentelemetry.trace"), _loaded("opentelemetry.metrics._internal")
-    if traces is not None and (_BY_ENVIRONMENT or getattr(traces, "_TRACER_PROVIDER", True)):
-        return True
-    return metrics is not None and bool(_BY_ENVIRONMENT or getattr(metrics, "_METER_PROVIDER", True))
+    # None can have been set unless the host imported the API, so Actum never imports it first.
+    if "opentelemetry.trace" not in sys.modules and "opentelemetry.metrics" not in sys.modules:
+        return False
+    if time.monotonic() >= _providers.look_again_at:
+        _providers.look()
+    return _providers.are_set
+
+
+def look_for_providers() -> None:
+    """Have the next call look afresh. A service does this as it opens, so that its first calls aren't missed."""
+    _providers.look_again_at = 0.0
 
 
 def observe(call: Invocation, service: str) -> "Observation | None":
@@ -86,14 +109,6 @@ class _ToolError(CallError):
     code = "ToolError"
 
 
-def _is_tool_error(outcome: Outcome) -> bool:
-    return (
-        isinstance(outcome, Success)
-        and isinstance(outcome.value, dict)
-        and bool(outcome.value.get("isError"))
-    )
-
-
 class Observation:
     """Begun before a call is decoded, and ended in the same task once its outcome is known."""
 
@@ -138,7 +153,7 @@ class Observation:
 
     def note(self, outcome: Outcome) -> Outcome:
         self._error = outcome.error if isinstance(outcome, Failure) else None
-        if self._call.spec.mcp.is_relayed and _is_tool_error(outcome):
+        if isinstance(outcome, Success) and self._call.spec.mcp.reports_failure(outcome.value):
             self._error = _ToolError()
         self._code = self._request.error_code(outcome) if self._request else None
         return outcome

@@ -27,7 +27,7 @@ from actum._core.call.interceptors import Interceptor
 from actum._core.call.invocation import Invocation
 from actum._core.call.record import Sink, check_sink, report_to
 from actum._core.call.request import Surface
-from actum._core.call.telemetry import observe
+from actum._core.call.telemetry import look_for_providers, observe
 from actum._core.call.wait import drain
 from actum._core.declare.contract import Contract, contract_of, contracts_of
 from actum._core.errors import CallError, NotFound, Overloaded, Unavailable
@@ -506,6 +506,7 @@ class Service(Generic[T]):
 
     @asynccontextmanager
     async def _running(self) -> AsyncIterator[None]:
+        look_for_providers()
         try:
             async with self.backend.open() as actions, AsyncExitStack() as stack:
                 # The gate opens last, so that the first statement that it reports has the backend's actions.
