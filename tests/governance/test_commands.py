@@ -17,8 +17,9 @@ from actum.governance import Governor, StoreDamaged, StoreError
 from actum.mcp import McpServer
 from actum.testing import mcp_client
 from actum.toolkit import Toolkit
-from tests.governance.world import ROOT, actum, admitted, approve_live, bound, eventually, governed, refused
+from tests.governance.world import ROOT, actum, admitted, approve_live, bound, governed, refused
 from tests.support.programs import program
+from tests.support.waiting import until
 
 SHOP = '''
 from contextlib import asynccontextmanager
@@ -154,14 +155,14 @@ async def test_a_running_server_follows_the_file_and_never_writes_it(file_url, t
             await approve_live(governor)
         assert list(tmp_path.iterdir()) == []
         await approve_in_file(file_url)
-        await eventually(lambda: admitted(client))
+        await until(lambda: admitted(client))
 
         run("approvals", "revoke", "weather", "--by", "ops", "--reason", "leaks", "--store", file_url)
-        await eventually(lambda: refused(client))
+        await until(lambda: refused(client))
         with pytest.raises(AssertionError, match="revoked by ops .leaks"):
             await approve_in_file(file_url)
         approve_pending(file_url, "--override")
-        await eventually(lambda: admitted(client))
+        await until(lambda: admitted(client))
 
 
 async def test_a_file_damaged_under_a_running_server_ends_its_lease_until_it_is_mended(file_url, tmp_path):
@@ -170,9 +171,9 @@ async def test_a_file_damaged_under_a_running_server_ends_its_lease_until_it_is_
     good = path.read_bytes()
     async with governed(Governor(file_url, lease=1)) as client:
         path.write_bytes(good[:100])
-        await eventually(lambda: refused(client))
+        await until(lambda: refused(client))
         path.write_bytes(b"\xef\xbb\xbf" + good.replace(b"\n", b"\r\n"))
-        await eventually(lambda: admitted(client))
+        await until(lambda: admitted(client))
 
 
 async def test_past_the_lease_an_ungated_surface_serves_on_until_it_can_hear_a_revocation(file_url, tmp_path):
@@ -186,12 +187,12 @@ async def test_past_the_lease_an_ungated_surface_serves_on_until_it_can_hear_a_r
     service = governed(Governor(file_url, lease=1), gate={"python"})
     async with service as client, Toolkit(service) as toolkit:
         path.write_text("{")
-        await eventually(lambda: refused(client))
+        await until(lambda: refused(client))
         ungated = SimpleNamespace(forecast=lambda city: toolkit.call("forecast", {"city": city}))
         assert await admitted(ungated)
         copy.replace(path)
         with suppress(Cancelled):  # The revocation may catch a call midway.
-            await eventually(lambda: refused(ungated))
+            await until(lambda: refused(ungated))
         assert await refused(ungated)
 
 

@@ -18,12 +18,12 @@ from tests.governance.world import (
     approve_live,
     bound,
     events,
-    eventually,
     governed,
     refused,
     unwritable,
 )
 from tests.support.servers import serving
+from tests.support.waiting import until
 
 HTML = '<img src=x onerror="document.title=1"><script>document.title=1</script></td></table><b>bold</b>'
 
@@ -54,7 +54,7 @@ async def test_an_operator_reviews_approves_and_revokes_in_a_browser(governor, s
         await expect(page.get_by_text("Nothing is waiting.")).to_be_visible()
         await follow(page, "Audit trail")
         await expect(page.locator(".audit tr").nth(1)).to_contain_text("Åse <i>")
-        await eventually(lambda: admitted(client))
+        await until(lambda: admitted(client))
 
         # Another site's form, even one that knows the token, is refused.
         form = f'<form method=post action="{url}"><input name=name value=weather><input name=by value=eve>'
@@ -76,7 +76,7 @@ async def test_an_operator_reviews_approves_and_revokes_in_a_browser(governor, s
         await expect(page.get_by_role("status")).to_contain_text("Reason: leaks")
         await follow(page, "Overview")
         await expect(page.locator("#services .tag")).to_have_text("revoked")
-        await eventually(lambda: refused(client))
+        await until(lambda: refused(client))
 
         await follow(page, "weather", (await governor.statement("weather")).digest[:15])
         await expect(page.get_by_label("Your name")).to_have_value("ops")
@@ -87,7 +87,7 @@ async def test_an_operator_reviews_approves_and_revokes_in_a_browser(governor, s
         await expect(page.get_by_label("Your name")).to_have_value("Åse")
         await page.get_by_label("Override the revocation").check()
         await page.get_by_role("button", name="Approve").click()
-        await eventually(lambda: admitted(client))
+        await until(lambda: admitted(client))
 
 
 async def test_the_command_needs_its_token_and_its_own_host(governor, sqlite_url):

@@ -6,7 +6,8 @@ from playwright.async_api import expect
 from actum.governance._model.record import JournalEntry
 from tests.governance import fleet
 from tests.governance.browsing import chromium, console, follow, operators, press, revoke
-from tests.governance.world import admitted, approve_live, events, eventually, governed, refused
+from tests.governance.world import admitted, approve_live, events, governed, refused
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.once
 
@@ -164,7 +165,7 @@ async def test_one_approval_is_withdrawn_and_the_others_stay(governor, sqlite_ur
         await page.get_by_label("Reason").fill("wrong tab")
         await press(page, "Withdraw approval")
         await expect(page.get_by_role("status")).to_contain_text("Withdrew the approval of weather")
-        await eventually(lambda: refused(client))
+        await until(lambda: refused(client))
 
         await follow(page, new.digest[:15])
         await expect(page.locator("#summary")).to_contain_text(f"Compared with {old.digest[:15]}")

@@ -13,7 +13,8 @@ from actum.governance._store.store import Location
 from actum.governance.cli._stores import opened
 from actum.mcp import McpServer
 from tests.governance.test_commands import approve_in_file, run
-from tests.governance.world import Sky, Weather, admitted, approve_live, bound, eventually, governed, refused
+from tests.governance.world import Sky, Weather, admitted, approve_live, bound, governed, refused
+from tests.support.waiting import until
 
 
 def propose(url, artifact):
@@ -125,10 +126,10 @@ async def test_a_withdrawal_stops_one_statement_and_lets_running_calls_finish(jo
         call = asyncio.create_task(client.forecast(city="slow"))
         await sky.entered.wait()
         assert await other.withdraw(statement.digest, by="ops") == statement
-        await eventually(lambda: refused(client))
+        await until(lambda: refused(client))
         sky.let_go.set()
         assert await call == "v1" and await admitted(bystander)
-        assert await eventually(governor.pending) == [statement]
+        assert await until(governor.pending) == [statement]
         with pytest.raises(ApprovalError, match="nothing to withdraw"):
             await governor.withdraw(statement.digest, by="ops")
         await approve_live(governor)
@@ -140,7 +141,7 @@ async def test_a_withdrawal_from_the_file_stops_a_running_server(file_url):
     async with governed(file_url) as client:
         assert await admitted(client)
         assert "Commit" in decide(file_url, "withdraw", digest)
-        await eventually(lambda: refused(client))
+        await until(lambda: refused(client))
 
 
 def test_withdrawing_an_override_brings_the_revocation_back(store):

@@ -15,12 +15,12 @@ from tests.governance.world import (
     approve_live,
     ask,
     child,
-    eventually,
     governed,
     has_listeners,
     refused,
     sql,
 )
+from tests.support.waiting import until
 
 
 async def test_a_writer_killed_fifty_times_loses_no_acknowledged_record(store):
@@ -149,7 +149,7 @@ async def test_a_sqlite_file_that_vanishes_ends_the_lease_and_is_not_made_anew(t
         await approve_live(governor)
         shutil.rmtree(folder)
         os.mkdir(folder)
-        await eventually(lambda: refused(client))
+        await until(lambda: refused(client))
     assert not (folder / "actum.db").exists()
 
 
@@ -170,7 +170,7 @@ async def test_postgresql_restarted_within_the_lease_refuses_no_call_and_misses_
         await restarting
         assert set(answers) == {True}
         await Governor(url).revoke("weather", by="ops")
-        await eventually(lambda: refused(client))
+        await until(lambda: refused(client))
 
 
 async def test_a_write_just_after_a_restart_of_postgresql_succeeds(postgres):
@@ -186,7 +186,7 @@ async def test_postgresql_down_past_the_lease_refuses_gated_calls_until_it_is_ba
     async with governed(governor) as client, governed(governor, name="open", gate={"mcp"}) as ungated:
         await approve_live(governor)
         await asyncio.to_thread(postgres.stop)
-        await eventually(lambda: refused(client))
+        await until(lambda: refused(client))
         with pytest.raises(Unapproved, match="lost touch"):
             await client.forecast(city="Oslo")
         assert await admitted(ungated)
@@ -194,16 +194,16 @@ async def test_postgresql_down_past_the_lease_refuses_gated_calls_until_it_is_ba
         with pytest.raises(StoreError):
             await governor.revoke("weather", by="ops")
         await asyncio.to_thread(postgres.start)
-        await eventually(lambda: admitted(client))
+        await until(lambda: admitted(client))
 
 
 async def test_postgresql_tells_of_a_change_without_waiting_for_the_poll(postgresql_url, monkeypatch):
     governor = Governor(postgresql_url, lease=3600)
     monkeypatch.setattr("actum.governance._store.postgres.PostgresJournal.poll", 600)
     async with governed(governor) as client:
-        await eventually(lambda: has_listeners(postgresql_url, 1))
+        await until(lambda: has_listeners(postgresql_url, 1))
         await approve_live(Governor(postgresql_url))
-        await eventually(lambda: admitted(client))
+        await until(lambda: admitted(client))
 
 
 @pytest.mark.parametrize(
@@ -223,7 +223,7 @@ async def test_old_and_new_replicas_side_by_side_both_serve(journal):
             return await ask(replica, "call") == answer
 
         await operator.approve(await ask(old, "digest"), by="ops")
-        await eventually(lambda: serves(old, "v1"))
+        await until(lambda: serves(old, "v1"))
         # The same artifact too, so that both replicas store their view in the same place.
         async with (
             child("replica", journal, "v2", "New text.") as new,
@@ -238,10 +238,10 @@ async def test_old_and_new_replicas_side_by_side_both_serve(journal):
             assert {each.digest for each in await operator.pending()} == set(digests)
             for digest in digests:
                 await operator.approve(digest, by="ops")
-            await eventually(lambda: serves(new, "v2"))
-            await eventually(lambda: serves(other, "v1"))
+            await until(lambda: serves(new, "v2"))
+            await until(lambda: serves(other, "v1"))
             assert await serves(old, "v1")
 
             await operator.revoke("weather", by="ops")
             for each in (old, new, other):
-                await eventually(lambda: serves(each, "Unapproved"))  # noqa: B023
+                await until(lambda: serves(each, "Unapproved"))  # noqa: B023

@@ -16,11 +16,11 @@ from tests.governance.world import (
     admitted,
     approve_live,
     events,
-    eventually,
     governed,
     refused,
     unwritable,
 )
+from tests.support.waiting import until
 
 
 async def test_a_call_is_admitted_only_while_the_live_statement_is_approved(journal):
@@ -67,9 +67,9 @@ async def test_an_operator_elsewhere_sees_approves_and_revokes(journal):
         [statement] = await operator.pending()
         assert await operator.statement("weather") == statement
         await operator.approve(statement.digest, by="ops")
-        await eventually(lambda: admitted(client))
+        await until(lambda: admitted(client))
         await operator.revoke("weather", by="ops")
-        await eventually(lambda: refused(client))
+        await until(lambda: refused(client))
 
 
 async def test_a_digest_may_be_shortened_while_it_is_unambiguous(governor):
@@ -201,7 +201,7 @@ async def test_a_dismissed_statement_returns_only_if_a_process_runs_on_it(govern
     async with governed(sqlite_url, "running"):
         for statement in await governor.pending():
             await governor.dismiss(statement.digest, by="ops")
-        assert [each.artifact for each in await eventually(governor.pending)] == ["running"]
+        assert [each.artifact for each in await until(governor.pending)] == ["running"]
 
 
 async def test_the_log_names_the_command_that_reviews_once(governor, sqlite_url, caplog):

@@ -9,7 +9,8 @@ import pytest
 
 from actum.governance import Governor, StoreError
 from tests.governance.test_commands import run
-from tests.governance.world import admitted, approve_live, eventually, governed, has_listeners, refused, sql
+from tests.governance.world import admitted, approve_live, governed, has_listeners, refused, sql
+from tests.support.waiting import until
 
 OLD_JOURNAL = (Path(__file__).parents[1] / "formats/journal-v1.postgresql.sql").read_text()
 _numbers = itertools.count()
@@ -70,7 +71,7 @@ async def test_connections_that_go_silent_are_replaced_within_the_lease(postgres
     proxy = Proxy(postgres.port)
     async with proxy.before(postgresql_url) as url, governed(governor := Governor(url, lease=4)) as client:
         await approve_live(governor)
-        await eventually(lambda: has_listeners(postgresql_url, 1))
+        await until(lambda: has_listeners(postgresql_url, 1))
         proxy.freeze()
         past_the_lease = asyncio.create_task(asyncio.sleep(4.2))
         while not past_the_lease.done():
@@ -78,9 +79,9 @@ async def test_connections_that_go_silent_are_replaced_within_the_lease(postgres
             await asyncio.sleep(0.02)
         assert "again: the database gave no answer in 1.3 s" in caplog.text
         # The silent one stays, beside its replacement.
-        await eventually(lambda: has_listeners(postgresql_url, 2))
+        await until(lambda: has_listeners(postgresql_url, 2))
         await Governor(postgresql_url).revoke("weather", by="ops")
-        await eventually(lambda: refused(client))
+        await until(lambda: refused(client))
 
 
 @pytest.mark.parametrize(
@@ -109,7 +110,7 @@ async def test_an_operator_with_another_role_reaches_the_journal_in_the_servers_
             await Governor(stranger).revoke("weather", by="ops")
         governed(operator := Governor(postgresql_url))
         await operator.revoke("weather", by="ops")
-        await eventually(lambda: refused(client))
+        await until(lambda: refused(client))
     assert schemas(postgresql_url) == [name]
 
 
@@ -128,7 +129,7 @@ async def test_of_two_journals_a_server_and_a_decision_must_each_name_one(postgr
             *revoke, postgresql_url, status=2
         )
         run(*revoke, f"{postgresql_url}?schema={name}")
-        await eventually(lambda: refused(client))
+        await until(lambda: refused(client))
     assert sql(postgresql_url, "SELECT seq FROM public.actum_head") == [(15,)]
 
 
@@ -153,7 +154,7 @@ async def test_other_encodings_and_a_poolers_url_work(postgres, encoding, option
     sql(postgres.url("postgres"), f"CREATE DATABASE {name} ENCODING '{encoding}' TEMPLATE template0")
     async with governed(url := postgres.url(name) + options) as client:
         await Governor(url).approve((await Governor(url).statement("weather")).digest, by="Иван")
-        await eventually(lambda: admitted(client))
+        await until(lambda: admitted(client))
     assert [each.event for each in await Governor(url).audit(by="Иван")] == ["approval"]
     assert "Intact: 2" in run("audit", "verify", "--store", url)
 

@@ -6,7 +6,8 @@ import contextlib
 from actum import Service
 from actum.deploy import Aborted, Accepted, Managed
 from actum.governance import Governor
-from tests.governance.world import Sky, Weather, approve_live, eventually, governed, refused, sky, unwritable
+from tests.governance.world import Sky, Weather, approve_live, governed, refused, sky, unwritable
+from tests.support.waiting import until
 
 
 async def approve_ahead(governor, weather, artifact):
@@ -60,7 +61,7 @@ async def test_admitted_calls_finish_on_their_attempt(governor):
         async def moved():
             return await client.forecast(city="Oslo") == "v2"
 
-        await eventually(moved)
+        await until(moved)
         old.let_go.set()
         assert await slow == "v1"
         assert isinstance(await moving, Accepted)

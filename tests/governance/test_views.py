@@ -22,13 +22,13 @@ from tests.governance.world import (
     approve_live,
     bound,
     events,
-    eventually,
     governed,
     refused,
     sky,
     unwritable,
 )
 from tests.support.servers import serving
+from tests.support.waiting import until
 
 
 def server(*services, **options):
@@ -258,7 +258,7 @@ async def test_forgetting_reaches_running_processes_and_later_starts(journal):
             with pytest.raises(ApprovalError, match="is live"):
                 await governor.forget("weather", "public", by="ops")
         await operator.forget("weather", "public", by="ops")
-        await eventually(lambda: admitted(client))
+        await until(lambda: admitted(client))
         assert await governor.pending() == []
     async with governed(journal) as client:
         assert await admitted(client)
@@ -271,7 +271,7 @@ async def test_a_view_that_is_live_in_another_process_outlasts_being_forgotten(g
         async def stored_again():
             return (await events(governor))[-1] == "views"
 
-        await eventually(stored_again)
+        await until(stored_again)
         assert await admitted(client)
     async with governed(restarted := Governor(sqlite_url)):
         assert await views_of(restarted) == {"public": "Old."}
@@ -299,7 +299,7 @@ async def test_a_replica_asks_again_for_a_statement_that_another_has_moved_on_fr
             waiting = [each.facts["mcp/tools"]["views"] for each in await governor.pending()]
             return sorted(each["public"][0]["description"] for each in waiting if each) == ["New.", "Old."]
 
-        await eventually(both_wait)
+        await until(both_wait)
 
 
 async def test_a_proposal_is_for_the_service_that_it_names(governor):
@@ -359,7 +359,7 @@ async def test_new_code_under_a_view_that_was_not_published_is_unapproved(govern
         await governor.approve((await view.propose(new, candidate=sky("v2"))).digest, by="ops")
         await view.update_after(lambda: weather.transition(sky("v2")), new, accepted=lambda _: False)
         assert (await admitted(client), await listed(tools)) == (False, {})
-        assert await eventually(governor.pending) == [await governor.statement("weather")]
+        assert await until(governor.pending) == [await governor.statement("weather")]
     async with governed(restarted := Governor(sqlite_url), "v2"):
         assert await views_of(restarted) == {"public": "Old."}
 

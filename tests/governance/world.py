@@ -99,14 +99,6 @@ async def refused(client):
         return False
 
 
-async def eventually(check, seconds=20):
-    """Wait for something that another process, or a poll, brings about."""
-    async with asyncio.timeout(seconds):
-        while not (result := await check()):
-            await asyncio.sleep(0.02)
-    return result
-
-
 @dataclasses.dataclass
 class Ran:
     status: int

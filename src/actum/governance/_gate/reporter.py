@@ -1,11 +1,10 @@
 """Tells the store what this process runs on. Every gate reports through here."""
 
 import asyncio
-import math
 from collections.abc import Iterable
 from contextlib import suppress
-from time import monotonic
 
+from actum._backoff import Backoff
 from actum._log import logger
 from actum._os.tasks import detached
 from actum.governance._model.errors import StoreError
@@ -19,8 +18,6 @@ from actum.governance._store.store import Store
 _RETRY = 1.0
 #: Seconds that closing waits for the last report.
 _LAST_REPORT = 2.0
-#: A paced reporter doubles its pause between these bounds, and starts again after a quiet time. In seconds.
-_SHORTEST_PAUSE, _LONGEST_PAUSE, _QUIET = 0.05, 60.0, 120.0
 
 
 def store_views(store: Store, statement: Statement) -> list[JournalEntry]:
@@ -49,8 +46,7 @@ class Reporter:
         #: Each statement to put up for review, and whether that has been done.
         self._proposals: dict[Statement, bool] = {}
         self._has_unstored_views = False
-        self._is_paced = paced
-        self._pause, self._paused_at = _SHORTEST_PAUSE, -math.inf
+        self._pace = Backoff(0.05, 60, calm_after=120) if paced else None
         self._fault: str | None = None
         self._tried = asyncio.Event()
         self._closing = asyncio.Event()
@@ -133,15 +129,9 @@ class Reporter:
                 return _RETRY
         self._fault = None
         ledger = self._session.store.ledger
-        if self._is_paced and any(each.digest not in ledger[each.name].approvals for each in written):
-            return self._next_pause()
+        if self._pace is not None and any(each.digest not in ledger[each.name].approvals for each in written):
+            return self._pace.pause()
         return 0
-
-    def _next_pause(self) -> float:
-        was_quiet = monotonic() - self._paused_at > _QUIET
-        self._pause = _SHORTEST_PAUSE if was_quiet else min(self._pause * 2, _LONGEST_PAUSE)
-        self._paused_at = monotonic()
-        return self._pause
 
     async def _propose(self, statement: Statement) -> None:
         await self._link.run_as_command(lambda store: operations.propose(store, statement))
