@@ -1,63 +1,45 @@
 """Time limits for waits that nearly always end at once.
 
 `asyncio.timeout` sets and cancels a timer each time, which is a large part of the cost of a small request.
-Here a waiting task is only noted in a dict. One timer for each event loop looks through that dict now and then,
-and cancels the tasks that are late. A limit may therefore be overrun by up to `_LOOK_EVERY` seconds.
+Here a task only writes its limit into a dict before it waits, and takes it out afterwards. One timer for each
+event loop counts those limits down, and cancels the tasks that run out. A limit may be overrun by two ticks.
 """
 
 import asyncio
 import math
 from contextvars import Context
-from time import monotonic
 from typing import Any
 
-_LOOK_EVERY = 0.1
+TICK = 0.1
+#: Stands in for the seconds that a task has left, once it has been cancelled for being late.
+EXPIRED = -math.inf
+
+SecondsLeft = dict[asyncio.Task[Any] | None, float | None]
+"""By waiting task. One that has None seconds left has no limit."""
 
 
-class Deadlines:
-    """Call `start` before a wait, and `stop` after it, however it ended."""
+class Countdowns(dict[asyncio.AbstractEventLoop, SecondsLeft]):
+    """The waiting tasks of each event loop. Looking a loop up starts its timer, which stops when none waits."""
 
-    def __init__(self) -> None:
-        #: For each event loop whose timer is set: when each of its waiting tasks will be late.
-        self._loops: dict[asyncio.AbstractEventLoop, dict[asyncio.Task[Any], float]] = {}
-        self._expired: set[asyncio.Task[Any]] = set()
-
-    def start(self, seconds: float | None) -> asyncio.Task[Any]:
-        """Cancel the current task, which is returned, if it has not stopped within `seconds`."""
-        task = asyncio.current_task()
-        if task is None:
-            raise RuntimeError("A request must be answered in an asyncio task.")
-        waiting = self._loops.get(task.get_loop())
-        if waiting is None:
-            waiting = self._watch(task.get_loop())
-        waiting[task] = math.inf if seconds is None else monotonic() + seconds
-        return task
-
-    def has_expired(self, task: asyncio.Task[Any]) -> bool:
-        """Whether the task was cancelled for being late."""
-        return task in self._expired
-
-    def stop(self, task: asyncio.Task[Any]) -> None:
-        if task in self._expired:
-            self._expired.remove(task)
-        elif waiting := self._loops.get(task.get_loop()):
-            waiting.pop(task, None)
-
-    def _watch(self, loop: asyncio.AbstractEventLoop) -> dict[asyncio.Task[Any], float]:
-        for other in list(self._loops):
+    def __missing__(self, loop: asyncio.AbstractEventLoop) -> SecondsLeft:
+        for other in list(self):
             if other.is_closed():  # It was closed before its timer ran.
-                self._loops.pop(other, None)
+                self.pop(other, None)
         # An empty context, so that the timer doesn't keep the first request's variables alive.
-        loop.call_later(_LOOK_EVERY, self._look, loop, context=Context())
-        return self._loops.setdefault(loop, {})
+        loop.call_later(TICK, self._tick, loop, context=Context())
+        return self.setdefault(loop, {})
 
-    def _look(self, loop: asyncio.AbstractEventLoop) -> None:
-        waiting, now = self._loops[loop], monotonic()
-        for task in [task for task, deadline in waiting.items() if deadline <= now]:
-            del waiting[task]
-            self._expired.add(task)
-            task.cancel()
+    def _tick(self, loop: asyncio.AbstractEventLoop) -> None:
+        waiting = self[loop]
+        for task, left in waiting.items():
+            if task is None or left is None or left == EXPIRED:
+                continue
+            if left > 0:
+                waiting[task] = left - TICK
+            else:
+                waiting[task] = EXPIRED
+                task.cancel()
         if waiting:
-            loop.call_later(_LOOK_EVERY, self._look, loop)
+            loop.call_later(TICK, self._tick, loop)
         else:
-            del self._loops[loop]
+            del self[loop]

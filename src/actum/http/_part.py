@@ -89,10 +89,10 @@ class Part(Served):
         """Told of the `App` that this is put in."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and (endpoint := self._by_path.get(route_path(scope))) is not None:
-            await endpoint(scope, receive, send)
-        else:
-            await self._router(scope, receive, send)
+        endpoint = None
+        if scope["type"] == "http":
+            endpoint = self._by_path.get(route_path(scope) if scope.get("root_path") else scope["path"])
+        await (self._router if endpoint is None else endpoint)(scope, receive, send)
 
     @cached_property
     def _router(self) -> Router:

@@ -5,7 +5,6 @@ import math
 from codecs import BOM_UTF8
 from collections.abc import Coroutine, Iterable
 from contextlib import suppress
-from time import monotonic
 from typing import Any
 
 from pydantic_core import to_json
@@ -22,7 +21,7 @@ from actum import (
     UnsupportedMediaType,
 )
 from actum.http._budget import SMALL, Arriving, keep
-from actum.http._deadlines import Deadlines
+from actum.http._deadlines import EXPIRED, TICK, Countdowns
 
 Headers = dict[bytes, bytes]
 """A request's headers by lower-case name, as a `Guard` gives them. Repeated ones are joined with commas."""
@@ -37,7 +36,7 @@ JSON = (b"content-type", b"application/json")
 """The header `Content-Type: application/json`, as ASGI writes it."""
 NO_STORE = (b"cache-control", b"no-store")
 #: The tasks that wait for the first message of a body. Nearly always, it is there already.
-_first_messages = Deadlines()
+_first_messages = Countdowns()
 
 
 class IncompleteBody(InvalidInput):
@@ -105,21 +104,23 @@ async def read_body(
     declared = headers.get(b"content-length", b"")
     if declared.isdigit() and (len(declared) > 20 or int(declared) > limit):
         raise too_large(limit)
-    began = monotonic()
-    task = _first_messages.start(timeout)
+    loop = asyncio.get_running_loop()
+    waiting, task = _first_messages[loop], asyncio.current_task(loop)
+    waiting[task] = timeout
     try:
         message = await receive()
     except asyncio.CancelledError:
-        if _first_messages.has_expired(task) and not task.uncancel():
+        if task is not None and waiting.get(task) == EXPIRED and not task.uncancel():
             raise _too_slow(timeout) from None
         raise
     finally:
-        _first_messages.stop(task)
+        left = waiting.pop(task, timeout)
     body: bytes | None = message.get("body")
     if not body or (size := len(body)) > limit or size > SMALL or message.get("more_body"):
         first = [message]
         del body, message  # They would be held, uncounted, for as long as the sender stalls.
-        body = await read_whole(receive, limit, timeout, first=first, spent=monotonic() - began)
+        spent = 0 if timeout is None or left is None else max(0, timeout - max(0, left) - TICK)
+        body = await read_whole(receive, limit, timeout, first=first, spent=spent)
         if not body and _announces_a_body(headers):
             raise _incomplete("The body did not arrive. Send it again, with no Upgrade header")
     return body.removeprefix(BOM_UTF8)
