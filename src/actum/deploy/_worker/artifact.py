@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-#: Actum 0.2 kept idempotency keys in the working directory. Stored digests leave those files out.
-_KEY_FILE = re.compile(r"actum-keys(-.+)?\.db(-wal|-shm|-journal)?")
+#: Actum 0.2 kept idempotency keys in the working directory, and a newer store may lie beside that file.
+#: Stored digests leave those files out.
+_KEY_FILE = re.compile(r"actum-keys(-.+-[0-9a-f]{16}(-front)?)?\.db(-wal|-shm|-journal)?")
 
 
 def artifact_of(root: Path, within: Path | None = None) -> str:

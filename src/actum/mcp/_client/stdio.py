@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from actum._os.lines import LineBuffer, LongLine
+from actum._os.process import ProcessGroup
 from actum._os.tasks import detached, outlast
 from actum._os.terminal import visible
-from actum.gateway._family import Family
 from actum.mcp._client.inbox import (
     EDGE,
     MOST_MESSAGE_BYTES,
@@ -70,7 +70,7 @@ class StdioTransport(asyncio.SubprocessProtocol):
     def __init__(self, program: Program, inbox: Inbox) -> None:
         self._program, self._inbox = program, inbox
         self._loop = asyncio.get_running_loop()
-        self._family = Family()
+        self._group = ProcessGroup()
         self._lines = Lines(inbox)
         self._transport: asyncio.SubprocessTransport | None = None
         self._exited: asyncio.Future[None] = self._loop.create_future()
@@ -98,12 +98,12 @@ class StdioTransport(asyncio.SubprocessProtocol):
         program = self._program
         path = locate(program)
         try:
-            await self._family.open()
+            await self._group.open()
             self._transport, _ = await self._loop.subprocess_exec(
-                lambda: self, path, *program.args, env=program.env, cwd=program.cwd, **self._family.options
+                lambda: self, path, *program.args, env=program.env, cwd=program.cwd, **self._group.options
             )
             self._input = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
-            self._family.adopt(self._transport.get_pid())
+            self._group.adopt(self._transport.get_pid())
         except OSError as error:
             raise StartFailed(f"{visible(path)} can't be started: {error.strerror}. Check command.") from None
         self._inbox.reply = self.tell
@@ -134,12 +134,12 @@ class StdioTransport(asyncio.SubprocessProtocol):
             if transport is not None:
                 self._input.close()
                 await asyncio.wait([self._exited], timeout=_PATIENCE)
-                self._family.terminate()
+                self._group.terminate()
                 deadline = self._loop.time() + _PATIENCE
-                while self._family.alive() and self._loop.time() < deadline:
+                while self._group.alive() and self._loop.time() < deadline:
                     await asyncio.sleep(0.02)
         finally:
-            await self._family.close()
+            await self._group.close()
             if transport is not None:
                 await asyncio.wait([self._exited], timeout=_PATIENCE)
                 if self._input.get_write_buffer_size():
