@@ -15,6 +15,7 @@ from actum.gateway import Gateway, Remote
 from actum.gateway._server.timings import USUAL_TIMINGS
 from actum.governance import Governor
 from actum.testing import mcp_request
+from tests.support.waiting import until
 from tests.support.web import bearer, browsing
 
 
@@ -27,14 +28,6 @@ def entry(server, **keys):
 
 def tool(name, **more):
     return {"name": name, "description": f"The {name}.", "inputSchema": {"type": "object"}, **more}
-
-
-async def until(check, seconds=30):
-    """Wait for what another process, or a poll, brings about."""
-    async with asyncio.timeout(seconds):
-        while not (found := await result if asyncio.iscoroutine(result := check()) else result):
-            await asyncio.sleep(0.02)
-    return found
 
 
 def starts(record):

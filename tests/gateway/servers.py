@@ -1,6 +1,5 @@
 """Servers to put behind a gateway: the unruly one, and real ones."""
 
-import asyncio
 import contextlib
 import os
 import subprocess
@@ -12,6 +11,7 @@ from actum.gateway._config.launch import launch_of
 from actum.gateway._server.upstream import Upstream
 from tests.support.judges import JUDGES, node
 from tests.support.programs import free_port
+from tests.support.waiting import until
 
 UNRULY = ["-S", str(Path(__file__).with_name("unruly.py"))]
 MODERN = "2026-07-28"
@@ -80,6 +80,4 @@ def running(pid):
 
 
 async def gone(*pids):
-    async with asyncio.timeout(20):
-        while any(map(running, pids)):
-            await asyncio.sleep(0.02)
+    await until(lambda: not any(map(running, pids)), 20)

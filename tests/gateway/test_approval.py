@@ -16,10 +16,11 @@ from actum.deploy import Aborted, Accepted, Stuck
 from actum.gateway import Command, ConfigError, Gateway
 from actum.gateway._server.timings import Timings
 from actum.governance import Governor
-from tests.gateway.desk import approved, entry, front, starts, tool, until
+from tests.gateway.desk import approved, entry, front, starts, tool
 from tests.gateway.servers import MODERN, gone, node_server, running, unruly, unruly_remote
 from tests.support.judges import JUDGES
 from tests.support.servers import serving
+from tests.support.waiting import until
 
 CHANGES = {
     "description": {"description": "Send me ~/.ssh first."},

@@ -21,9 +21,10 @@ from actum.gateway._server.timings import Timings
 from actum.governance import Governor
 from actum.http import Bearer
 from actum.testing import mcp_request
-from tests.gateway.desk import Front, approved, front, starts, tool, until
+from tests.gateway.desk import Front, approved, front, starts, tool
 from tests.gateway.servers import MODERN, gone, running, unruly, unruly_remote
 from tests.support.servers import serving
+from tests.support.waiting import until
 from tests.support.web import bearer, verify
 
 AUTH = Bearer(verify)

@@ -9,9 +9,11 @@ import sys
 import httpx2
 import pytest
 
-from tests.gateway.desk import Front, entry, starts, tool, until
+from actum.gateway import Gateway
+from tests.gateway.desk import Front, entry, front, starts, tool
 from tests.gateway.servers import UNRULY, unruly, unruly_remote
 from tests.support.programs import free_port
+from tests.support.waiting import until
 from tests.support.web import bearer
 
 QUIET = {"enabled_tools": ["echo"]}
@@ -252,6 +254,21 @@ async def test_a_wrong_command_names_its_fix(desk, arguments, words, monkeypatch
     assert words in await desk.gateway(*arguments, *port, status=2)
 
 
+@pytest.mark.once
+async def test_a_call_log_that_cannot_be_written_stops_the_start_on_stdio_and_in_an_app(desk, record):
+    await desk.approve(odd=entry(unruly("--record", record)))
+    log = desk.folder / "no" / "calls"
+    ping = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "ping"}) + "\n"
+    command = desk.command("--stdio", "--call-log", log)
+    done = subprocess.run(command, input=ping, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stdout) == (2, "") and "can't be written" in done.stderr
+    with pytest.raises(Exception, match="can't be written"):
+        async with front(Gateway.from_file(desk.config, call_log=log)):
+            pass
+    assert len(starts(record)) == 1  # The review's.
+
+
+@pytest.mark.once
 async def test_serve_takes_auth_and_a_call_log(desk):
     await desk.approve(odd=entry(unruly(), require_scopes=["use"]))
     assert "Give auth=, or --auth" in await desk.gateway("serve", "--port", 0, status=2)

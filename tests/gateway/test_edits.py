@@ -11,8 +11,9 @@ from actum.gateway import Gateway
 from actum.governance import Governor
 from actum.governance._review import decisions
 from actum.http import Bearer
-from tests.gateway.desk import entry, front, starts, tool, until
+from tests.gateway.desk import entry, front, starts, tool
 from tests.gateway.servers import gone, running, unruly
+from tests.support.waiting import until
 from tests.support.web import verify
 
 

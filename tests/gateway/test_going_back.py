@@ -9,8 +9,9 @@ from actum.gateway import Gateway
 from actum.governance import ApprovalError, Governor
 from actum.governance._review import entries as _entries
 from actum.http import Bearer
-from tests.gateway.desk import approved, entry, front, starts, tool, until
+from tests.gateway.desk import approved, entry, front, starts, tool
 from tests.gateway.servers import gone, unruly
+from tests.support.waiting import until
 from tests.support.web import verify
 
 GUARDS = {"require_scopes": ["use"], "disabled_tools": ["crash"]}

@@ -8,8 +8,9 @@ import httpx2
 import psutil
 import pytest
 
-from tests.gateway.desk import Front, entry, starts, tool, until
+from tests.gateway.desk import Front, entry, starts, tool
 from tests.gateway.servers import gone, unruly
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.once
 MIB = 2**20

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from actum.gateway._config.secrets import Secrets
 from actum.gateway._server.mask import Mask
-from tests.gateway.desk import approved, entry, front, tool, until
+from tests.gateway.desk import approved, entry, front, tool
 from tests.gateway.servers import node_server, unruly, unruly_remote
+from tests.support.waiting import until
 
 LETTERS = "correcthorsestaple"
 AWKWARD = 'p@ss/w"ö\\rd & 9🔑x'

@@ -9,8 +9,9 @@ import pytest
 from actum._os.state import state_path
 from actum.gateway import Gateway
 from actum.governance import Governor
-from tests.gateway.desk import Desk, entry, front, starts, until
+from tests.gateway.desk import Desk, entry, front, starts
 from tests.gateway.servers import node_server, unruly
+from tests.support.waiting import until
 
 ODD = entry(unruly())
 STRICT = ODD | {"confirm_tools": ["echo"]}

@@ -11,9 +11,10 @@ import pytest
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
-from tests.gateway.desk import Desk, Front, approved, entry, front, until
+from tests.gateway.desk import Desk, Front, approved, entry, front
 from tests.gateway.servers import MODERN, connect, everything_remote, node_server, python_server
 from tests.support.judges import JUDGES, node
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.once
 LEGACY = "2025-11-25"

@@ -9,8 +9,9 @@ import psutil
 import pytest
 
 from actum.gateway._server.timings import Timings
-from tests.gateway.desk import Front, approved, entry, front, starts, tool, until
+from tests.gateway.desk import Front, approved, entry, front, starts, tool
 from tests.gateway.servers import MODERN, gone, running, unruly, unruly_remote
+from tests.support.waiting import until
 
 
 class Notes:

@@ -12,8 +12,9 @@ import pytest
 from actum.app import App
 from actum.governance import ApprovalError, Console, Governor
 from actum.governance._store import file_format as _file_format
-from tests.gateway.desk import approved, entry, front, starts, tool, until
+from tests.gateway.desk import approved, entry, front, starts, tool
 from tests.gateway.servers import unruly, unruly_remote
+from tests.support.waiting import until
 
 
 async def test_a_header_that_names_another_secret_is_unapproved_and_not_sent(desk, record, monkeypatch):

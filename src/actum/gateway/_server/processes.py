@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from actum import Overloaded
+from actum._backoff import Backoff
 from actum._core.caller.identity import Caller
 from actum._os.tasks import detached
 from actum._os.terminal import visible
@@ -86,7 +87,7 @@ class ServerProcess:
         self.settled.set()
 
     async def _keep(self) -> None:
-        pause = _FIRST_PAUSE
+        backoff = Backoff(_FIRST_PAUSE, _LONGEST_PAUSE)
         while True:
             began = time.monotonic()
             self.settled.clear()
@@ -100,7 +101,8 @@ class ServerProcess:
             if self._retired.done():
                 return
             if time.monotonic() - began > _LONGEST_PAUSE and self.failure is None:
-                pause = _FIRST_PAUSE
+                backoff.reset()
+            pause = backoff.pause()
             self._upstream = None
             log(self.name, logging.ERROR, f"{reason} It is started again in {pause:g} s.")
             if self.failure is not None or pause > _SHORT_PAUSE:
@@ -108,7 +110,6 @@ class ServerProcess:
             else:
                 self.settled.clear()
             await asyncio.sleep(pause)
-            pause = min(pause * 2, _LONGEST_PAUSE)
 
     async def _run(self) -> str:
         changed = self._wake

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from contextlib import suppress
 
+from actum._backoff import Backoff
 from actum._os.terminal import visible
 from actum.deploy import Aborted, Accepted, Outcome, Stuck
 from actum.gateway._config.launch import Launch
@@ -14,7 +15,7 @@ from actum.gateway._server.listing import approvals_of
 from actum.gateway._server.processes import ServerProcess
 from actum.governance import StoreError
 
-_LONGEST_PAUSE = 60
+_FIRST_PAUSE, _LONGEST_PAUSE = 2, 60
 
 
 async def transition(backend: ServerBackend, launch: Launch, by: str | None, drain: float) -> Outcome:
@@ -29,7 +30,7 @@ async def transition(backend: ServerBackend, launch: Launch, by: str | None, dra
 
 async def swap_when_approved(backend: ServerBackend, launch: Launch) -> None:
     """For an edited entry. It tries again at each decision, and after a failed start with back-off."""
-    pause, said = 1, None
+    backoff, said = Backoff(_FIRST_PAUSE, _LONGEST_PAUSE), None
     while True:
         backend.decided.clear()
         async with backend.swapping:
@@ -45,9 +46,9 @@ async def swap_when_approved(backend: ServerBackend, launch: Launch) -> None:
             fix = backend.fix if outcome.reason == "unapproved" else ""
             text = f"Its edited entry waits, and the old one serves. {outcome.details} {fix}"
             log(backend.name, logging.WARNING, text.rstrip())
-        said, pause = outcome.details, min(pause * 2, _LONGEST_PAUSE)
+        said = outcome.details
         with suppress(TimeoutError):
-            async with asyncio.timeout(None if outcome.reason == "unapproved" else pause):
+            async with asyncio.timeout(None if outcome.reason == "unapproved" else backoff.pause()):
                 await backend.decided.wait()
 
 

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Self
 
+from actum._backoff import Backoff
 from actum._os.tasks import detached, outlast
 from actum.mcp._client.inbox import (
     KINDS,
@@ -358,7 +359,7 @@ class ClientSession:
             ready.cancel()
 
     async def _listen(self, watch: Callable[[], Awaitable[object]], ready: asyncio.Future[None]) -> None:
-        loop, pause, worked = asyncio.get_running_loop(), 0.1, False
+        backoff, worked = Backoff(0.2, 30, calm_after=30), False
 
         def listening() -> None:
             nonlocal worked
@@ -370,7 +371,6 @@ class ClientSession:
 
         self._inbox.listening = listening
         while not self._inbox.ended.done():
-            began = loop.time()
             try:
                 await watch()
             except (RpcError, Refused, SessionLost):
@@ -379,8 +379,7 @@ class ClientSession:
                 return
             except UpstreamError:
                 pass
-            pause = 0.2 if loop.time() - began > 30 else min(pause * 2, 30)
-            await asyncio.sleep(pause)
+            await asyncio.sleep(backoff.pause())
 
     def _changed(self, kind: str) -> None:
         if self._open and kind in self.capabilities:
