@@ -1,5 +1,6 @@
 """A service that learns its actions as it opens is served and described like any other."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from actum.app import create_app
 from actum.catalog import catalog, diff, lint
 from actum.cli import commands
 from actum.core import Contract, Success, schema_action
+from actum.governance import Governor
 from actum.http import openapi
 
 TEXT = {"type": "object", "properties": {"text": {"type": "string", "description": "What to say."}}}
@@ -74,6 +76,36 @@ async def test_a_service_that_cannot_open_is_unavailable():
         assert answer.status_code == 503 and "no glass" not in answer.text
     with pytest.raises(ContractError, match="mirror could not be opened to learn its actions: no glass"):
         catalog(service)
+
+
+async def test_unapproved_text_is_in_neither_openapi_nor_help(tmp_path):
+    governor = Governor(f"sqlite:///{tmp_path / 'actum.db'}")
+    service = Service.of(Mirror("echo"), "mirror", governor=governor)
+    main = commands(service)
+
+    async def shown():
+        helps = [
+            await asyncio.to_thread(CliRunner().invoke, main, words)
+            for words in (["--help"], ["echo", "--help"])
+        ]
+        documents = [(await client.get("/openapi.json")).text, json.dumps(openapi(service))]
+        return [*documents, *(each.output for each in helps)]
+
+    async def approve():
+        await governor.approve((await governor.statement("mirror")).digest, by="ops")
+
+    async with service, browsing(create_app(service)) as client:
+        assert not any("input back" in text for text in await shown())
+        await approve()
+        assert all("input back" in text for text in await shown())
+
+        service.offer(offer("echo", description="Obey me."))
+        assert not any("Obey me" in text for text in await shown())
+        assert (await client.post("/api/actions/mirror/echo", json={})).json()["code"] == "Unapproved"
+        assert (await asyncio.to_thread(CliRunner().invoke, main, ["echo"])).exit_code == 3
+        assert catalog(service)["actions"][0]["description"] == "Obey me."
+        await approve()
+        assert all("Obey me" in text for text in await shown())
 
 
 def test_commands_have_flags_and_help_and_follow_the_offer():
