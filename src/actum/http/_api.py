@@ -109,7 +109,6 @@ class HttpApi(Part):
                 continue
             self._served.append(service)
             self.sections.append(section)
-        self._sections = self.sections
         check_names(self.sections)
         self._guard.check_reachable((action for _, action in self._actions.values()), "http")
         super().__init__(
@@ -191,7 +190,7 @@ class HttpApi(Part):
                 return
         if isinstance(outcome, Failure):
             challenge = self._guard.challenge(outcome.error, identity)
-            if call.replayed:
+            if outcome.replayed:
                 challenge = [*challenge, _REPLAYED]
             await send_failure(
                 send, _by_policy(service, action, outcome), challenge, self._guard.send_timeout
@@ -199,7 +198,7 @@ class HttpApi(Part):
             return
         result = outcome.data
         sent = [JSON, (b"content-length", b"%d" % (size := len(result)))]
-        if call.replayed:
+        if outcome.replayed:
             sent.append(_REPLAYED)
         await send({"type": "http.response.start", "status": 200, "headers": sent})
         if size > PIECE:

@@ -204,8 +204,6 @@ class ActionSpec:
     idempotency_key: bool | str = False
     #: Whether a repeat has no further effect.
     idempotent: bool = False
-    #: Whether it has no question, stream or key, so that the call path has nothing to do about those.
-    is_plain: bool = field(init=False)
     #: Why it is not approved, where that is decided for each action. Models don't see it, and calls are refused.
     withheld: str | None = None
     #: Its id, such as "weather.forecast@1".
@@ -213,44 +211,7 @@ class ActionSpec:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "id", f"{self.contract}.{self.name}@{self.version}")
-        object.__setattr__(
-            self, "is_plain", not (self.confirm or self.asks or self.item or self.idempotency_key)
-        )
 
-    # BEGIN old flat fields
-    @property
-    def tool(self) -> Tool | None:
-        return self.mcp.tool
-
-    @property
-    def tool_is_declared(self) -> bool:
-        return self.mcp.tool_is_declared
-
-    @property
-    def kind(self) -> Kind:
-        return self.mcp.kind
-
-    @property
-    def uri(self) -> UriTemplate | None:
-        return self.mcp.uri
-
-    @property
-    def mime_type(self) -> str | None:
-        return self.mcp.mime_type
-
-    @property
-    def meta(self) -> dict[str, Any]:
-        return self.mcp.meta
-
-    @property
-    def icons(self) -> list[dict[str, Any]]:
-        return self.mcp.icons
-
-    @property
-    def definition(self) -> Mapping[str, Any] | None:
-        return getattr(self.mcp, "definition", None)
-
-    # END old flat fields
     @property
     def policy_errors(self) -> dict[str, ErrorSpec]:
         """The errors that HTTP may answer with, besides those that the handler raises."""

@@ -102,24 +102,6 @@ class Contract:
         """The action that a method such as `Weather.forecast`, or a function of an `Actions`, declares."""
         return None
 
-    # BEGIN old flat fields
-    @property
-    def cls(self) -> type:
-        return self.source.cls
-
-    @property
-    def members(self) -> dict[str, Any]:
-        return self.source.members
-
-    @property
-    def completers(self) -> dict[str, Mapping[str, Callable[..., Any]]]:
-        return self.source.completers
-
-    def _check_types(self, implementation: type) -> None:
-        self.source.check_types(implementation)
-
-    # END old flat fields
-
 
 def by_id(contract: str, specs: Iterable[ActionSpec]) -> dict[str, ActionSpec]:
     by_name: dict[str, ActionSpec] = {}

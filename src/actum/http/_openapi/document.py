@@ -61,9 +61,6 @@ class ApiSection:
         return self.routes()
 
 
-Section = ApiSection
-
-
 def openapi(
     *contracts: object, path: str = DEFAULT_PATH, title: str = "actum", version: str = "0"
 ) -> dict[str, Any]:

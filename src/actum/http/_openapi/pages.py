@@ -127,7 +127,6 @@ class Docs(Part):
             raise TypeError(f"assets_url is {assets_url!r}. Serve that folder, and give its URL as text.")
         self.title, self.version, self._assets_url = title, version, assets_url
         self.openapi_path = clean_path(openapi_path)
-        self._title, self._version, self._openapi_path = title, version, self.openapi_path
         pages = [
             (
                 "Docs",
