@@ -1,6 +1,6 @@
 """What the `actum` command needs to know of servers, without importing Starlette or the MCP server to learn it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,11 @@ class Served:
     def services(self) -> "list[Service]":
         """Every service behind it."""
         return []
+
+    def for_each_service(self, visit: "Callable[[Service], None]") -> None:
+        """Call `visit` with each service that is behind it now, and with any that comes later. Some may repeat."""
+        for service in self.services():
+            visit(service)
 
     def contents(self) -> "list[Served]":
         """The parts and MCP servers inside it, at any depth."""

@@ -6,11 +6,12 @@ import inspect
 import sys
 from collections.abc import Callable
 from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, Protocol
 
 from actum import Service
 from actum._core.declare.contract import Contract, contracts_of
 from actum._core.local.backend import LocalBackend
+from actum._core.service.select import Selection
 from actum._served import Served
 
 
@@ -152,7 +153,7 @@ def _routed_by(app: Any) -> list[Any]:
 
 
 def is_protocol(cls: type) -> bool:
-    return bool(vars(cls).get("_is_protocol"))
+    return Protocol in cls.__bases__
 
 
 def contracts_in(value: Any) -> list[Contract]:
@@ -168,12 +169,12 @@ def _rivals(one: Any, values: list[Any]) -> list[Any]:
 
 def _rank(value: Any, module: ModuleType) -> int:
     """From the lowest: a Protocol, an imported class, the module's own, an instance, and the kinds of service."""
-    if isinstance(value, Service) and hasattr(
-        value.backend, "whole"
-    ):  # A selection, which exposes the least.
-        return _rank(value.backend.whole, module) + 3
+    if isinstance(value, Selection):  # It exposes the least.
+        return _rank(value.whole, module) + 3
     if isinstance(value, Service):
-        return 4 if isinstance(value.backend, LocalBackend) else 6 if hasattr(value, "transition") else 5
+        if value.behind is not None:  # A managed service.
+            return 6
+        return 4 if isinstance(value.backend, LocalBackend) else 5
     if not isinstance(value, type):
         return 3
     return 0 if is_protocol(value) else 2 if value.__module__ == module.__name__ else 1

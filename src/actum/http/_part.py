@@ -9,7 +9,7 @@ from starlette.routing import BaseRoute, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from actum import NotFound
-from actum._core.service.path import holding
+from actum._core.service.service import holding
 from actum._served import Served, note_built
 from actum.http._wire import route_path, send_failure
 

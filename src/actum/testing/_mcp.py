@@ -104,7 +104,7 @@ async def mcp_client(
     if protocol not in (MODERN, *LEGACY):
         raise ValueError(f"protocol is {protocol!r}. Give one of: {', '.join((MODERN, *LEGACY))}.")
     failure: Exception | None = None
-    offering = _Offering(protocol)
+    offering = _RevisionOffer(protocol)
     async with AsyncExitStack() as stack:
         http = await stack.enter_async_context(
             httpx2.AsyncClient(transport=StreamingTransport(checked(app)), headers=headers, auth=offering)
@@ -134,7 +134,7 @@ async def mcp_client(
         raise failure
 
 
-class _Offering(httpx2.Auth):
+class _RevisionOffer(httpx2.Auth):
     """The official client always offers the newest revision in `initialize`. This puts the chosen one there."""
 
     def __init__(self, protocol: str) -> None:

@@ -4,66 +4,31 @@ import asyncio
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 from actum import ContractError
-from actum._command.options import identity_options, selected
+from actum._command.options import selected
+from actum._command.server.call_log import log_calls
 from actum._command.server.exposure import has_auth, passed_over
+from actum._command.server.options import check_transport, serve_options
 from actum._os.stdout import reserve_stdin, reserve_stdout
 from actum._target.loader import TargetError, load
-
-_HTTP_ONLY = (
-    "host",
-    "port",
-    "workers",
-    "reload",
-    "allowed_hosts",
-    "allowed_origins",
-    "assets_url",
-    "access_log",
-)
 
 
 @click.command()
 @click.argument("target")
-@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option(
-    "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 picks a free one."
-)
 @click.option("--workers", type=click.IntRange(1), default=1, help="How many processes serve.")
 @click.option("--reload", is_flag=True, help="Restart when a Python file changes. For development.")
-@click.option(
-    "--allowed-host", "allowed_hosts", multiple=True, help="A name that a proxy sends as Host. Repeatable."
-)
-@click.option(
-    "--allowed-origin", "allowed_origins", multiple=True, help="A site whose pages may call. Repeatable."
-)
 @click.option("--assets-url", help="The URL of a node_modules folder, for /docs and /reference offline.")
 @click.option("--access-log", is_flag=True, help="Log every request.")
-@click.option("--stdio", is_flag=True, help="Serve MCP on standard input and output, in place of HTTP.")
-@click.option(
-    "--grace",
-    type=click.FloatRange(0, 24 * 3600),
-    default=30,
-    show_default=True,
-    help="Seconds that calls get to finish at shutdown.",
-)
 @click.option("--tag", "tags", multiple=True, help="Serve only the actions with this tag. Repeatable.")
 @click.option("--read-only", is_flag=True, help="Serve only the actions that are declared read_only.")
-@identity_options
+@serve_options
 def serve(target: str, stdio: bool, grace: float, identity: object, **http: Any) -> None:
     """Serve TARGET over HTTP and MCP, or over MCP on stdio."""
+    http_only = ("workers", "reload", "assets_url", "access_log")
+    check_transport(stdio, identity, http_only=http_only, auth_hint="give your app an auth= instead")
     if stdio:
-        context = click.get_current_context()
-        for option in context.command.params:
-            if (
-                option.name in _HTTP_ONLY
-                and context.get_parameter_source(option.name) is not ParameterSource.DEFAULT
-            ):
-                raise click.UsageError(f"{option.opts[0]} is for HTTP. Leave it out, or leave out --stdio.")
-        return _serve_stdio(target, identity, grace, http["tags"], http["read_only"])
-    if identity is not None:
-        raise click.UsageError("--identity is for --stdio. Over HTTP, give your app an auth= instead.")
+        return _serve_stdio(target, identity, grace, http["tags"], http["read_only"], http["call_log"])
     if http["reload"] and http["workers"] > 1:
         raise click.UsageError("--reload runs one process. Leave out --workers.")
 
@@ -72,7 +37,9 @@ def serve(target: str, stdio: bool, grace: float, identity: object, **http: Any)
     serve_http(target, grace, **http)
 
 
-def _serve_stdio(label: str, identity: object, grace: float, tags: tuple[str, ...], read_only: bool) -> None:
+def _serve_stdio(
+    label: str, identity: object, grace: float, tags: tuple[str, ...], read_only: bool, call_log: str | None
+) -> None:
     from actum.mcp import McpServer
 
     reserve_stdout()  # Before the import, which may print.
@@ -96,6 +63,7 @@ def _serve_stdio(label: str, identity: object, grace: float, tags: tuple[str, ..
         raise TargetError(
             f"{label} has {len(servers)} MCP servers, and stdio serves one. Name it, as in file.py:server."
         )
+    log_calls(call_log, servers)
     try:
         asyncio.run(servers[0].run_stdio(identity=identity, grace=grace))
     except TimeoutError as error:

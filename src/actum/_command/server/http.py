@@ -21,6 +21,7 @@ from uvicorn.supervisors import Multiprocess
 
 from actum import ContractError, Service
 from actum._command.options import selected
+from actum._command.server.call_log import log_calls
 from actum._command.server.exposure import beside_a_host, guarded_elsewhere, inside_a_host
 from actum._log import logger
 from actum._os.signals import end_calls, on_shutdown_signal
@@ -65,17 +66,17 @@ def serve_http(
     workers: int,
     reload: bool,
     access_log: bool,
-    **guarding: Any,
+    **options: Any,
 ) -> None:
-    guarding = {name: value for name, value in guarding.items() if value}
-    site = _build(label, guarding)  # Here first, so that a bad target is one short message.
+    options = {name: value for name, value in options.items() if value or name == "call_log"}
+    site = _build(label, options)  # Here first, so that a bad target is one short message.
     if workers == 1 and not reload:
         return _serve_alone(site, grace, host, port, access_log)
     settings = _prepare(site, grace, host, port, access_log, workers)
     if not os.environ.get("ACTUM_SECRET", "").strip():
         # A question's answer may reach any of the children.
         os.environ["ACTUM_SECRET"] = os.urandom(32).hex()
-    os.environ["ACTUM_SERVE"] = repr((label, grace, guarding, workers))
+    os.environ["ACTUM_SERVE"] = repr((label, grace, options, workers))
     child = f"{__name__}:child_app"
     if reload:
         settings.update(reload=True, log_level="info")
@@ -125,10 +126,10 @@ def child_app() -> ASGIApp:
     """Each worker process builds the app again."""
     from ast import literal_eval
 
-    label, grace, guarding, workers = literal_eval(os.environ["ACTUM_SERVE"])
+    label, grace, options, workers = literal_eval(os.environ["ACTUM_SERVE"])
     threading.Thread(target=_end_with_parent, args=(grace,), daemon=True).start()
     try:
-        site = _build(label, guarding)
+        site = _build(label, options)
         return _Draining(_alone(site) if workers == 1 else site, grace)
     except TargetError as error:
         error.show()
@@ -149,23 +150,30 @@ def _alone(site: _Site) -> _Site:
     return site
 
 
-def _build(label: str, guarding: dict[str, Any]) -> _Site:
-    guarding = dict(guarding)
+def _build(label: str, options: dict[str, Any]) -> _Site:
+    options = dict(options)
+    call_log = options.pop("call_log", None)
+    site = _site_of(label, options)
+    log_calls(call_log, site.parts)
+    return site
+
+
+def _site_of(label: str, options: dict[str, Any]) -> _Site:
     whole = load(label)
-    target = selected(whole, guarding.pop("tags", ()), guarding.pop("read_only", False))
+    target = selected(whole, options.pop("tags", ()), options.pop("read_only", False))
     surface = target.surface
     if surface is None or isinstance(surface, McpServer):
         if reason := guarded_elsewhere(whole):
             raise _unguarded(label, f"{reason}, so Actum won't build one with no auth")
         try:
             if surface is None:
-                return _Site.of(create_app(*target.implementations(), name=target.name, **guarding))
-            return _Site.of(create_app(surface, name=surface.name, **guarding))
+                return _Site.of(create_app(*target.implementations(), name=target.name, **options))
+            return _Site.of(create_app(surface, name=surface.name, **options))
         except (ContractError, ValueError) as error:
             raise TargetError(str(error)) from error
-    if guarding:
+    if options:
         raise TargetError(
-            f"{label} is an app with its own settings. Give it {next(iter(guarding))}= in the code."
+            f"{label} is an app with its own settings. Give it {next(iter(options))}= in the code."
         )
     if target.host is not None:
         if reason := beside_a_host(target):

@@ -48,7 +48,7 @@ from actum.mcp._protocol.messages import (
 from actum.mcp._protocol.results import ToolCall, not_found
 from actum.mcp._protocol.steps import Batch, Cancel, Listen, Reply, Response, Step
 from actum.mcp._server.completion import choices, completion
-from actum.mcp._server.table import MCP, Entry, ToolTable
+from actum.mcp._server.table import MCP, TableEntry, ToolTable
 
 _EMPTY: dict[str, Any] = {}
 _NO_PARAMS: Params = {}
@@ -292,14 +292,14 @@ class Protocol:
             raise ProtocolError(INVALID_PARAMS, f"The arguments of {request.method} must be an object.", 200)
         return name, arguments
 
-    def _prompt(self, name: str) -> Entry:
+    def _prompt(self, name: str) -> TableEntry:
         entry = self._table.entries.get(f"prompt {name}")
         if entry is None or entry.action.mcp.kind != "prompt":
             raise _no_such("prompt", name)
         return entry
 
     def _begin(
-        self, request: Request, entry: Entry, spec: ActionSpec, arguments: bytes | dict[str, Any]
+        self, request: Request, entry: TableEntry, spec: ActionSpec, arguments: bytes | dict[str, Any]
     ) -> ToolCall:
         meta, token = request.meta, request.meta.get("progressToken")
         payload = arguments if type(arguments) is bytes else to_json(arguments)
@@ -371,7 +371,7 @@ class Protocol:
                 "ref": {"type": "ref/prompt", "name": str(name)},
                 "argument": {"name": str(parameter), "value": str(typed)},
             }:
-                entry: Entry | None = self._prompt(name)
+                entry: TableEntry | None = self._prompt(name)
             case {
                 "ref": {"type": "ref/resource", "uri": str(name)},
                 "argument": {"name": str(parameter), "value": str(typed)},
@@ -436,7 +436,7 @@ class Protocol:
     _ONLY_MODERN = _METHODS[True].keys() - _METHODS[False].keys()
 
 
-def _is_approved(entry: Entry) -> bool:
+def _is_approved(entry: TableEntry) -> bool:
     gate = entry.service.gate
     return entry.action.withheld is None and (gate is None or gate.refusal(MCP) is None)
 

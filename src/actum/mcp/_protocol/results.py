@@ -25,7 +25,7 @@ from actum.mcp._protocol.messages import (
 )
 from actum.mcp._protocol.revisions import block_for, error_for, not_found_code, result_for, with_code
 from actum.mcp._relayed import McpError
-from actum.mcp._server.table import Entry
+from actum.mcp._server.table import TableEntry
 
 _CANT_ASK = "A person must answer first, and this client can't be asked. Use a client that has elicitation."
 _NEEDS_SESSION = "Over HTTP, before revision 2026-07-28, the server also needs sticky=True."
@@ -39,7 +39,7 @@ class ToolCall:
 
     id: RequestId
     method: str
-    entry: Entry
+    entry: TableEntry
     call: Invocation
     modern: bool
     revision: str

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Literal, Unpack
 from actum import ContractError
 from actum._core.call.gate import Facts, Gate
 from actum._core.service.lifetime import Lifetime
-from actum._core.service.path import holding
-from actum._core.service.service import Service, services_of
+from actum._core.service.service import Service, holding, services_of
 from actum._core.service.tools import tools_now, tools_of
 from actum._log import logger
 from actum._os.stdout import reserve_stdin, reserve_stdout
@@ -20,9 +19,9 @@ from actum._served import Served
 from actum._settings import check_counts, check_timeouts, listed
 from actum.mcp._protocol.dispatch import Protocol
 from actum.mcp._protocol.messages import LEGACY, MODERN
-from actum.mcp._server.table import Entry, Owner, ToolTable
+from actum.mcp._server.table import Owner, TableEntry, ToolTable
 from actum.mcp._views.bindings import Binding, ProjectionConflict, facts_by_gate, project
-from actum.mcp._views.view import Changed, View
+from actum.mcp._views.view import Changed, OwnedView, View
 
 if TYPE_CHECKING:
     from actum.http._guard import Settings
@@ -170,13 +169,13 @@ class McpServer(Served):
         """Offer a view's tools until the block is left, which cancels their calls and waits for the cleanup."""
         if _view_name(name) in self._views:
             raise ProjectionConflict(name)
-        view = self._views[name] = View(name, self._table, self._callbacks, exact=self._exact)
+        view = self._views[name] = OwnedView(name, self._table, self._callbacks, exact=self._exact)
         try:
-            await view._open(bindings)
+            await view.open(bindings)
             yield view
         finally:
             try:
-                await outlast(asyncio.ensure_future(view._close()))
+                await outlast(asyncio.ensure_future(view.close()))
             finally:
                 del self._views[name]
 
@@ -212,11 +211,15 @@ class McpServer(Served):
         """Every service behind its tools."""
         return list(dict.fromkeys([*self._given, *(entry.service for entry in self._entries())]))
 
+    def for_each_service(self, visit: Callable[[Service], None]) -> None:
+        super().for_each_service(visit)
+        self._table.service_visitors.append(visit)
+
     def own_services(self) -> list[Service]:
         """The services whose own actions it serves. Those that are only behind a view are left out."""
         return list(self._given)
 
-    def _entries(self) -> list[Entry]:
+    def _entries(self) -> list[TableEntry]:
         """The tools that it has now, and those that it will offer when it serves."""
         declared = (entry for entries in self._declared_entries.values() for entry in entries)
         return [*self._table.entries.values(), *declared]
@@ -225,14 +228,14 @@ class McpServer(Served):
         """The name of each view in `views=`, and what approval covers of it."""
         return [(view, facts_by_gate(entries)) for view, entries in self._declared_entries.items()]
 
-    def _own_entries(self, services: list[Service]) -> list[Entry]:
+    def _own_entries(self, services: list[Service]) -> list[TableEntry]:
         offered = [*tools_of(services, "tool").values(), *tools_of(services, "prompt").values()]
         # A resource is known by its URI, so two services may each have one of the same name.
         offered += [each for service in services for each in tools_of([service], "resource").values()]
-        entries: dict[str, Entry] = {}
+        entries: dict[str, TableEntry] = {}
         for served in offered:
             try:
-                entry = Entry(served, self._own, exact=self._exact)
+                entry = TableEntry(served, self._own, exact=self._exact)
                 if (other := entries.setdefault(entry.key, entry)) is not entry:
                     raise ValueError(f"its URI fits all that {other.action.id}'s does. Change one of them")
             except ValueError as error:
@@ -245,7 +248,7 @@ class McpServer(Served):
         known = {(each.service, each.action): each for each in before}
         for served in tools_now(self._given, "tool", "prompt", "resource"):
             try:
-                entry = known.get((served.service, served.action)) or Entry(
+                entry = known.get((served.service, served.action)) or TableEntry(
                     served, self._own, exact=self._exact
                 )
                 if self._table.holder(entry.key) not in (None, self._own):
@@ -260,7 +263,7 @@ class McpServer(Served):
         self._table.replace(self._own, entries)
         self._table.notify({each[0] for each in old ^ new})
 
-    def _check_declared(self) -> dict[str, list[Entry]]:
+    def _check_declared(self) -> dict[str, list[TableEntry]]:
         checked = {}
         owners = [Owner(view) for view in self._declared]
         for owner, (view, bindings) in zip(owners, self._declared.items(), strict=True):

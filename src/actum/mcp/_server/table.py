@@ -11,6 +11,7 @@ from actum._core.call.gate import Gate
 from actum._core.call.invocation import Invocation
 from actum._core.call.request import SURFACES
 from actum._core.schema.walk import Schema, portable
+from actum._core.service.service import Service
 from actum._core.service.tools import ServedTool
 from actum.mcp._protocol.headers import mirrors_of
 from actum.mcp._protocol.revisions import for_older_clients
@@ -25,14 +26,14 @@ class Owner:
 
     def __init__(self, view: str | None) -> None:
         self.view = view
-        self.entries: Sequence[Entry] = ()
+        self.entries: Sequence[TableEntry] = ()
         #: Its tools' names, and those that a running update has reserved.
         self.names: set[str] = set()
         self.calls: set[Invocation] = set()
         self.closed = False
 
 
-class Entry:
+class TableEntry:
     """One tool, prompt or resource, ready to list and to call. Raises `ValueError` if clients would refuse it."""
 
     def __init__(self, served: ServedTool, owner: Owner, *, exact: bool) -> None:
@@ -82,11 +83,13 @@ class ToolTable:
     def __init__(self, *, hides_forbidden: bool, shows_unapproved: bool) -> None:
         self.hides_forbidden = hides_forbidden
         #: All that can be called, listed or not, by key.
-        self.entries: dict[str, Entry] = {}
-        self._resources: dict[str, Entry] = {}
+        self.entries: dict[str, TableEntry] = {}
+        self._resources: dict[str, TableEntry] = {}
         self.resources = self._resources.values()
         #: Which of "tools", "prompts" and "resources" the server has had. Clients were told so, and may ask.
         self.lists = {"tools"}
+        #: Each is called with the service of every entry that is put in, before the entry can be called.
+        self.service_visitors: list[Callable[[Service], None]] = []
         self._shows_unapproved = shows_unapproved
         self._owners: dict[Owner, None] = {}
         self._holders: dict[str, Owner] = {}
@@ -109,8 +112,11 @@ class ToolTable:
         self._holders.update(dict.fromkeys(wanted, owner))
         owner.names = wanted
 
-    def replace(self, owner: Owner, entries: Sequence[Entry]) -> bool:
+    def replace(self, owner: Owner, entries: Sequence[TableEntry]) -> bool:
         """Change one owner's tools in one step, for the caller to announce. True if approvals hide others now."""
+        for visit in self.service_visitors:
+            for entry in entries:
+                visit(entry.service)
         for entry in owner.entries:
             del self.entries[entry.key]
             self._resources.pop(entry.key, None)
@@ -144,7 +150,7 @@ class ToolTable:
             self._listings[key, modern] = b",".join(shown)
         return self._listings[key, modern]
 
-    def resource_at(self, uri: str, identity: Any) -> Entry | None:
+    def resource_at(self, uri: str, identity: Any) -> TableEntry | None:
         """The resource that answers for a URI: the most specific one that fits.
 
         If another resource keeps that place from this caller, it is that one, which will refuse the call.
@@ -166,7 +172,7 @@ class ToolTable:
         services = dict.fromkeys(each.service for each in entries if self.shows(each, identity))
         return [each.instructions for each in services if each.instructions]
 
-    def shows(self, entry: Entry, identity: Any) -> bool:
+    def shows(self, entry: TableEntry, identity: Any) -> bool:
         return entry.served.is_shown(
             MCP, identity if self.hides_forbidden else ..., unapproved=self._shows_unapproved
         )
@@ -192,3 +198,7 @@ class ToolTable:
 
     def _approval_changed(self) -> None:
         self.notify(self._read_approvals())
+
+
+#: The former name, which the views still use.
+Entry = TableEntry

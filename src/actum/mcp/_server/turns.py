@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from actum._core.action.outcome import Failure, Success
 from actum._core.call.invocation import Invocation
-from actum._core.service.path import CallPath
+from actum._core.service.service import Service
 from actum.mcp._protocol.results import ToolCall
 from actum.mcp._server.calls import outcome_of
 from actum.mcp._server.pipes import LineWriter
@@ -47,10 +47,10 @@ class Turns:
         self._writer = writer
         self._loop = asyncio.get_running_loop()
         #: By the service that they call.
-        self._waiting: dict[CallPath, deque[_Waiting]] = {}
+        self._waiting: dict[Service, deque[_Waiting]] = {}
         #: The calls that have a place, by the service that limits them. Some may not have reached it yet.
-        self._placed: dict[CallPath, set[Invocation]] = {}
-        self._limiters: dict[Invocation, CallPath] = {}
+        self._placed: dict[Service, set[Invocation]] = {}
+        self._limiters: dict[Invocation, Service] = {}
         self._numbers = itertools.count()
         self._waiting_bytes = 0
         self._one_began = asyncio.Event()
@@ -79,7 +79,7 @@ class Turns:
         finally:
             self._free_place(call)
 
-    async def _wait(self, service: CallPath, call: Invocation) -> None:
+    async def _wait(self, service: Service, call: Invocation) -> None:
         waiting = _Waiting(next(self._numbers), call, self._loop.create_future())
         self._waiting.setdefault(service, deque()).append(waiting)
         self._give_turns_soon()
@@ -94,7 +94,7 @@ class Turns:
             self._waiting_bytes -= size
             self._one_began.set()
 
-    def _place(self, limiter: CallPath, call: Invocation) -> None:
+    def _place(self, limiter: Service, call: Invocation) -> None:
         self._placed.setdefault(limiter, set()).add(call)
         self._limiters[call] = limiter
 
@@ -106,11 +106,11 @@ class Turns:
             if self._waiting:
                 self._give_turns_soon()
 
-    def _surely_has_room(self, limiter: CallPath) -> bool:
+    def _surely_has_room(self, limiter: Service) -> bool:
         """Quicker than `_free_places`, since it may count a call twice."""
         return len(self._placed.get(limiter, ())) + len(limiter.calls) < limiter.max_in_flight
 
-    def _free_places(self, limiter: CallPath) -> int:
+    def _free_places(self, limiter: Service) -> int:
         """Other calls hold places too: those of other surfaces, and those that timed out and still clean up."""
         placed = self._placed.get(limiter, set())
         others = [call for call in limiter.calls - placed if _outermost(call) not in placed]

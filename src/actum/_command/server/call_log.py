@@ -1,0 +1,31 @@
+"""Giving a target's services the log of `--call-log`."""
+
+import atexit
+from collections.abc import Iterable
+from weakref import WeakSet
+
+from actum import Service
+from actum._call_log import CallLog
+from actum._served import Served
+from actum._target.loader import TargetError
+
+
+def log_calls(path: str | None, servers: Iterable[Served]) -> None:
+    """From now until the process exits. Raises `TargetError` if the file can't be written."""
+    if path is None:
+        return
+    try:
+        log = CallLog(path)
+    except ValueError as error:
+        raise TargetError(str(error)) from None
+    atexit.register(log.close)
+    logged: WeakSet[Service] = WeakSet()
+
+    def add(service: Service) -> None:
+        if service not in logged:
+            logged.add(service)
+            service.report_calls(log.write)
+
+    for server in servers:
+        for each in (server, *server.contents()):
+            each.for_each_service(add)
