@@ -109,7 +109,6 @@ class Invocation:
     _before_work: BaseException | None = None
     _has_tried = False
     _has_done_no_work = False
-    replayed = False  # SHIM
     _take_item: Callable[[bytes], Awaitable[None]] | None = None
     _next_turn = 0.0
     _watcher: "asyncio.Task[object] | None" = None
@@ -439,7 +438,6 @@ class Invocation:
         outcome, self._outcome = self._outcome, None
         if outcome is None:
             outcome = self.cut_short(may_have_run=not self._has_done_no_work)
-        self.replayed = outcome.replayed  # SHIM
         if self.listeners:
             listeners, self.listeners = self.listeners, ()
             for listener in listeners:

@@ -3,16 +3,13 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from anyio.from_thread import BlockingPortalProvider
 
 from actum._core.declare.decorators import FunctionClient
-from actum._core.service.client import ClientOptions, declared_by, invoke, stream
+from actum._core.service.client import Callee, ClientOptions, declared_by, invoke, stream
 from actum._os.signals import run_on
-
-if TYPE_CHECKING:
-    from actum._core.service.service import Service
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -26,7 +23,7 @@ _END = object()
 class BlockingClient(Generic[T]):
     """What `Service.blocking()` yields."""
 
-    def __init__(self, service: "Service", caller: ClientOptions, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, service: Callee, caller: ClientOptions, loop: asyncio.AbstractEventLoop) -> None:
         self._service = service
         self._caller = caller
         self._loop: asyncio.AbstractEventLoop | None = loop
@@ -100,7 +97,7 @@ async def _close(streams: list[AsyncGenerator[Any, None]]) -> None:
 
 
 @contextmanager
-def open_blocking(service: "Service", caller: ClientOptions) -> Iterator[BlockingClient[Any]]:
+def open_blocking(service: Callee, caller: ClientOptions) -> Iterator[BlockingClient[Any]]:
     with ExitStack() as stack:
         background = stack.enter_context(_background).call(asyncio.get_running_loop)
         task = service.lifetime.task

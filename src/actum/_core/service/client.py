@@ -4,7 +4,7 @@ import functools
 from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 from actum._core.action.declared_errors import ContractError
 from actum._core.action.outcome import Failure, Outcome
@@ -13,14 +13,26 @@ from actum._core.call.invocation import Invocation
 from actum._core.call.reader import Reading
 from actum._core.call.request import SURFACES, Peer
 from actum._core.codec.output.codec import BadResult
+from actum._core.declare.contract import Contract
 from actum._core.declare.decorators import Actions
 from actum._core.errors import InvalidInput, TransportError, Unavailable
 from actum._core.questions.rounds import Ask, converse
-
-if TYPE_CHECKING:
-    from actum._core.service.service import Service
+from actum._core.service.lifetime import Lifetime
 
 _PYTHON = SURFACES["python"]
+
+
+class Callee(Protocol):
+    """What a client needs of its service."""
+
+    contract: Contract
+    actions: Mapping[str, ActionSpec]
+    lifetime: Lifetime
+
+    @property
+    def name(self) -> str: ...
+
+    async def call(self, call: Invocation) -> Outcome: ...
 
 
 @dataclass
@@ -38,7 +50,7 @@ class ClientOptions:
             raise TypeError(f"ask is {self.ask!r}. Give a function that takes a Question.")
 
     def send(
-        self, service: "Service", action: ActionSpec, payload: bytes, peer: Peer | None = None
+        self, service: Callee, action: ActionSpec, payload: bytes, peer: Peer | None = None
     ) -> Coroutine[Any, Any, Outcome]:
         call = Invocation(action, payload, _PYTHON, self.identity, None, peer, None, None, self.key)
         if self.ask is None:
@@ -79,7 +91,7 @@ def _payload(action: ActionSpec, args: Sequence[Any], kwargs: Mapping[str, Any])
 
 
 async def invoke(
-    service: "Service",
+    service: Callee,
     action: ActionSpec,
     caller: ClientOptions,
     args: Sequence[Any],
@@ -91,7 +103,7 @@ async def invoke(
 
 
 async def stream(
-    service: "Service",
+    service: Callee,
     action: ActionSpec,
     caller: ClientOptions,
     args: Sequence[Any],
@@ -110,13 +122,13 @@ async def stream(
             caller.readings.discard(items)
 
 
-def _refuse_closed(service: "Service") -> NoReturn:
+def _refuse_closed(service: Callee) -> NoReturn:
     closed = f"This client of {service.name} is closed. Use it inside its `async with` block."
     Failure(Unavailable(closed)).unwrap()
 
 
 class Client:
-    def __init__(self, service: "Service", caller: ClientOptions) -> None:
+    def __init__(self, service: Callee, caller: ClientOptions) -> None:
         actions = {**service.contract.actions, **service.actions}.values()
         self.__methods = {each.method: _method(service, each, caller) for each in actions}
         self.__service = service
@@ -130,7 +142,7 @@ class Client:
         return self.__methods[declared_by(self.__service, function).method](*args, **kwargs)
 
 
-def declared_by(service: "Service", function: Callable[..., Any]) -> ActionSpec:
+def declared_by(service: Callee, function: Callable[..., Any]) -> ActionSpec:
     contract = service.contract
     if (action := contract.action_of(function)) is None:
         fix = (
@@ -144,7 +156,7 @@ def declared_by(service: "Service", function: Callable[..., Any]) -> ActionSpec:
     return action
 
 
-def _method(service: "Service", action: ActionSpec, caller: ClientOptions) -> Any:
+def _method(service: Callee, action: ActionSpec, caller: ClientOptions) -> Any:
     async def method(_: object, /, *args: Any, **kwargs: Any) -> Any:
         if not caller.is_open():
             _refuse_closed(service)
