@@ -43,7 +43,7 @@ class _Tool(TypedDict):
 
 
 @with_config(_STRICT)
-class _Entry(TypedDict):
+class _CatalogEntry(TypedDict):
     id: str
     version: int
     description: str
@@ -64,7 +64,7 @@ class _Entry(TypedDict):
     httpSchemaErrors: list[_Error]
 
 
-_entries = TypeAdapter(list[_Entry])
+_entries = TypeAdapter(list[_CatalogEntry])
 _keywords: TypeAdapter[Any] = TypeAdapter(TypedDict("Schema", _KEYWORDS, total=False))  # type: ignore[operator]
 
 
