@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Self
 
-from actum._core.call import gate as governing
 from actum.governance._gate.authority import Gates
 from actum.governance._model.errors import ApprovalError
 from actum.governance._model.record import Record
@@ -19,17 +18,16 @@ from actum.governance._store.store import DEFAULT_LEASE, DEFAULT_STORE, Location
 class Governor:
     """Lets a service take calls only while an operator has approved the text that a model sees.
 
-    Give it to `Managed(governor=...)`, which opens it. Operators use its methods to review and decide.
+    Give it to `Service(governor=...)`, which opens it. Operators use its methods to review and decide.
     In an operator's script, `async with governor:` holds the store open between requests. Without that,
     each request opens the store for itself.
 
     ```python
-    from actum.deploy import Managed
     from quickstart import greeter
 
     governor = Governor("sqlite:///actum.db")
 
-    async with Managed(greeter, governor=governor) as client:
+    async with Service(greeter, governor=governor) as client:
         statement = await governor.statement("greeter")  # Until it is approved, calls get Unapproved.
         await governor.approve(statement.digest, by="ops")
         assert await client.greet(name="Ada") == "Hello, Ada!"
@@ -68,10 +66,6 @@ class Governor:
         except ApprovalError:
             return False
         return statement is not None and entry_of(statement) is not None
-
-    @property
-    def _authority(self) -> governing.Authority:
-        return self.authority
 
     def __repr__(self) -> str:
         return f"Governor({str(self._link.location)!r})"
@@ -121,12 +115,11 @@ class Governor:
         in between, yours raises `StateChanged`, which says who did what.
 
         ```python
-        from actum.deploy import Managed
         from quickstart import greeter
 
         governor = Governor("sqlite:///actum.db")
 
-        async with Managed(greeter, governor=governor):
+        async with Service(greeter, governor=governor):
             token = await governor.token("greeter")
             statement = await governor.statement("greeter")
             await governor.approve(statement.digest, by="ops", expected=token)

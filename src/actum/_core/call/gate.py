@@ -116,9 +116,6 @@ class Governing(Protocol):
     @property
     def authority(self) -> Authority: ...
 
-    @property
-    def _authority(self) -> Authority: ...
-
 
 class Update:
     """A view's `update_after` in progress, as the transitions that its action starts see it."""

@@ -41,6 +41,8 @@ class WholeStatementGate(ApprovalFollower, StatementGate):
         super().__init__(link, name, policy_version)
         self.authority = authority
         self.first_artifact = first_artifact
+        #: Set by `plan`, which may open a service to learn its actions. The gate then stays closed.
+        self.is_only_planned = False
         self._occupy_name = occupy_name
         self._contract = facts
         self._surfaces = surfaces
@@ -100,6 +102,9 @@ class WholeStatementGate(ApprovalFollower, StatementGate):
             )
             return views, ApprovalLog(store, self.link.location)
 
+        if self.is_only_planned:
+            yield
+            return
         async with self._following(load) as (views, log):
             with self._occupy_name(self):
                 self.views, self._log, self._artifact, self._on_revoked = views, log, artifact, on_revoked

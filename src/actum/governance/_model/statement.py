@@ -76,12 +76,11 @@ class Statement:
     You get one from a `Governor`, and approve it by its `digest`.
 
     ```python
-    from actum.deploy import Managed
     from quickstart import greeter
 
     governor = Governor("sqlite:///actum.db")
 
-    async with Managed(greeter, governor=governor):
+    async with Service(greeter, governor=governor):
         statement = await governor.statement("greeter")
 
     [tool] = statement.facts["mcp/tools"]["contract"]

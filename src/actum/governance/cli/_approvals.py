@@ -4,7 +4,9 @@ import getpass
 
 import click
 
+from actum import ContractError
 from actum._core.call.gate import Facts
+from actum._core.service.learned import learn, learns_its_actions
 from actum._os.stdout import reserve_stdout
 from actum._os.terminal import say, say_json, visible
 from actum.governance._gate.whole_statement import WholeStatementGate
@@ -40,19 +42,25 @@ def approvals() -> None:
 def plan(target: str, location: Location | None, as_json: bool) -> None:
     """Show what TARGET would serve that is not approved, and exit 1 if there is any.
 
-    No service is opened. Each unapproved statement is recorded, so that `approve` can name it.
+    A service is opened only if it learns its actions that way. Each unapproved statement is recorded, so
+    that `approve` can name it.
     """
     from actum._target.loader import load
 
     reserve_stdout()
     loaded = load(target)
-    governed = {
-        each.gate: each.artifact for each in loaded.services() if isinstance(each.gate, WholeStatementGate)
-    }
+    governed = {each.gate: each for each in loaded.services() if isinstance(each.gate, WholeStatementGate)}
     if not governed:
         raise CommandFailed(
-            f"{target} has no governed service. Wrap one in Managed(..., governor=Governor(...))."
+            f"{target} has no governed service. Give one a governor: Service(..., governor=Governor(...))."
         )
+    for gate in governed:
+        gate.is_only_planned = True
+    try:
+        for service in filter(learns_its_actions, governed.values()):
+            learn(service, None)  # Opening it tells its gate of the actions.
+    except ContractError as error:
+        raise CommandFailed(error) from error
     views: dict[object, dict[str, Facts]] = {}
     for view, by_gate in loaded.declared_views():
         for bound, facts in by_gate.items():
@@ -61,7 +69,7 @@ def plan(target: str, location: Location | None, as_json: bool) -> None:
     reviews = []
     for gate in sorted(governed, key=lambda gate: gate.name):
         where = location or gate.link.location
-        reviews.append((*_planned(where, gate, governed[gate], views.get(gate, {})), where))
+        reviews.append((*_planned(where, gate, governed[gate].artifact, views.get(gate, {})), where))
     waiting = sum(each.state != "approved" for each, _, _ in reviews)
     if as_json:
         statements = [{**each.to_json(), "token": token} for each, token, _ in reviews]

@@ -11,7 +11,7 @@ from actum._core.schema.walk import Schema, inline, walk
 from actum._core.service.service import Service, services_of
 from actum._core.service.tools import ServedTool, has_object_root
 from actum._settings import listed
-from actum.mcp._server.table import Entry, Owner, ToolTable
+from actum.mcp._server.table import Owner, TableEntry, ToolTable
 
 _SHAPES = {"type", "enum", "const", "anyOf", "oneOf", "allOf", "$ref"}
 
@@ -60,9 +60,9 @@ def bind(service: object, method: Callable[..., Any], tool: Tool | None = None) 
     return Binding(service, method, tool)
 
 
-def project(bindings: Iterable[Binding], owner: Owner, table: ToolTable, *, exact: bool) -> list[Entry]:
+def project(bindings: Iterable[Binding], owner: Owner, table: ToolTable, *, exact: bool) -> list[TableEntry]:
     """Check a view whole, and prepare its tools. Raises `ProjectionError`."""
-    entries: dict[str, Entry] = {}
+    entries: dict[str, TableEntry] = {}
     bound: set[tuple[Service, ActionSpec]] = set()
     for binding in listed("bindings", bindings):
         if not isinstance(binding, Binding):
@@ -81,7 +81,7 @@ def project(bindings: Iterable[Binding], owner: Owner, table: ToolTable, *, exac
                 where = f"the view {holder.view!r}" if holder and holder.view else "the server"
                 raise ValueError(f"{where} holds the tool name {tool.name}. Choose another")
             _check_input(action)
-            entries[tool.name] = Entry(ServedTool(service, action, tool, owner.view), owner, exact=exact)
+            entries[tool.name] = TableEntry(ServedTool(service, action, tool, owner.view), owner, exact=exact)
         except ValueError as error:
             raise ProjectionError(service.name, action.id, f"{error}.") from None
         bound.add((service, action))
@@ -93,7 +93,9 @@ def statement_gate(service: Service) -> StatementGate | None:
     return service.gate if isinstance(service.gate, StatementGate) else None
 
 
-def facts_by_gate(entries: Iterable[Entry], before: Iterable[Entry] = ()) -> dict[StatementGate, list[Fact]]:
+def facts_by_gate(
+    entries: Iterable[TableEntry], before: Iterable[TableEntry] = ()
+) -> dict[StatementGate, list[Fact]]:
     """A view's facts for each governed service. One that only `before` binds has none."""
     facts: dict[StatementGate, list[Fact]] = {
         gate: [] for entry in before if (gate := statement_gate(entry.service))

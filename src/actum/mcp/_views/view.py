@@ -15,7 +15,7 @@ from actum._functions import is_async
 from actum._log import logger
 from actum._os.tasks import keep, outlast
 from actum.mcp._server.calls import VIEW_CLOSED
-from actum.mcp._server.table import Entry, Owner, ToolTable
+from actum.mcp._server.table import Owner, TableEntry, ToolTable
 from actum.mcp._views.bindings import (
     Binding,
     ProjectionConflict,
@@ -165,7 +165,7 @@ class View:
         async with chosen[0].held():
             return await gate.propose((successor or chosen[0]).artifact, self._name, facts[gate])
 
-    def _project(self, bindings: Iterable[Binding]) -> list[Entry]:
+    def _project(self, bindings: Iterable[Binding]) -> list[TableEntry]:
         if self._owner.closed:
             raise ProjectionError(None, None, f"The view {self._name!r} is closed. Offer it again.")
         return project(bindings, self._owner, self._table, exact=self._exact)
@@ -173,7 +173,7 @@ class View:
     async def _update(
         self,
         update: Update,
-        entries: list[Entry],
+        entries: list[TableEntry],
         action: Callable[[], Awaitable[T]],
         accepted: Callable[[T], bool],
     ) -> T:
@@ -204,7 +204,7 @@ class View:
             self._held.remove(service)
             self._in_background(self._let_go(service))
 
-    async def _hold(self, entries: list[Entry]) -> None:
+    async def _hold(self, entries: list[TableEntry]) -> None:
         services = dict.fromkeys(entry.service for entry in entries)
         for authority in dict.fromkeys(gate.authority for gate in map(statement_gate, services) if gate):
             if authority not in self._claimed:
@@ -221,7 +221,7 @@ class View:
         await drain(self._owner.calls & service.calls)
         await service.lifetime.release()
 
-    async def _publish(self, entries: list[Entry], update: Update, *, is_update: bool) -> None:
+    async def _publish(self, entries: list[TableEntry], update: Update, *, is_update: bool) -> None:
         self._stop_if_closed()
         steps = [
             await authority.publish(
@@ -298,13 +298,10 @@ class OwnedView(View):
             self._table.notify()
 
 
-View._open, View._close = OwnedView.open, OwnedView.close  # type: ignore[attr-defined]
-
-
 async def _nothing() -> None:
     pass
 
 
-def _metadata(entry: Entry) -> tuple[object, ...]:
+def _metadata(entry: TableEntry) -> tuple[object, ...]:
     errors = frozenset((code, spec.message) for code, spec in entry.action.errors.items())
     return entry.tool, entry.action.id, entry.encoded, errors
