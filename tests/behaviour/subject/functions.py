@@ -9,7 +9,7 @@ else:  # In a worker.
     from specimen import Specimen
 
 functions, instance = Actions("specimen"), Specimen()
-for name, method in contract_of(Specimen).members.items():
+for name, method in contract_of(Specimen).source.members.items():
     kind, options = method.__actum_action__.kind, dict(method.__actum_action__.options)
     add = {"tool": functions.action, "prompt": functions.prompt, "resource": functions.resource}[kind]
     add(*[options.pop("uri")] if kind == "resource" else [], **options)(getattr(instance, name))
