@@ -13,7 +13,7 @@ from actum.app import App
 from actum.core import Caller, caller_of, lasting_claims_of
 from actum.deploy import Worker
 from actum.governance import Console, Governor
-from actum.governance._model.record import Entry
+from actum.governance._model.record import JournalEntry
 from actum.limits import RateLimit
 from tests.governance import fleet
 from tests.governance.world import actum
@@ -212,7 +212,7 @@ async def test_the_console_takes_a_typed_name_only_where_nobody_is_signed_in(ide
         return identity
 
     url, statement = f"sqlite:///{tmp_path}/a.db", fleet.statement("shop", "v1")
-    fleet.write(url, [Entry.about(statement, "proposal")])
+    fleet.write(url, [JournalEntry.about(statement, "proposal")])
     governor = Governor(url)
     async with serving(App(Console(governor, auth=auth, scopes=()))) as site, httpx2.AsyncClient() as http:
         form = {"do": "approve", "digest": statement.digest, "by": "typed"}

@@ -78,7 +78,7 @@ async def test_closing_waits_for_a_wanted_call_past_the_grace(lab_root, tmp_path
 
 
 HOST = """
-import asyncio, sys
+import asyncio, os, sys
 sys.path.insert(0, sys.argv[1])
 from lab import Lab
 from actum.deploy import Worker
@@ -87,6 +87,9 @@ async def main():
     lab = await Worker(Lab, "lab:Lab", root=sys.argv[1]).__aenter__()
     print(*await lab.run("return os.getpid(), subprocess.Popen(['sleep', '600']).pid"), flush=True)
     if sys.argv[2]:
+        if os.fork() == 0:  # A fork of the host outlives it, until the test closes the input.
+            os.read(0, 1)
+            os._exit(0)
         await lab.run(f"Path('../busy').touch()\\n{sys.argv[2]}")
 
 asyncio.run(main())
@@ -95,11 +98,12 @@ asyncio.run(main())
 
 @pytest.mark.parametrize("busy", ["time.sleep(600)", ""])
 async def test_no_worker_outlives_a_host_that_is_killed_or_forgets_to_close(lab_root, tmp_path, busy):
-    with subprocess.Popen([sys.executable, "-c", HOST, lab_root, busy], stdout=subprocess.PIPE) as host:
+    command = [sys.executable, "-c", HOST, lab_root, busy]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as host:
         pids = [int(each) for each in host.stdout.readline().split()]
         if busy:
             await until((tmp_path / "busy").exists)
             host.kill()
         assert host.wait(60) == (-signal.SIGKILL if busy else 0)
-    assert len(pids) == 2
-    await until(lambda: not any(map(is_running, pids)))
+        assert len(pids) == 2
+        await until(lambda: not any(map(is_running, pids)))

@@ -117,10 +117,16 @@ async def test_a_module_that_python_shadows_is_not_taken_for_the_workers(tmp_pat
         await Worker(Weather, "os:getcwd", root=tmp_path).__aenter__()
 
 
+async def test_a_worker_with_another_version_of_actum_is_refused_with_the_fix(lab_root, monkeypatch):
+    monkeypatch.setattr("actum.deploy._worker.wire.VERSION", 1)
+    with pytest.raises(ContractError, match="Install the host's version of Actum"):
+        await Worker(Lab, "lab:Lab", root=lab_root).__aenter__()
+
+
 async def test_it_runs_on_its_own_interpreter_which_needs_actum(tmp_path, lab_root):
     venv.create(tmp_path / "env", symlinks=True)
     worker = Worker(Lab, "lab:Lab", root=lab_root, python=tmp_path / "env/bin/python")
-    with pytest.raises(RuntimeError, match="Actum installed"):
+    with pytest.raises(RuntimeError, match="version of Actum"):
         await worker.__aenter__()
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": tmp_path / "env"}))
     lines = [f"import site; site.addsitedir({each!r})\n" for each in site.getsitepackages()]

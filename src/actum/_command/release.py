@@ -14,7 +14,8 @@ from actum._command.options import remote_service
 from actum._core.declare.contract import contract_of
 from actum._os.terminal import say, visible
 from actum.cli._output import print_failure, print_result
-from actum.deploy import Plan, ProcessStatus, Release, ReleaseActions, ReleaseError, Report, Status
+from actum.deploy import Release, ReleaseError
+from actum.deploy._releases.actions import Plan, ProcessStatus, ReleaseActions, Report, Status
 
 _POLL = 0.1
 
@@ -145,10 +146,8 @@ async def _following(
 
 
 def _runs(status: Status) -> dict[str, tuple[int, list[str]]]:
-    """Any process may have answered, and another may make the change. An older host lists none."""
-    return {each.name: (each.run, each.steps) for each in status.processes} or {
-        "": (status.run, status.steps)
-    }
+    """Any process may have answered, and another may make the change."""
+    return {each.name: (each.run, each.steps) for each in status.processes}
 
 
 def _print(result: BaseModel, as_json: bool) -> None:
@@ -166,8 +165,6 @@ def _print(result: BaseModel, as_json: bool) -> None:
         for label, one in (("Current", result.current), ("Previous", result.previous)):
             about = one and f"{one.id}, accepted {one.accepted_at}{f' by {one.by}' if one.by else ''}"
             lines += [f"{label}: {about or 'none'}{f' ({one.note})' if one and one.note else ''}"]
-        if not result.processes:
-            lines += _standing(result, result.current is not None)
         for process in sorted(result.processes, key=lambda each: each.name):
             lines += [f"Process {process.name}:", *_standing(process, result.current is not None)]
             if process.problem:
@@ -179,7 +176,7 @@ def _print(result: BaseModel, as_json: bool) -> None:
     say("\n".join(map(visible, lines)))
 
 
-def _standing(process: Status | ProcessStatus, has_release: bool) -> Iterator[str]:
+def _standing(process: ProcessStatus, has_release: bool) -> Iterator[str]:
     for each in process.services:
         drift = ", not the release's code" if has_release and not each.released else ""
         yield f"  {each.name}: {each.state}, {_short(each.artifact)}{drift}"

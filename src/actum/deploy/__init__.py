@@ -8,7 +8,7 @@ from actum.deploy._managed.outcomes import Aborted, Accepted, Outcome, Recovered
 from actum.deploy._worker.worker import Worker
 
 if TYPE_CHECKING:
-    from actum.deploy._releases.actions import Plan, ProcessStatus, ReleaseActions, Report, Status
+    from actum.deploy._releases.actions import Plan, ReleaseActions, Report, Status
     from actum.deploy._releases.file import Release, ReleaseError, StaleRelease
     from actum.deploy._releases.releases import Releases
 else:  # Every worker's process imports this package, and none needs releases.
@@ -16,7 +16,7 @@ else:  # Every worker's process imports this package, and none needs releases.
         __name__,
         {
             "_releases.file": "Release ReleaseError StaleRelease",
-            "_releases.actions": "Plan ProcessStatus ReleaseActions Report Status",
+            "_releases.actions": "Plan ReleaseActions Report Status",
             "_releases.releases": "Releases",
         },
     )
@@ -28,7 +28,6 @@ __all__ = [
     "Managed",
     "Outcome",
     "Plan",
-    "ProcessStatus",
     "Recovered",
     "RecoveryFailed",
     "Release",

@@ -96,7 +96,7 @@ def _default(contract: Contract, implementation: object) -> DefaultKeys:
     # Two programs may share a contract. Only the folder counts, since one program's versions may have a file each.
     folder = (implemented or declared).parent
     links = _links_above(folder)
-    places = [(_through(link, declared), _through(link, folder)) for link in links]
+    places: list[tuple[Path, ...]] = [(_through(link, declared), _through(link, folder)) for link in links]
     if _installed(declared) != declared or _installed(folder) != folder:
         # Only the working directory tells apart two programs whose packages have one name.
         places += [

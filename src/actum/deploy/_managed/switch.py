@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from typing import Any
 
 from actum import ContractError, Service, Unapproved, Unavailable
+from actum._backoff import Backoff
 from actum._core.action.outcome import Failure, Success
 from actum._core.action.spec import ActionSpec
 from actum._core.call.interceptors import Interceptor
@@ -166,7 +167,7 @@ class Switch:
         self.step: str | None = None
         self.settled: asyncio.Future[None] | None = None
         self.restarting: asyncio.Task[None] | None = None
-        self._delay = _FIRST_DELAY
+        self._backoff = Backoff(_FIRST_DELAY, _LONGEST_DELAY)
 
     def adopt(self, service: Service) -> None:
         """Make `service` what starts from now on."""
@@ -250,7 +251,7 @@ class Switch:
             self.restarting.cancel()
             self.restarting = None
         self.serving, self.artifact = attempt, attempt.service.artifact
-        self._delay = _FIRST_DELAY
+        self._backoff.reset()
 
     def keep(self, attempt: Attempt) -> None:
         """Accept the code of `attempt`, which serves."""
@@ -279,13 +280,13 @@ class Switch:
         self.serving = None
         if attempt.kept and not self.closing.done():
             if asyncio.get_running_loop().time() - attempt.began > _HEALTHY_AFTER:
-                self._delay = _FIRST_DELAY
+                self._backoff.reset()
             self.restarting = detached(self._restart(attempt))
 
     async def _restart(self, attempt: Attempt) -> None:
         while True:
             await asyncio.wait([attempt.exited])
-            delay, self._delay = self._delay, min(self._delay * 2, _LONGEST_DELAY)
+            delay = self._backoff.pause()
             logger.warning("The service %s is down, and starts afresh in %g s", self.front.name, delay)
             await asyncio.sleep(delay)
             try:

@@ -39,7 +39,7 @@ class StaleRelease(ReleaseError, status=409):
     current: str | None
 
 
-class Entry(BaseModel):
+class ReleaseEntry(BaseModel):
     """One managed name's worker. Its paths start from the root of all releases."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
@@ -58,13 +58,13 @@ class _ReleaseTable(BaseModel):
 
     version: int
     note: str = ""
-    services: dict[str, Entry]
+    services: dict[str, ReleaseEntry]
 
 
 class Release:
     """A release file's content. Make one with `read` or `parse`, which raise `ReleaseError`."""
 
-    def __init__(self, entries: Mapping[str, Entry], note: str, text: str = "") -> None:
+    def __init__(self, entries: Mapping[str, ReleaseEntry], note: str, text: str = "") -> None:
         #: The file's text, which the actions of `Releases.service` take.
         self.text = text
         self._entries = entries
@@ -178,7 +178,7 @@ def check_names(entries: Collection[str], managed: Collection[str]) -> None:
         )
 
 
-def located(name: str, entry: Entry, root: Path) -> tuple[Path, Path | None]:
+def located(name: str, entry: ReleaseEntry, root: Path) -> tuple[Path, Path | None]:
     """An entry's directory and interpreter, neither of which leads out of `root`."""
     for key, value in (("root", entry.root), ("python", entry.python)):
         if value is not None and "\0" in value:
@@ -194,7 +194,7 @@ def located(name: str, entry: Entry, root: Path) -> tuple[Path, Path | None]:
     return folder, python
 
 
-def pinned(name: str, entry: Entry, root: Path, state: Path) -> Entry:
+def pinned(name: str, entry: ReleaseEntry, root: Path, state: Path) -> ReleaseEntry:
     """The entry with the artifact of its code, once all that it names has been checked. It reads every file."""
     folder, python = located(name, entry, root)
     if not os.path.isdir(folder):
@@ -219,7 +219,7 @@ def pinned(name: str, entry: Entry, root: Path, state: Path) -> Entry:
     return entry.model_copy(update={"artifact": found})
 
 
-def release_id(entries: Mapping[str, Entry]) -> str:
+def release_id(entries: Mapping[str, ReleaseEntry]) -> str:
     """Names what runs. How carefully it was started is no part of that."""
     code = {name: [each.target, each.root, each.python, each.artifact] for name, each in entries.items()}
     return hashlib.sha256(json.dumps(code, sort_keys=True).encode()).hexdigest()[:12]

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from actum._backoff import Backoff
 from actum._core.service.lifetime import Lifetime
 from actum._log import logger
 from actum._os.tasks import detached, outlast
@@ -13,7 +14,7 @@ from actum.deploy._managed.outcomes import describe
 from actum.deploy._releases import state as stored
 from actum.deploy._releases.actions import ProcessStatus
 from actum.deploy._releases.peers import Note, Peers
-from actum.deploy._releases.state import Record
+from actum.deploy._releases.state import AcceptedRelease
 
 _POLL = 0.2
 _FIRST_RETRY, _LAST_RETRY = 2.0, 300.0
@@ -23,7 +24,7 @@ class NotNow(Exception):
     """A service is busy, opening or closing. That is no failure, and the next look tries again."""
 
 
-class Follower:
+class ReleaseFollower:
     """Looks at the state for as long as one of the services is open.
 
     Args:
@@ -34,8 +35,8 @@ class Follower:
     def __init__(
         self,
         path: Path,
-        take_up: Callable[[Record], Awaitable[str | None]],
-        standing: Callable[[Record | None], ProcessStatus],
+        take_up: Callable[[AcceptedRelease], Awaitable[str | None]],
+        standing: Callable[[AcceptedRelease | None], ProcessStatus],
     ) -> None:
         self._path, self._take_up, self._standing = path, take_up, standing
         self.peers = Peers(path)
@@ -43,13 +44,13 @@ class Follower:
         #: The stamp of the record that this process last took up, or failed to; and then, why it failed.
         self.answered: str | None = None
         self.problem: str | None = None
-        self._latest: Record | None = None
-        self._delay, self._retry_at = _FIRST_RETRY, 0.0
+        self._latest: AcceptedRelease | None = None
+        self._backoff, self._retry_at = Backoff(_FIRST_RETRY, _LAST_RETRY), 0.0
 
-    def took_up(self, record: Record) -> None:
+    def took_up(self, record: AcceptedRelease) -> None:
         self._latest, self.answered, self.problem = record, record.stamp, None
 
-    async def wait_for_others(self, record: Record, say: Callable[[str], None]) -> list[str]:
+    async def wait_for_others(self, record: AcceptedRelease, say: Callable[[str], None]) -> list[str]:
         """Returns once each other process has taken `record` up or failed to, with what went wrong."""
         # The longest that its transitions can take: `timeout` is for starting, and again for stopping.
         seconds = sum(2 * each.timeout + each.trial + each.drain for each in record.services.values())
@@ -125,19 +126,22 @@ class Follower:
             return
         self._latest = record
         if record.stamp != answered:
-            self._delay = _FIRST_RETRY
+            self._backoff.reset()
         elif self.problem is None or time.monotonic() < self._retry_at:
             return
         self.problem = await self._take_up(record)
         self.answered = record.stamp
         if self.problem is not None:
             message = "The release %s could not be taken up, and is tried again in %g s. %s"
-            logger.error(message, record.id, self._delay, self.problem)
-            self._retry_at, self._delay = time.monotonic() + self._delay, min(self._delay * 2, _LAST_RETRY)
+            delay = self._backoff.pause()
+            logger.error(message, record.id, delay, self.problem)
+            self._retry_at = time.monotonic() + delay
 
 
 @asynccontextmanager
-async def followed(follower: Follower, before_opening: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
+async def followed(
+    follower: ReleaseFollower, before_opening: Callable[[], Awaitable[None]]
+) -> AsyncIterator[None]:
     """Has this process follow releases for as long as a managed service is open."""
     # It joins first: a release is then either read below, or waits for this process.
     await follower.lifetime.acquire()

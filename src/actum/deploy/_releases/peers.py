@@ -22,7 +22,7 @@ _COMMIT_WAIT = 30
 
 class Note(BaseModel):
     process: ProcessStatus
-    #: The `Record.stamp` that it last took up, or failed to.
+    #: The `AcceptedRelease.stamp` that it last took up, or failed to.
     answered: str | None
     #: The id of the release by which it judged what is `released`.
     release: str | None

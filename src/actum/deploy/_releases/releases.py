@@ -29,8 +29,8 @@ from actum.deploy._releases.actions import (
     Summary,
 )
 from actum.deploy._releases.file import (
-    Entry,
     Release,
+    ReleaseEntry,
     ReleaseError,
     StaleRelease,
     check_names,
@@ -39,10 +39,10 @@ from actum.deploy._releases.file import (
     refusal,
     release_id,
 )
-from actum.deploy._releases.follower import Follower, NotNow, followed
+from actum.deploy._releases.follower import NotNow, ReleaseFollower, followed
 from actum.deploy._releases.peers import process_name
 from actum.deploy._releases.rollout import Move, Rollout
-from actum.deploy._releases.state import Record, State
+from actum.deploy._releases.state import AcceptedRelease, State
 from actum.deploy._worker.worker import Worker
 
 Source = Release | str | os.PathLike[str]
@@ -104,7 +104,7 @@ class Releases:
         self._path = Path(os.path.realpath(state or self._root / ".actum-releases.json"))
         self._run, self._applying = 0, False
         self._steps: list[str] = []
-        self._follower = Follower(self._path, self._take_up, self._process)
+        self._follower = ReleaseFollower(self._path, self._take_up, self._process)
         self._restore()
         for switch in self._switches.values():
             switch.surroundings.append(partial(followed, self._follower, partial(self._catch_up, switch)))
@@ -175,7 +175,7 @@ class Releases:
             processes=[own, *(note.process for note in others)],
         )
 
-    def _process(self, record: Record | None) -> ProcessStatus:
+    def _process(self, record: AcceptedRelease | None) -> ProcessStatus:
         entries = record.services if record else {}
         return ProcessStatus(
             name=process_name(),
@@ -207,7 +207,7 @@ class Releases:
                 )
             switch.adopt(self._worker(name, entry))
 
-    def _own_entries(self, record: Record) -> dict[str, Entry]:
+    def _own_entries(self, record: AcceptedRelease) -> dict[str, ReleaseEntry]:
         return {name: entry for name, entry in record.services.items() if name in self._switches}
 
     async def _catch_up(self, switch: Switch) -> None:
@@ -219,14 +219,14 @@ class Releases:
         if entry is not None and not self._has(switch, entry):
             switch.adopt(self._worker(switch.front.name, entry))
 
-    async def _take_up(self, record: Record) -> str | None:
+    async def _take_up(self, record: AcceptedRelease) -> str | None:
         """Move to a release that another process accepted."""
         switches = list(self._switches.values())
 
         def is_between_states() -> bool:
             return any(each.front.lifetime.task and not each.front.lifetime.is_open for each in switches)
 
-        def check() -> dict[str, Entry]:
+        def check() -> dict[str, ReleaseEntry]:
             entries = self._own_entries(record)
             return {name: pinned(name, each, self._root, self._path) for name, each in entries.items()}
 
@@ -252,7 +252,7 @@ class Releases:
             raise NotNow
         return outcome.details or type(outcome).__name__
 
-    def _moves(self, entries: Mapping[str, Entry]) -> list[Move]:
+    def _moves(self, entries: Mapping[str, ReleaseEntry]) -> list[Move]:
         return [
             Move(
                 self._switches[name],
@@ -272,7 +272,7 @@ class Releases:
         }
         return Release(entries, release._note)
 
-    def _worker(self, name: str, entry: Entry) -> Worker[Any]:
+    def _worker(self, name: str, entry: ReleaseEntry) -> Worker[Any]:
         folder, python = located(name, entry, self._root)
         switch = self._switches[name]
         contract: Any = switch.front.contract
@@ -289,11 +289,11 @@ class Releases:
             on_call=switch.accepted.on_call,
         )
 
-    def _has(self, switch: Switch, entry: Entry) -> bool:
+    def _has(self, switch: Switch, entry: ReleaseEntry) -> bool:
         running = switch.accepted
         return isinstance(running, Worker) and running._code == self._worker(switch.front.name, entry)._code
 
-    def _must_move(self, name: str, entry: Entry) -> bool:
+    def _must_move(self, name: str, entry: ReleaseEntry) -> bool:
         switch = self._switches[name]
         return switch.state == "unavailable" or not self._has(switch, entry)
 
@@ -324,11 +324,13 @@ class Releases:
             stored.check_writable(self._path)
             return self._checked(choose(state))
 
-        def commit() -> Record:
+        def commit() -> AcceptedRelease:
             with self._follower.peers.committing():
                 state = self._state_at(expected)
                 now = datetime.now(UTC).isoformat(timespec="seconds")
-                record = Record(id=new, note=release._note, accepted_at=now, by=by, services=dict(entries))
+                record = AcceptedRelease(
+                    id=new, note=release._note, accepted_at=now, by=by, services=dict(entries)
+                )
                 previous = state.previous if new == expected else state.current
                 stored.save(self._path, State(current=record, previous=previous))
             return record
@@ -340,7 +342,7 @@ class Releases:
         self._steps.append("checking the release")
         release = await asyncio.to_thread(check)
         entries, new = release._entries, release_id(release._entries)
-        accepted: list[Record] = []
+        accepted: list[AcceptedRelease] = []
         outcome = await Rollout(self._moves(entries), accept, update, by, self._steps.append).run()
         for switch in self._switches.values():
             await switch.record("release", by, {"release": new, "replaces": expected, **as_json(outcome)})
@@ -396,5 +398,5 @@ def _previous(state: State) -> Release:
     return Release(state.previous.services, state.previous.note)
 
 
-def _summary(record: Record | None) -> Summary | None:
+def _summary(record: AcceptedRelease | None) -> Summary | None:
     return None if record is None else Summary.model_validate(record, from_attributes=True)

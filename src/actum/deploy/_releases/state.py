@@ -7,17 +7,17 @@ from pydantic import BaseModel, ValidationError, field_validator
 from pydantic_core import from_json
 
 from actum._os.files import replace_file
-from actum.deploy._releases.file import Entry, check_version, problems, refusal
+from actum.deploy._releases.file import ReleaseEntry, check_version, problems, refusal
 
 VERSION = 1
 
 
-class Record(BaseModel):
+class AcceptedRelease(BaseModel):
     id: str
     note: str
     accepted_at: str
     by: str | None
-    services: dict[str, Entry]
+    services: dict[str, ReleaseEntry]
 
     @property
     def stamp(self) -> str:
@@ -26,7 +26,7 @@ class Record(BaseModel):
 
     @field_validator("services")
     @classmethod
-    def _are_pinned(cls, services: dict[str, Entry]) -> dict[str, Entry]:
+    def _are_pinned(cls, services: dict[str, ReleaseEntry]) -> dict[str, ReleaseEntry]:
         """With no artifact, a restart would run whatever the directory holds by then."""
         if not all(entry.artifact for entry in services.values()):
             raise ValueError("each needs its artifact")
@@ -35,8 +35,8 @@ class Record(BaseModel):
 
 class State(BaseModel):
     version: int = VERSION
-    current: Record | None = None
-    previous: Record | None = None
+    current: AcceptedRelease | None = None
+    previous: AcceptedRelease | None = None
 
 
 def load(path: Path) -> State:

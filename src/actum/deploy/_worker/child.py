@@ -1,21 +1,17 @@
-"""A worker's process: `python -m actum.deploy._worker.child SOCKET LIFELINE HOST`."""
+"""A worker's process: `python -m actum.deploy._worker.child SOCKET`."""
 
 import asyncio
-import fcntl
 import functools
 import importlib
 import inspect
 import json
 import logging
 import os
-import select
-import signal
 import socket
 import sys
-import threading
 import traceback
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from importlib import machinery
 from pathlib import Path
 from types import CodeType
@@ -110,7 +106,7 @@ class _Credit:
             await self._added.wait()
 
 
-class Server:
+class WorkerServer:
     _service: Service
 
     def __init__(self) -> None:
@@ -147,20 +143,7 @@ class Server:
     def _received(self, kind: int, number: int, body: bytes) -> None:
         if kind == wire.CALL:
             head, _, payload = body.partition(b"\n")
-            action, name, identity, wants_progress, carrier = from_json(head)
-            # Only a surface's name crosses, so an added one is given every guard.
-            surface = SURFACES.get(name) or Surface(name, from_model=True, protocol=name)
-            peer = Peer(functools.partial(self._progress, number)) if wants_progress else None
-            spec, more = self._service.actions[action], carrier.pop("actum", {})
-            answers = Answers(*more["answers"]) if "answers" in more else None
-            call = Invocation(
-                spec, payload, surface, wire.unpack_identity(identity), carrier, peer, None, answers
-            )
-            call.passed_on(more.get("key"))
-            if "credit" in more:
-                call.peer.item = self._credits.setdefault(
-                    number, _Credit(self.channel, number, more["credit"])
-                ).send
+            call = self._call_of(number, wire.CallHead(*from_json(head)), payload)
             self._calls[number] = call, self._loop.create_task(self._answer(number, call))
         elif kind == wire.CANCEL:
             if number in self._calls:
@@ -172,6 +155,19 @@ class Server:
             self.start.set_result(body)
         else:
             self._stopped()
+
+    def _call_of(self, number: int, head: wire.CallHead, payload: bytes) -> Invocation:
+        # Only a surface's name crosses, so an added one is given every guard.
+        surface = SURFACES.get(head.surface) or Surface(head.surface, from_model=True, protocol=head.surface)
+        peer = Peer(functools.partial(self._progress, number)) if head.wants_progress else None
+        spec, identity = self._service.actions[head.action], wire.unpack_identity(head.identity)
+        answers = None if head.answers is None else Answers(*head.answers)
+        call = Invocation(spec, payload, surface, identity, head.trace, peer, None, answers)
+        call.passed_on(head.key)
+        if head.credit is not None:
+            credit = self._credits[number] = _Credit(self.channel, number, head.credit)
+            call.peer.item = credit.send
+        return call
 
     async def _answer(self, number: int, call: Invocation) -> None:
         outcome = await self._service.call(call)
@@ -190,6 +186,8 @@ class Server:
         self.channel.send(wire.PROGRESS, number, json.dumps(report, default=float).encode())
 
     def _stopped(self) -> None:
+        if not self.start.done():
+            self.start.set_exception(ConnectionError("The host has gone."))
         if not self._stop.done():
             self._stop.set_result(None)
 
@@ -206,30 +204,8 @@ def _text(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def _die_with_host(lifeline: int, host: int) -> None:
-    """Kill this process group when the host has gone, whatever the worker's code is doing."""
-    if hasattr(fcntl, "F_SETSIG"):  # On Linux the kernel does it, even while C code holds the GIL.
-        with suppress(OSError):
-            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
-            fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-
-    def watch() -> None:
-        closed = select.poll()
-        closed.register(lifeline)
-        # A fork of the host keeps the lifeline open, but then this process gets another parent.
-        is_child = os.getppid() == host
-        while not closed.poll(500) and (os.getppid() == host or not is_child):
-            pass
-        os.killpg(0, signal.SIGKILL)
-
-    threading.Thread(target=watch, name="actum-lifeline", daemon=True).start()
-
-
-def main(descriptor: int, lifeline: int, host: int) -> int:
+def main(descriptor: int) -> int:
     os.set_inheritable(descriptor, False)
-    os.set_inheritable(lifeline, False)
-    _die_with_host(lifeline, host)
     try:
         from uvloop import new_event_loop
     except ImportError:
@@ -254,11 +230,11 @@ def main(descriptor: int, lifeline: int, host: int) -> int:
     return 0
 
 
-async def _connect(descriptor: int) -> tuple[Server, dict[str, Any]]:
-    server, connection = Server(), socket.socket(fileno=descriptor)
+async def _connect(descriptor: int) -> tuple[WorkerServer, dict[str, Any]]:
+    server, connection = WorkerServer(), socket.socket(fileno=descriptor)
     await asyncio.get_running_loop().create_unix_connection(lambda: server.channel, sock=connection)
     return server, from_json(await server.start)
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(int(sys.argv[1])))

@@ -3,12 +3,10 @@
 import asyncio
 import itertools
 import json
-import os
-import signal
 import socket
 from collections import deque
 from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +18,7 @@ from actum._core.call.invocation import Invocation
 from actum._core.call.telemetry import trace_headers
 from actum._core.questions.state import Answers
 from actum._log import logger
+from actum._os.process import ProcessGroup
 from actum._os.tasks import detached, outlast
 from actum.deploy._worker import wire
 
@@ -33,10 +32,11 @@ class WorkerError(BackendError):
     """A worker could not start, or died."""
 
 
-class Process:
-    def __init__(self, label: str, child: asyncio.subprocess.Process) -> None:
+class WorkerProcess:
+    def __init__(self, label: str, child: asyncio.subprocess.Process, group: ProcessGroup) -> None:
         self._label = label
         self._child = child
+        self._group = group
         self._loop = asyncio.get_running_loop()
         self._numbers = itertools.count(1)
         self._waiting: dict[int, asyncio.Future[Answer | None]] = {}
@@ -60,7 +60,7 @@ class Process:
         if answer is None:
             raise WorkerError(
                 f"{self._label} {await self.fate()} as it started; standard error may say why. "
-                "Its interpreter must be Python 3.11 or later, with Actum installed."
+                "Its interpreter must be Python 3.11 or later, with the host's version of Actum."
             )
         self._is_ready = True
         said: dict[str, Any] = from_json(answer[1])
@@ -78,15 +78,18 @@ class Process:
                 raise Unavailable("The worker has stopped.")
         number, identity = next(self._numbers), wire.pack_identity(call.identity)
         wants_progress = call.peer.progress is not None
-        carrier: dict[str, Any] = trace_headers()
-        if answers is not None:
-            carrier["actum"] = {"answers": (answers.given, answers.state)}
-        if call.spec.item is not None:
-            carrier.setdefault("actum", {})["credit"] = wire.WINDOW
-        if call.idempotency_key is not None:
-            carrier.setdefault("actum", {})["key"] = call.idempotency_key.encode(errors="replace").decode()
-        head = to_json((call.action, call.surface, identity, wants_progress, carrier))
-        self.channel.send(wire.CALL, number, b"%b\n%b" % (head, call.payload))
+        key = call.idempotency_key
+        head = wire.CallHead(
+            action=call.action,
+            surface=call.surface,
+            identity=identity,
+            wants_progress=wants_progress,
+            trace=trace_headers(),
+            answers=None if answers is None else (answers.given, answers.state),
+            credit=None if call.spec.item is None else wire.WINDOW,
+            key=None if key is None else key.encode(errors="replace").decode(),
+        )
+        self.channel.send(wire.CALL, number, b"%b\n%b" % (to_json(head), call.payload))
         future = self._waiting[number] = self._loop.create_future()
         if wants_progress:
             self._listening[number] = call
@@ -144,9 +147,9 @@ class Process:
         return f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
 
     def kill(self) -> None:
-        """Its descendants too: it leads a process group."""
+        """Its descendants too."""
         if not self._exited.done() or self._exited.cancelled():
-            self._kill_group()
+            self._group.kill()
 
     async def stop(self, grace: float) -> None:
         """Ask, then kill, then see the exit."""
@@ -164,13 +167,9 @@ class Process:
         await self._child.wait()
         await asyncio.wait([self._exited])
 
-    def _kill_group(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._child.pid, signal.SIGKILL)
-
     def _clear_up(self, exited: asyncio.Task[int]) -> None:
         if not exited.cancelled():
-            self._kill_group()
+            self._group.kill()
             if not self.channel.closed.done():
                 timer = self._loop.call_later(_LAST_WORDS, self.channel.abort)
                 self.channel.closed.add_done_callback(lambda _: timer.cancel())
@@ -199,30 +198,28 @@ class Process:
 
 
 @asynccontextmanager
-async def spawned(label: str, python: str, root: Path, grace: float) -> AsyncIterator[Process]:
+async def spawned(label: str, python: str, root: Path, grace: float) -> AsyncIterator[WorkerProcess]:
     """A running process, which has exited when the block is left."""
-    with ExitStack() as ours:
-        with ExitStack() as theirs:
-            near, far = socket.socketpair()
-            ours.enter_context(near)
-            theirs.enter_context(far)
-            # Nothing is ever written to the lifeline. The kernel closes it when the host dies, however it dies.
-            lifeline, held = os.pipe()
-            ours.callback(os.close, held)
-            theirs.callback(os.close, lifeline)
+    near, far = socket.socketpair()
+    async with AsyncExitStack() as stack:
+        stack.enter_context(near)
+        group = ProcessGroup()
+        stack.push_async_callback(lambda: outlast(detached(group.close())))
+        with far:
             try:
+                await group.open(grace=0)
                 child = await asyncio.create_subprocess_exec(
-                    *(python, "-P", "-u", "-m", "actum.deploy._worker.child"),
-                    *map(str, (far.fileno(), lifeline, os.getpid())),
+                    *(python, "-P", "-u", "-m", "actum.deploy._worker.child", str(far.fileno())),
                     cwd=root,
                     stdin=asyncio.subprocess.DEVNULL,
                     stdout=2,
-                    pass_fds=(far.fileno(), lifeline),
-                    start_new_session=True,  # Ctrl-C is for the host, which drains the worker's calls.
+                    pass_fds=(far.fileno(),),
+                    **group.options,
                 )
+                group.adopt(child.pid)
             except OSError as error:
                 raise WorkerError(f"{label} can't run {python}: {error.strerror}. Check python=.") from error
-        process, connected = Process(label, child), False
+        process, connected = WorkerProcess(label, child, group), False
         try:
             await asyncio.get_running_loop().create_unix_connection(lambda: process.channel, sock=near)
             connected = True
@@ -231,7 +228,7 @@ async def spawned(label: str, python: str, root: Path, grace: float) -> AsyncIte
             await outlast(detached(_end(process, grace, connected)))
 
 
-async def _end(process: Process, grace: float, connected: bool) -> None:
+async def _end(process: WorkerProcess, grace: float, connected: bool) -> None:
     await process.stop(grace)
     if connected:
         process.channel.abort()

@@ -10,7 +10,7 @@ import struct
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 from uuid import UUID
 
 from pydantic_core import to_jsonable_python
@@ -19,13 +19,11 @@ from actum import Forbidden, Identity
 from actum._core.caller.claims import public_fields, stand_in
 from actum._core.caller.identity import caller_of, scopes_of
 
-VERSION = 1
+VERSION = 2
 
 # From the host.
 START = 0  # {"version", "target", "contract", "key", "max_in_flight", "keys"}
-CALL = 1  # [action, surface, identity, wants progress, carrier], a line break, the input
-# The carrier is trace context, and where they are used "actum": {"answers", "credit", "key"}.
-# Older workers pass over that.
+CALL = 1  # A `CallHead`, a line break, the input.
 CANCEL = 2  # The reason.
 STOP = 3
 # From the worker. Each CALL gets one RESULT or FAILURE, once its cleanup has ended.
@@ -41,10 +39,23 @@ CREDIT = 11  # From the host: how many more bytes it may send.
 
 WINDOW = 256 * 1024
 
-#: An `Identity`'s tenant and tenant claim cross among its claims, under this name. Older workers pass over it.
-_TENANT = "actum/tenant"
-
 _HEADER = struct.Struct("!BQI")
+
+
+class CallHead(NamedTuple):
+    """All of a call but its input."""
+
+    action: str
+    surface: str
+    #: As `pack_identity` gives it.
+    identity: Any
+    wants_progress: bool
+    trace: dict[str, str]
+    #: The answers that were given, and their state.
+    answers: tuple[Any, Any] | None
+    #: For a stream, the first credit.
+    credit: int | None
+    key: str | None
 
 
 def cost(item: bytes) -> int:
@@ -107,11 +118,8 @@ def pack_identity(identity: object) -> tuple[str, Any] | None:
     if identity is None:
         return None
     if type(identity) is Identity:
-        claims = _json_fields(identity.claims)
-        claims.pop(_TENANT, None)
-        if identity.tenant is not None:
-            claims[_TENANT] = identity.tenant, identity.tenant_claim
-        return "identity", (identity.subject, list(identity.scopes), claims)
+        claims, tenant = _json_fields(identity.claims), identity.tenant
+        return "identity", (identity.subject, list(identity.scopes), claims, tenant, identity.tenant_claim)
     if isinstance(identity, Mapping) and not hasattr(identity, "scopes"):
         return "value", _json_fields(identity)
     if isinstance(identity, str | int | float | UUID | list | tuple) and not hasattr(identity, "_asdict"):
@@ -142,8 +150,7 @@ def unpack_identity(packed: list[Any] | None) -> Any:
         return None
     kind, value = packed
     if kind == "identity":
-        subject, scopes, claims = value
-        tenant, tenant_claim = claims.pop(_TENANT, (None, None))
+        subject, scopes, claims, tenant, tenant_claim = value
         return Identity(subject, scopes, claims, tenant, tenant_claim=tenant_claim)
     return value if kind == "value" else SimpleNamespace(**{**value, "scopes": frozenset(value["scopes"])})
 

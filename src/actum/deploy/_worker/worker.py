@@ -24,7 +24,7 @@ from actum._core.service.options import LimitedOptions, check_options
 from actum.deploy._managed.switch import keys_of, require_ids
 from actum.deploy._worker import wire
 from actum.deploy._worker.artifact import artifact_of
-from actum.deploy._worker.process import Process, WorkerError, spawned
+from actum.deploy._worker.process import WorkerError, WorkerProcess, spawned
 
 T = TypeVar("T")
 
@@ -91,7 +91,7 @@ class Worker(Service[T]):
 class _InChild:
     """A worker's backend."""
 
-    _process: Process
+    _process: WorkerProcess
 
     def __init__(self, front: Service, target: str, root: Path, python: str, grace: float) -> None:
         self._front, self._target, self._root, self._python, self._grace = front, target, root, python, grace
