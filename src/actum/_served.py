@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from actum._core.call.gate import Facts, Gate
+    from actum._core.call.gate import Facts, StatementGate
     from actum._core.service.service import Service
 
 
@@ -25,7 +25,7 @@ class Served:
         """The parts and MCP servers inside it, at any depth."""
         return []
 
-    def declared_views(self) -> "list[tuple[str, Mapping[Gate, Facts]]]":
+    def declared_views(self) -> "list[tuple[str, Mapping[StatementGate, Facts]]]":
         """The name and the facts of each view that it offers from its start. Only an `McpServer` has any."""
         return []
 

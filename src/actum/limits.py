@@ -123,7 +123,7 @@ class RateLimit:
             raise Unavailable("The rate limit can't be checked now. Try again shortly.")
 
 
-class _Memory(MemoryStorage):
+class _MemoryCounters(MemoryStorage):
     """Forgets a key whose window has passed. The library's own keeps each for ever, and walks them all every 10 ms."""
 
     STORAGE_SCHEME = []  # noqa: RUF012  It must not take over "memory://" for the rest of the process.
@@ -162,7 +162,7 @@ class _Memory(MemoryStorage):
 def _open(url: str | None) -> Any:
     """Connects at the first call, not here. The URL stays out of messages, as it may hold a password."""
     if url in (None, "memory://"):
-        return _Memory()
+        return _MemoryCounters()
     advice = "storage is not a Redis URL. Give one such as 'redis://localhost:6379', or leave it out."
     if not isinstance(url, str) or not url.startswith("redis"):
         raise ValueError(advice)

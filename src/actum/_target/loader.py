@@ -16,7 +16,7 @@ from typing import Any
 import click
 
 from actum import ContractError
-from actum._core.call.gate import Facts, Gate
+from actum._core.call.gate import Facts, StatementGate
 from actum._core.declare.contract import Contract
 from actum._core.service.service import Service, services_of
 from actum._os.terminal import visible
@@ -96,7 +96,7 @@ class Target:
         except ContractError as error:
             raise TargetError(str(error)) from error
 
-    def declared_views(self) -> list[tuple[str, Mapping[Gate, Facts]]]:
+    def declared_views(self) -> list[tuple[str, Mapping[StatementGate, Facts]]]:
         """The facts of each view that a server offers from its start."""
         return [view for each in self.contents() for view in each.declared_views()]
 

@@ -23,7 +23,7 @@ def _room(max_body: int) -> int:
     return max(BUDGET, _LARGEST_BODIES * max_body)
 
 
-class Budget:
+class BodyBudget:
     """The large bodies of one event loop."""
 
     def __init__(self) -> None:
@@ -43,15 +43,15 @@ class Budget:
         self._used -= self._sizes.pop(body, 0)
 
 
-_budgets: WeakKeyDictionary[asyncio.AbstractEventLoop, Budget] = WeakKeyDictionary()
+_budgets: WeakKeyDictionary[asyncio.AbstractEventLoop, BodyBudget] = WeakKeyDictionary()
 
 
-def _budget() -> Budget:
-    return _budgets.setdefault(asyncio.get_running_loop(), Budget())
+def _budget() -> BodyBudget:
+    return _budgets.setdefault(asyncio.get_running_loop(), BodyBudget())
 
 
 class _Share:
-    """How much of `Budget.kept` is one request's."""
+    """How much of `BodyBudget.kept` is one request's."""
 
     size = 0
 

@@ -20,6 +20,7 @@ from actum import (
     TooLarge,
     UnsupportedMediaType,
 )
+from actum._core.action.outcome import Failure
 from actum.http._budget import SMALL, Arriving, keep
 from actum.http._deadlines import EXPIRED, TICK, Countdowns
 
@@ -300,7 +301,7 @@ async def send_failure(
         headers: More headers, such as those from `Guard.challenge`.
         timeout: Seconds for the client to take each piece of a long body, or None for no limit.
     """
-    status = error.status if isinstance(error, CallError) else error._status
+    status = Failure(error).status
     await send_json(
         send, status, to_json(error.to_json()), [NO_STORE, *failure_headers(error), *headers], timeout
     )

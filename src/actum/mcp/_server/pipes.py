@@ -135,7 +135,7 @@ class LineWriter:
                 _post(self._loop, self._on_broken)
 
 
-class Room(Protocol):
+class ReadingLimit(Protocol):
     """Says when the server holds as much as it may, so that no more lines are read."""
 
     @property
@@ -152,7 +152,7 @@ class LineReader:
         limit: int,
         on_line: Callable[[bytes | None], None],
         on_end: Callable[[], None],
-        turns: Room,
+        turns: ReadingLimit,
         writer: LineWriter,
     ) -> None:
         self._on_line, self._on_end, self._turns = on_line, on_end, turns

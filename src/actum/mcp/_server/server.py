@@ -8,7 +8,8 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Literal, Unpack
 
 from actum import ContractError
-from actum._core.call.gate import Facts, Gate
+from actum._core.call.gate import Facts, StatementGate
+from actum._core.service.learned import learns_its_actions
 from actum._core.service.lifetime import Lifetime
 from actum._core.service.service import Service, holding, services_of
 from actum._core.service.tools import tools_now, tools_of
@@ -86,7 +87,7 @@ class McpServer(Served):
         self._own = Owner(None)
         self._table.replace(self._own, self._own_entries(given))
         #: The services that find their actions as they open.
-        self._finding = [service for service in given if not service.contract.actions]
+        self._finding = [service for service in given if learns_its_actions(service)]
         self._served = list(dict.fromkeys([*(entry.service for entry in self._own.entries), *self._finding]))
         self._views: dict[str, View] = {}
         self._callbacks: list[Callable[[Changed], object]] = []
@@ -224,7 +225,7 @@ class McpServer(Served):
         declared = (entry for entries in self._declared_entries.values() for entry in entries)
         return [*self._table.entries.values(), *declared]
 
-    def declared_views(self) -> list[tuple[str, Mapping[Gate, Facts]]]:
+    def declared_views(self) -> list[tuple[str, Mapping[StatementGate, Facts]]]:
         """The name of each view in `views=`, and what approval covers of it."""
         return [(view, facts_by_gate(entries)) for view, entries in self._declared_entries.items()]
 
