@@ -438,7 +438,7 @@ class Protocol:
 
 def _is_approved(entry: TableEntry) -> bool:
     gate = entry.service.gate
-    return entry.action.withheld is None and (gate is None or gate.refusal(MCP) is None)
+    return gate is None or gate.refusal(MCP, entry.action.id) is None
 
 
 def _no_such(kind: str, name: str) -> ProtocolError:

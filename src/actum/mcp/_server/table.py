@@ -198,7 +198,3 @@ class ToolTable:
 
     def _approval_changed(self) -> None:
         self.notify(self._read_approvals())
-
-
-#: The former name, which the views still use.
-Entry = TableEntry
