@@ -1,7 +1,6 @@
 """`Gateway`: several servers as one."""
 
 import asyncio
-import functools
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, closing
@@ -10,10 +9,13 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from actum import NotFound, Service
+from actum._call_log import CallLog
 from actum._core.action.outcome import Success
 from actum._core.action.spec import ActionSpec
 from actum._core.call.interceptors import Interceptor
 from actum._core.call.invocation import Invocation
+from actum._core.declare.contract import Contract
+from actum._core.service.backend import Foundation
 from actum._os.tasks import detached, keep, outlast
 from actum._settings import listed
 from actum.gateway._config.client_file import governor_of, launches_in, read_config
@@ -24,7 +26,6 @@ from actum.gateway._config.watcher import ConfigWatcher
 from actum.gateway._log import logger
 from actum.gateway._server import swap
 from actum.gateway._server.backend import ServerBackend, Shared
-from actum.gateway._server.call_log import CallLog
 from actum.gateway._server.listing import TAG, listing_of
 from actum.gateway._server.repeated_keys import RefuseRepeatedKeys
 from actum.gateway._server.timings import USUAL_TIMINGS, Timings
@@ -109,11 +110,12 @@ class Gateway:
         steps = tuple(listed("interceptors", interceptors))
         self._shared = Shared(governor, (RefuseRepeatedKeys(), *steps) if steps else (), keys, _timings)
         self._call_log_path = call_log
-        self._call_log: CallLog | None = None
         self._served: dict[str, _Served] = {}
         #: The edits that wait, and the servers that are closing. The gateway closes only after them.
         self._tasks: set[asyncio.Future[Any]] = set()
-        self._service = Service.of(_NoActions(self._running), "gateway", interceptors=steps, keys=keys)
+        self._service: Service = Service(
+            Contract("gateway"), Foundation(_NoActions(self._running)), interceptors=steps, keys=keys
+        )
         self._server = McpServer(
             self._service, name="actum-gateway", version=version("actum"), hide_forbidden=True
         )
@@ -237,7 +239,7 @@ class Gateway:
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(governor)
             if self._call_log_path is not None:
-                self._call_log = stack.enter_context(closing(CallLog(self._call_log_path)))
+                self._shared.call_log = stack.enter_context(closing(_open_call_log(self._call_log_path)))
             stack.push_async_callback(lambda: outlast(detached(self._remove_all())))
             if path is None:
                 for name, launch in self._launches.items():
@@ -252,8 +254,6 @@ class Gateway:
         """Add a server, or have its edited entry swapped in once that is approved."""
         if (served := self._served.get(name)) is None:
             backend, hold = ServerBackend(name, launch, self._shared), AsyncExitStack()
-            if self._call_log is not None:
-                backend.service.on_outcome = functools.partial(self._call_log.write, backend)
             await hold.enter_async_context(self._server.including(backend.service))
             self._served[name] = _Served(backend, hold)
         else:
@@ -284,6 +284,13 @@ class Gateway:
             known = ", ".join(map(repr, self._launches)) or "none"
             raise ConfigError(f"The gateway has no server {name!r}. It has: {known}.")
         return self._launches[name]
+
+
+def _open_call_log(path: str | os.PathLike[str]) -> CallLog:
+    try:
+        return CallLog(path)
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
 
 
 def _check_needs_no_auth(launches: Mapping[str, Launch]) -> None:

@@ -7,7 +7,6 @@ from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from actum.gateway._config import options
-from actum.gateway._config.options import ConfigError as ConfigError
 
 if TYPE_CHECKING:
     import httpx2

@@ -162,9 +162,7 @@ class ApprovedTools:
                     continue
             if (offer := self._offer_of(key, item, before.get(key))) is not None:
                 action = offer.action
-                actions[action.id] = (
-                    action if is_approved else replace(action, withheld=self._gate.why_withheld)
-                )
+                actions[action.id] = action
                 if not is_approved:
                     withheld.add(action.id)
                 self._offers[key], self._keys[action.id] = offer, key

@@ -3,18 +3,22 @@
 import asyncio
 import functools
 import time
-from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from actum import Forbidden, Service, Unapproved, Unavailable
+from actum import CallError, Forbidden, Service, Unapproved, Unavailable
+from actum._call_log import CallLog
 from actum._core.action.outcome import Failure, Success
 from actum._core.action.spec import ActionSpec
 from actum._core.call.interceptors import Interceptor
 from actum._core.call.invocation import Invocation
+from actum._core.call.record import CallRecord
 from actum._core.caller.identity import caller_of, lasting_claims_of
+from actum._core.declare.contract import Contract
+from actum._core.service.backend import Foundation
 from actum._os.tasks import detached, outlast
 from actum.gateway._config.client_file import review_command
 from actum.gateway._config.launch import Launch
@@ -48,6 +52,8 @@ class Shared:
     timings: Timings
     #: The gateway's file, if it has one.
     path: Path | None = None
+    #: Open while the gateway runs, if it has one.
+    call_log: CallLog | None = None
     #: Who calls on stdio. That is one person, who needs no process besides the main one.
     stdio_identities: list[object] = field(default_factory=list)
     #: By server and rate. They outlast an entry, or removing it and putting it back would reset its counts.
@@ -72,10 +78,13 @@ class ServerBackend:
         self.fix = (
             f"Run: {review_command(shared.path, self.gate.store)}" if shared.path else "See Gateway.review."
         )
-        self.service: Service = Service.of(
-            self, plain_name(name), interceptors=shared.interceptors, grace=1, keys=shared.keys
+        self.service: Service = Service(
+            Contract(plain_name(name)),
+            Foundation(self, name=name, grace=1, gate=self.gate),
+            interceptors=shared.interceptors,
+            keys=shared.keys,
+            on_call=functools.partial(self._log_call, shared.call_log) if shared.call_log else None,
         )
-        self.service.name = name
         self._shared = shared
         self._status = StatusReporter(self.gate, self.processes, self.fix)
         self._work = Work(name, shared.timings)
@@ -140,7 +149,7 @@ class ServerBackend:
         for each in self.processes.serving():
             each.launch = launch
         most = _MOST_REMOTE_CALLS if isinstance(launch.server, Remote) else _MOST_CALLS
-        self.service.max_in_flight = launch.server.max_in_flight or most
+        self.service.set_limit(launch.server.max_in_flight or most)
         self._apply_approvals()
 
     def _rate_limit(self, rate: str | None) -> "RateLimit | None":
@@ -186,11 +195,14 @@ class ServerBackend:
     # A call.
 
     async def run(self, call: Invocation) -> Success | Failure:
-        # Counted here, a call that a person confirms counts once.
-        sending: Awaitable[Success | Failure] = (
-            self._send(call) if self._rate is None else self._rate(call, functools.partial(self._send, call))
-        )
-        return await sending
+        try:
+            if self._rate is None:
+                return await self._send(call)
+            # Counted here, a call that a person confirms counts once.
+            outcome: Success | Failure = await self._rate(call, functools.partial(self._send, call))
+            return outcome
+        except CallError as refusal:  # Whatever follows the sending of a request is returned, not raised.
+            return Failure(refusal, may_have_run=False)
 
     async def _send(self, call: Invocation) -> Success | Failure:
         # From the last check until the request counts as running, nothing waits. So no swap comes between.
@@ -273,6 +285,11 @@ class ServerBackend:
                 f"{self.name} has per_caller, and this call has no identity. Give auth=, or --auth."
             )
         return None if caller is None else (caller, lasting_claims_of(call.identity))
+
+    def _log_call(self, call_log: CallLog, record: CallRecord) -> None:
+        uri, baseline = record.spec.mcp.uri, self.tools.verdict.baseline
+        tool = uri.text if uri else record.spec.name
+        call_log.write(record, {"server": self.name, "tool": tool, "digest": baseline and baseline.digest})
 
 
 def same_but_for_limits(one: Launch, other: Launch) -> bool:

@@ -46,12 +46,12 @@ def outcome_of_result(result: Result, log: ServerLog, mask: MaskJson) -> Success
 
 
 def outcome_of_error(error: UpstreamError, log: ServerLog, mask: MaskJson) -> Failure:
-    """Raises `Unavailable` for a request that the server never took."""
     if isinstance(error, RpcError):
         written = mask(error.error.json)
         masked = JsonObject(written, parse(written))
         return Failure(McpError(masked["message"], error=masked))
     if isinstance(error, NeverSent):
         log.write(str(error).encode(), logging.WARNING, "A call was not taken. ")
-        raise Unavailable(f"{log.name} did not take the call. The gateway's log says why.") from None
+        refusal = Unavailable(f"{log.name} did not take the call. The gateway's log says why.")
+        return Failure(refusal, may_have_run=False)
     return Failure(TransportError(f"{log.name}: {error} The call may have run."))
