@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, cast
 
 from actum._os.lines import LineBuffer, LongLine
@@ -53,6 +54,7 @@ class Lines:
         return None
 
 
+@dataclass(frozen=True, repr=False)
 class Program:
     """Exactly what is started. Nothing in it is expanded, and no other variable is inherited."""
 
