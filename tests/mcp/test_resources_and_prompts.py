@@ -188,7 +188,7 @@ async def test_a_prefix_goes_on_prompts_and_leaves_uris_alone():
 
 async def test_a_server_with_only_tools_advertises_and_has_nothing_else():
     tools = Actions("tools")
-    tools.action(books.members["echo"])
+    tools.action(books.source.members["echo"])
     async with over_http(McpServer(tools)) as client:
         assert list((await client.request("server/discover"))["result"]["capabilities"]) == ["tools"]
         for method in "resources/list", "prompts/list", "completion/complete":
@@ -215,6 +215,6 @@ async def test_optional_text_is_text_or_not_found_and_suggestions_are_what_a_cli
 
 def test_two_resources_for_the_same_uris_are_refused():
     other = Actions("other")
-    other.resource("books://{text}")(books.members["echo"])
+    other.resource("books://{text}")(books.source.members["echo"])
     with pytest.raises(ContractError, match="fits all that books.book@1's does"):
         McpServer(books, other)
