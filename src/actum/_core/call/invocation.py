@@ -85,23 +85,12 @@ class Invocation:
     # What few calls use has its default here, which keeps a call cheap to make.
     #: The call that this one passes on, to a service that declares the action anew.
     parent: "Invocation | None" = None
-    idempotency_key: str | None = None
     #: Whether a service on its way keeps its key, so that no later one should.
     is_claimed = False
     #: Whether its caller is another service, in this process or another, which has dealt with the key.
     is_passed_on = False
-    #: Why the call was ended from outside. The first cause wins.
-    cause: CallError | None = None
     #: How many items of a stream have been emitted.
     emitted = 0
-    #: Its questions and answers, once it has any.
-    dialogue: Dialogue | None = None
-    #: Where its blocking code runs.
-    threads: Any = None
-    #: What a step has left to do once the outcome is known, such as storing it.
-    last_step: Callable[[Outcome], Awaitable[None]] | None = None
-    #: Each is given the answer that the caller gets.
-    listeners: tuple[Callable[[Outcome], None], ...] = ()
     _new_dialogue: "Callable[[Invocation], Dialogue]"
     #: The input as it came, once a confirmation has written defaults into `payload`.
     _unconfirmed: bytes | None = None
@@ -133,10 +122,19 @@ class Invocation:
         self.peer = peer or Peer()
         self.tool_name = tool_name
         self.answers = answers
-        if idempotency_key is not None:
-            self.idempotency_key = idempotency_key
+        self.idempotency_key: str | None = idempotency_key
         self.phase: Phase = "received"
         self.arguments: Mapping[str, Any] = _NONE
+        #: Why the call was ended from outside. The first cause wins.
+        self.cause: CallError | None = None
+        #: Its questions and answers, once it has any.
+        self.dialogue: Dialogue | None = None
+        #: Where its blocking code runs.
+        self.threads: Any = None
+        #: What a step has left to do once the outcome is known, such as storing it.
+        self.last_step: Callable[[Outcome], Awaitable[None]] | None = None
+        #: Each is given the answer that the caller gets.
+        self.listeners: tuple[Callable[[Outcome], None], ...] = ()
         #: Its own task, from its admission to its end.
         self.task: asyncio.Task[None] | None = None
         self._slots: tuple[set[Invocation], ...] = ()
@@ -330,7 +328,7 @@ class Invocation:
 
     def may_have_run(self, ending: Outcome | BaseException) -> bool:
         """Whether the call may have changed something, if this is what a step gave or raised."""
-        if not isinstance(ending, Failure | BaseException):
+        if not isinstance(ending, (Failure, BaseException)):
             return True
         if isinstance(ending.error if isinstance(ending, Failure) else ending, BEFORE_ANY_WORK):
             return False
@@ -340,7 +338,8 @@ class Invocation:
 
     def tried(self, ending: Outcome | BaseException) -> None:
         """A service that the call was forwarded to ended so. A refusal by the next one doesn't undo its work."""
-        self._has_tried = self._has_tried or self.may_have_run(ending)
+        if isinstance(ending, Success) or self.may_have_run(ending):
+            self._has_tried = True
 
     def raising(self, error: BaseException, *, may_have_run: bool) -> None:
         """Say what `error` means, where it must be raised and so can't be a `Failure` yet.
@@ -382,15 +381,16 @@ class Invocation:
         """Take a place in each of `slots`, and run `work` in the call's own task."""
         if self.phase != "received":
             work.close()
-        self._enter("admitted")
+            raise self._misused("admitted")
+        self.phase = "admitted"
         self._slots += slots
         for each in self._slots:
             each.add(self)
         self.task = asyncio.Task(work, loop=get_running_loop(), name="actum call")
 
     def start(self) -> None:
-        """Its task has begun."""
-        self._enter("running")
+        """The task that `admit` made has begun."""
+        self.phase = "running"
 
     async def wait(self, service: str) -> None:
         """Return when the caller is to be answered, and meanwhile watch for its leaving."""
@@ -450,8 +450,11 @@ class Invocation:
 
     def _enter(self, phase: Phase) -> None:
         if phase not in _NEXT[self.phase]:
-            raise RuntimeError(f"A call that is {self.phase} can't be {phase}. Make one for each request.")
+            raise self._misused(phase)
         self.phase = phase
+
+    def _misused(self, phase: Phase) -> RuntimeError:
+        return RuntimeError(f"A call that is {self.phase} can't be {phase}. Make one for each request.")
 
     def _interrupt(self, cause: CallError) -> None:
         if self.cause is None and self.phase != "ended":

@@ -137,6 +137,7 @@ class Selection(Service):
             gate=whole.gate,
         )
         super().__init__(whole.contract, base, max_in_flight=sys.maxsize, **options)
+        self._reporters.append(whole._report)
 
     @property
     def behind(self) -> Service:
@@ -159,10 +160,6 @@ class Selection(Service):
         return {
             action_id: replace(path, slots=(*path.slots, self.calls)) for action_id, path in paths.items()
         }
-
-    def _report(self, call: Invocation) -> None:
-        super()._report(call)
-        self.whole._report(call)
 
     def _refuse_unknown(self, call: Invocation) -> NoReturn:
         raise NotFound(f"This selection leaves out {call.action}. Call it on the whole service.")

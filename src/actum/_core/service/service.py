@@ -159,7 +159,8 @@ class Service(Generic[T]):
         self.set_limit(max_in_flight)
         self.interceptors = checked_interceptors(interceptors)
         self.on_call = on_call
-        self._sinks: list[Sink] = []
+        #: Each is given every call as it arrives, and arranges for a sink to be told of its answer.
+        self._reporters: list[Callable[[Invocation], None]] = []
         if on_call is not None:
             self.report_calls(on_call)
         #: The admitted calls, each until its cleanup has ended.
@@ -243,7 +244,10 @@ class Service(Generic[T]):
     def max_in_flight(self, most: int) -> None:
         self.set_limit(most)
 
-    on_outcome: Any = None  # SHIM
+    def __on_outcome(self, tell: Any) -> None:  # SHIM
+        self._reporters.append(lambda c: report_to(lambda r: tell(c, r.outcome, r.seconds), "", c))
+
+    on_outcome: Any = property(None, __on_outcome, doc="Old.")
 
     @property
     def artifact(self) -> str | None:
@@ -339,7 +343,8 @@ class Service(Generic[T]):
         """Take a call through the checks and its action's steps. Only the caller's own cancellation raises."""
         lifetime = self.lifetime
         observation = observe(call, lifetime.name)
-        self._report(call)
+        if self._reporters:
+            self._report(call)
         try:
             try:
                 # Check the call before opening the service, so that a refused call starts no backend.
@@ -385,7 +390,8 @@ class Service(Generic[T]):
             if path is None or not self.lifetime.is_open:
                 raise Unavailable(f"{self.lifetime.name} has no running code to take the call.")
             if path.spec is call.spec:  # Its scopes and its input have been checked already.
-                self._report(call)
+                if self._reporters:
+                    self._report(call)
                 if self.gate is not None:
                     check_approval(self.gate, call)
                 path.room.check_room()
@@ -429,8 +435,12 @@ class Service(Generic[T]):
     def report_calls(self, sink: Sink) -> Callable[[], None]:
         """Tell `sink` of each call from now on, as `on_call=` does. Returns what ends that."""
         check_sink(sink)
-        self._sinks.append(sink)
-        return lambda: self._sinks.remove(sink)
+
+        def reporter(call: Invocation) -> None:
+            report_to(sink, self.lifetime.name, call)
+
+        self._reporters.append(reporter)
+        return lambda: self._reporters.remove(reporter)
 
     def set_limit(self, max_in_flight: int) -> None:
         """For a backend that learns how many calls it can take at once. Admitted calls go on."""
@@ -473,10 +483,8 @@ class Service(Generic[T]):
             call.cancel(reason)
 
     def _report(self, call: Invocation) -> None:
-        if self.on_outcome:  # SHIM
-            report_to(lambda record: self.on_outcome(call, record.outcome, record.seconds), "", call)
-        for sink in self._sinks:
-            report_to(sink, self.lifetime.name, call)
+        for reporter in self._reporters:
+            reporter(call)
 
     def _refuse_unknown(self, call: Invocation) -> NoReturn:
         raise NotFound(f"This service can't reach {call.action}. Call it on a local service.")
