@@ -52,8 +52,6 @@ class Checks:
             self._check_scopes(call)
         if gate is not None:
             check_approval(gate, call)
-        if spec.withheld is not None:
-            raise Unapproved(spec.withheld)
         payload, arguments = self._decode(call)
         call.set_input(spec, payload, arguments, self._new_dialogue)
         for check in self._after_decoding:

@@ -32,7 +32,7 @@ def check_resource(
     for other in others:
         if other.mcp.uri is None or other.id == spec.id:
             continue
-        refusal = other.withheld or (gate and gate.refusal(call.via, other.id))
+        refusal = gate and gate.refusal(call.via, other.id)
         if (other.scopes or refusal) and other.mcp.uri.protects(place, template):
             check_scopes(other, call.identity)
             if refusal:

@@ -226,10 +226,6 @@ class Service(Generic[T]):
         """What keys and approvals call the service. So do logs, unless it stands behind another."""
         return self._name
 
-    @name.setter  # SHIM
-    def name(self, name: str) -> None:
-        self._name = self.lifetime.name = name
-
     @property
     def backend(self) -> Backend:
         """What runs its calls."""
@@ -239,15 +235,6 @@ class Service(Generic[T]):
     def max_in_flight(self) -> int:
         """How many calls it admits at once."""
         return self._max_in_flight
-
-    @max_in_flight.setter  # SHIM
-    def max_in_flight(self, most: int) -> None:
-        self.set_limit(most)
-
-    def __on_outcome(self, tell: Any) -> None:  # SHIM
-        self._reporters.append(lambda c: report_to(lambda r: tell(c, r.outcome, r.seconds), "", c))
-
-    on_outcome: Any = property(None, __on_outcome, doc="Old.")
 
     @property
     def artifact(self) -> str | None:
