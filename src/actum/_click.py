@@ -5,12 +5,12 @@ from typing import Any
 import click
 
 
-class Command(click.Command):
+class LiteralCommand(click.Command):
     """On Windows, click would take every argument for a path, and expand its `$`, `%`, `~` and `*`."""
 
     def main(self, *args: Any, **settings: Any) -> Any:
         return super().main(*args, **{"windows_expand_args": False, **settings})
 
 
-class Group(Command, click.Group):
+class Group(LiteralCommand, click.Group):
     pass

@@ -22,7 +22,7 @@ _OUTPUTS = {
 
 
 @dataclass(frozen=True)
-class Change:
+class CatalogChange:
     """One difference between two catalogs. `action` is an entry's id, such as "weather.forecast"."""
 
     action: str
@@ -30,7 +30,7 @@ class Change:
     breaking: bool
 
 
-def diff(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[Change]:
+def diff(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[CatalogChange]:
     """The changes from one catalog to another. One that can't be classified counts as breaking.
 
     ```python
@@ -59,12 +59,12 @@ def diff(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[Change]:
     changes = []
     for name in before | after:
         if name not in after:
-            changes.append(Change(name, "The action was removed.", True))
+            changes.append(CatalogChange(name, "The action was removed.", True))
         elif name not in before:
-            changes.append(Change(name, "The action was added.", False))
+            changes.append(CatalogChange(name, "The action was added.", False))
         else:
             changes += [
-                Change(name, f"{text}.", breaks) for text, breaks in _action(before[name], after[name])
+                CatalogChange(name, f"{text}.", breaks) for text, breaks in _action(before[name], after[name])
             ]
     return changes
 

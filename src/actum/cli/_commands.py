@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from actum import ActionError, CallError, Cancelled, ContractError, Unapproved, Unavailable
-from actum._click import Command, Group
+from actum._click import Group, LiteralCommand
 from actum._core.action.spec import ActionSpec
 from actum._core.call.invocation import Invocation
 from actum._core.call.request import SURFACES, Peer
@@ -198,7 +198,7 @@ def command_of(
         else:
             _output.print_rendered(render(value))
 
-    return Command(
+    return LiteralCommand(
         name or action.name,
         callback=callback,
         params=[*options, *own],

@@ -32,7 +32,7 @@ class ServedTool:
     def is_withheld(self) -> bool:
         """Whether the service's gate keeps this one action from models."""
         gate = self.service.gate
-        return self.action.withheld is not None or (gate is not None and gate.withholds(self.action.id))
+        return gate is not None and gate.withholds(self.action.id)
 
     def is_shown(self, surface: Surface, identity: object = ..., *, unapproved: bool = False) -> bool:
         """Whether a model may see it. Given an `identity`, only if that holds the action's scopes."""
