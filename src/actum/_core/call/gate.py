@@ -21,7 +21,7 @@ class Gate(ABC):
     """
 
     @abstractmethod
-    def refusal(self, surface: Surface, action: str = "") -> str | None:
+    def refusal(self, surface: Surface, action: str) -> str | None:
         """Why a call of the action with this id can't be admitted on `surface` now, or None if it can."""
 
     @abstractmethod

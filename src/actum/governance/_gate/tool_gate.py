@@ -47,7 +47,7 @@ class ToolGate(ApprovalFollower):
 
     # What the call path and the surfaces ask.
 
-    def refusal(self, surface: Surface, action: str = "") -> str | None:
+    def refusal(self, surface: Surface, action: str) -> str | None:
         if action in self._withheld:
             return self.why_withheld
         return None if self.is_current else CUT_OFF

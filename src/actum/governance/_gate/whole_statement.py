@@ -58,7 +58,7 @@ class WholeStatementGate(ApprovalFollower, StatementGate):
 
     # What the call path and the surfaces ask.
 
-    def refusal(self, surface: Surface, action: str = "") -> str | None:
+    def refusal(self, surface: Surface, action: str) -> str | None:
         if self.live is None:
             return "The service is not open."
         is_guarded = self._guards(surface)
