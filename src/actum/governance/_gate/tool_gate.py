@@ -88,7 +88,9 @@ class ToolGate(ApprovalFollower):
 
     def withhold(self, actions: Collection[str]) -> None:
         """Hide and refuse the actions with these ids. Call it just before the service offers its actions."""
-        self._withheld = frozenset(actions)
+        before, self._withheld = self._withheld, frozenset(actions)
+        if self._withheld != before:
+            self._tell_watchers()
 
     def runs_on(self, live: Statement | None, others: Iterable[Statement] = ()) -> None:
         """Report what the main process and any others list. What is not approved is put up for review."""
