@@ -216,6 +216,7 @@ async def test_the_console_takes_a_typed_name_only_where_nobody_is_signed_in(ide
     governor = Governor(url)
     async with serving(App(Console(governor, auth=auth, scopes=()))) as site, httpx2.AsyncClient() as http:
         form = {"do": "approve", "digest": statement.digest, "by": "typed"}
+        form["expected"] = await governor.token("shop")
         answer = await http.post(f"{site}/approvals", data=form, headers={"Origin": site})
         assert answer.status_code == (303 if authors else 403)
         assert [each.by for each in await governor.audit(event="approval")] == authors
