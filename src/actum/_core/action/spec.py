@@ -203,8 +203,6 @@ class ActionSpec:
     idempotency_key: bool | str = False
     #: Whether a repeat has no further effect.
     idempotent: bool = False
-    #: Why it is not approved, where that is decided for each action. Models don't see it, and calls are refused.
-    withheld: str | None = None
     #: Its id, such as "weather.forecast@1".
     id: str = field(init=False)
 
