@@ -38,8 +38,10 @@ def review_lines(review: Review, *, brief: bool = False) -> Iterator[str]:
     `brief` is for a gateway's server, whose launch has just been shown. A new tool is then reduced to the
     words that its server wrote, since a reader who is given less to read reads more of it.
     """
-    if review.baseline is None:
-        yield f"{review.summary}." if brief else f"{review.summary}. Shown in full."
+    if brief:
+        yield f"{review.summary}."
+    elif review.baseline is None:
+        yield f"{review.summary}. Shown in full."
     else:
         yield f"{review.summary}."
         yield f"Compared with {short(review.baseline.details['digest'])}, approved {signed(review.baseline)}."
