@@ -122,7 +122,8 @@ async def test_a_repeat_with_a_key_gets_the_outcome():
     assert [(await send(service, to=question)).data for _ in range(2)] == [b"null"] * 2 and ran == [1]
 
 
-async def test_processes_must_share_their_key_store(tmp_path):
+async def test_processes_must_share_their_key_store(tmp_path, monkeypatch):
+    monkeypatch.setenv("ACTUM_SECRET", "a secret that processes share")
     actions, ran = refunds()
     first, second, apart = (Service(actions, keys=f"sqlite:///{tmp_path}/{name}.db") for name in "aab")
     question = await send(first)
@@ -131,7 +132,8 @@ async def test_processes_must_share_their_key_store(tmp_path):
     assert asked(await send(first, to=question)) == "Refund 1?" and ran == [1]
 
 
-async def test_with_no_store_only_a_question_that_stays_in_the_process_is_asked(tmp_path):
+async def test_with_no_store_only_a_question_that_stays_in_the_process_is_asked(tmp_path, monkeypatch):
+    monkeypatch.setenv("ACTUM_SECRET", "a secret that processes share")
     actions, ran = refunds()
     (tmp_path / "file").touch()
     service = Service(actions, keys=f"sqlite:///{tmp_path}/file/keys.db")

@@ -49,15 +49,6 @@ from actum._os.tasks import outlast
 
 Phase = Literal["received", "admitted", "running", "protected", "ended"]
 
-#: Each phase, and the phases that may follow it.
-_NEXT: dict[Phase, tuple[Phase, ...]] = {
-    "received": ("admitted", "ended"),
-    "admitted": ("running", "ended"),
-    "running": ("protected", "ended"),
-    "protected": ("running", "ended"),
-    "ended": (),
-}
-
 #: A stream that never waits gives other tasks a turn this often.
 _TURN = 0.002
 #: How long a timed-out call's answer waits for its cleanup.
@@ -368,12 +359,12 @@ class Invocation:
         """No cancellation interrupts this block."""
         # An interceptor may run the backend twice at once, or leave it running.
         if protects := self.phase == "running":
-            self._enter("protected")
+            self.phase = "protected"
         try:
             yield
         finally:
             if protects and self.phase != "ended":
-                self._enter("running")
+                self.phase = "running"
 
     # For the service, in the order of a call's life.
 
@@ -381,7 +372,7 @@ class Invocation:
         """Take a place in each of `slots`, and run `work` in the call's own task."""
         if self.phase != "received":
             work.close()
-            raise self._misused("admitted")
+            raise self._used_again()
         self.phase = "admitted"
         self._slots += slots
         for each in self._slots:
@@ -419,7 +410,9 @@ class Invocation:
 
     def end(self, outcome: Outcome) -> None:
         """Free its slots, and wake its caller."""
-        self._enter("ended")
+        if self.phase == "ended":
+            raise self._used_again()
+        self.phase = "ended"
         if type(outcome) is not Success:
             self._has_done_no_work = not self.may_have_run(outcome)
         # The task's context holds the call, and so does an error's traceback. Kept here, either would close a
@@ -448,13 +441,8 @@ class Invocation:
         """The outcome of a call that was ended from outside."""
         return Failure(self.cause or Cancelled("The server is shutting down."), may_have_run=may_have_run)
 
-    def _enter(self, phase: Phase) -> None:
-        if phase not in _NEXT[self.phase]:
-            raise self._misused(phase)
-        self.phase = phase
-
-    def _misused(self, phase: Phase) -> RuntimeError:
-        return RuntimeError(f"A call that is {self.phase} can't be {phase}. Make one for each request.")
+    def _used_again(self) -> RuntimeError:
+        return RuntimeError(f"This call is {self.phase} already. Make one for each request.")
 
     def _interrupt(self, cause: CallError) -> None:
         if self.cause is None and self.phase != "ended":

@@ -62,10 +62,6 @@ def look_for_providers() -> None:
     _providers.look_again_at = 0.0
 
 
-def observe(call: Invocation, service: str) -> "Observation | None":
-    return Observation(call, service) if is_observed() and not call.parent else None
-
-
 def observe_mcp_error(request: int | str, method: str, code: int, carrier: Mapping[Any, Any] | None) -> None:
     """Record an MCP request that got the JSON-RPC error `code` and made no call. `carrier` has trace context."""
     if not is_observed():

@@ -27,7 +27,7 @@ from actum._core.call.interceptors import Interceptor
 from actum._core.call.invocation import Invocation
 from actum._core.call.record import Sink, check_sink, report_to
 from actum._core.call.request import Surface
-from actum._core.call.telemetry import look_for_providers, observe
+from actum._core.call.telemetry import Observation, is_observed, look_for_providers
 from actum._core.call.wait import drain
 from actum._core.declare.contract import Contract, contract_of, contracts_of
 from actum._core.errors import CallError, NotFound, Overloaded, Unavailable
@@ -329,7 +329,7 @@ class Service(Generic[T]):
     async def call(self, call: Invocation) -> Outcome:
         """Take a call through the checks and its action's steps. Only the caller's own cancellation raises."""
         lifetime = self.lifetime
-        observation = observe(call, lifetime.name)
+        observation = Observation(call, lifetime.name) if is_observed() and not call.parent else None
         if self._reporters:
             self._report(call)
         try:
