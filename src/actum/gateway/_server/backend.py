@@ -289,7 +289,8 @@ class ServerBackend:
     def _log_call(self, call_log: CallLog, record: CallRecord) -> None:
         uri, baseline = record.spec.mcp.uri, self.tools.verdict.baseline
         tool = uri.text if uri else record.spec.name
-        call_log.write(record, {"server": self.name, "tool": tool, "digest": baseline and baseline.digest})
+        digest = baseline.digest if baseline else None
+        call_log.write(record, {"server": self.name, "tool": tool, "digest": digest})
 
 
 def same_but_for_limits(one: Launch, other: Launch) -> bool:
