@@ -46,6 +46,7 @@ async def test_deleting_approved_guards_waits_for_approval(desk, store, caplog):
         nobody, user = client.as_("a"), client.as_("b+use")
         await nobody.call("odd__echo")
         desk.write(odd=odd | GUARDS)
+        await until(lambda: "Its edited entry waits" in caplog.text)  # Or the next edit may undo it unseen.
         await desk.gateway("review", "--yes", *named)
         await until(lambda: nobody.hides("odd__echo"))
 
