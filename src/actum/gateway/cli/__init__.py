@@ -1,0 +1,7 @@
+"""The gateway's commands, as click commands that a host can add to its own."""
+
+from actum.gateway.cli._init import init
+from actum.gateway.cli._plan import plan
+from actum.gateway.cli._review import review
+
+__all__ = ["init", "plan", "review"]

@@ -1,0 +1,68 @@
+"""Showing each server's review and asking about it, for every command that can approve."""
+
+import getpass
+from collections.abc import Callable, Sequence
+
+import click
+
+from actum._os.terminal import say, visible
+from actum.gateway._config.client_file import (
+    Config,
+    launches_in,
+)
+from actum.gateway._review.review import Reviewer, clashes_in
+from actum.gateway.cli._options import CommandFailed, store_option
+from actum.governance import Governor
+
+
+def review_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        store_option,
+        click.option("--full", is_flag=True, help="Show all of the text, with the schemas' structure."),
+        click.option("--yes", is_flag=True, help="Start and approve without asking."),
+        click.option("--by", metavar="WHO", help="Who approves.  [default: your login name]"),
+    ):
+        command = option(command)
+    return command
+
+
+def heading(name: str) -> str:
+    return click.style(visible(name), bold=True)
+
+
+def reviewer_of(governor: Governor, again: str, by: str | None, yes: bool, full: bool) -> Reviewer:
+    def ask(question: str) -> bool:
+        try:
+            return click.confirm(question)
+        except click.Abort:
+            say("")
+            raise CommandFailed(f"No answer came. Run `{again}` in a terminal, or with --yes.") from None
+
+    try:
+        by = getpass.getuser() if by is None else by
+    except (KeyError, OSError):
+        by = ""
+    if not by.strip():
+        raise CommandFailed("The record needs to know who approves. Give --by WHO.")
+    return Reviewer(governor, by, full, None if yes else ask)
+
+
+def review_all(config: Config, names: Sequence[str], reviewer: Reviewer, again: str) -> bool:
+    """Whether all of them end up approved, with no clash."""
+    launches, refused = launches_in(config)
+    reviewer.begin(config)
+    waiting, listings = [], {}
+    for name in dict.fromkeys(names or [*refused, *launches]):
+        say(f"\n{heading(name)}")
+        if name in refused:
+            say(f"  {refused[name]}")
+        if name in launches and (listing := reviewer.review(name, launches[name])) is not None:
+            listings[name] = listing
+        else:
+            waiting.append(name)
+    last = clashes_in(launches, listings)
+    if waiting:
+        last.append(f"Not approved: {visible(', '.join(waiting))}. To try again: {again}")
+    if last or not listings:
+        say("\n" + ("\n".join(last) or f"{visible(str(config.path))} has no enabled server."))
+    return not last
