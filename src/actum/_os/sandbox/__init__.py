@@ -1,0 +1,1 @@
+"""Running a program under bubblewrap, so that it reaches only what a `Sandbox` grants."""
