@@ -69,9 +69,9 @@ class Sandbox:
 
     def is_within(self, other: "Sandbox") -> bool:
         """Whether `other` is sure to grant all that this one does."""
-        if other.network != "any":
-            if self.network == "any" or not all(is_granted(other.hosts, each) for each in self.hosts):
-                return False
+        has_its_hosts = self.network != "any" and all(is_granted(other.hosts, each) for each in self.hosts)
+        if other.network != "any" and not has_its_hosts:
+            return False
         # A path inside a writable folder may be a repository's .git, or be kept read-only by a read grant.
         kept_read_only = [each for each in other.read if _is_under(each, self.write)]
         return (

@@ -43,7 +43,7 @@ class Listener:
     destination: Host | None = None
 
 
-class _NoConnection(Exception):
+class NoConnection(Exception):
     def __init__(self, status: HTTPStatus, reason: str) -> None:
         super().__init__(reason)
         self.status = status
@@ -125,7 +125,7 @@ class Proxy:
             task.add_done_callback(lambda _: self._slots.release())
 
     async def _serve(self, connection: socket.socket, destination: Host | None) -> None:
-        with suppress(OSError, asyncio.IncompleteReadError, asyncio.LimitOverrunError, _NoConnection):
+        with suppress(OSError, asyncio.IncompleteReadError, asyncio.LimitOverrunError, NoConnection):
             inside = await asyncio.open_connection(sock=connection)
             with closing(inside[1]):
                 outside = await (self._connect(destination) if destination else self._answer(*inside))
@@ -139,7 +139,7 @@ class Proxy:
         try:
             destination, request = read_request(head)
             outside = await self._connect(destination)
-        except _NoConnection as error:
+        except NoConnection as error:
             body = f"{error}\n".encode()
             writer.write(f"HTTP/1.1 {error.status.value} {error.status.phrase}\r\n".encode())
             writer.write(b"Content-Type: text/plain\r\nConnection: close\r\n")
@@ -159,7 +159,7 @@ class Proxy:
         try:
             found = await loop.getaddrinfo(host.name, host.port, type=socket.SOCK_STREAM)
         except OSError:
-            raise _NoConnection(HTTPStatus.BAD_GATEWAY, f"The name {host.name} was not found.") from None
+            raise NoConnection(HTTPStatus.BAD_GATEWAY, f"The name {host.name} was not found.") from None
         addresses = [str(each[4][0]) for each in found]
         allowed = [each for each in addresses if may_connect(self._grants, each, host.port)]
         if not allowed:
@@ -169,11 +169,11 @@ class Proxy:
             with suppress(OSError):
                 async with asyncio.timeout(_CONNECT_SECONDS):
                     return await asyncio.open_connection(address, host.port)
-        raise _NoConnection(HTTPStatus.BAD_GATEWAY, f"{host} can't be reached.")
+        raise NoConnection(HTTPStatus.BAD_GATEWAY, f"{host} can't be reached.")
 
-    def _denial(self, reason: str, needed: Host) -> _NoConnection:
+    def _denial(self, reason: str, needed: Host) -> NoConnection:
         self._log(f'{reason} To allow it, add "{needed.grant()}" to the sandbox\'s network.')
-        return _NoConnection(HTTPStatus.FORBIDDEN, "The sandbox does not allow this host.")
+        return NoConnection(HTTPStatus.FORBIDDEN, "The sandbox does not allow this host.")
 
 
 def read_request(head: bytes) -> tuple[Host, bytes | None]:
@@ -186,7 +186,7 @@ def read_request(head: bytes) -> tuple[Host, bytes | None]:
         if host.name.startswith("*") or (found["tunnel"] and host.port is None):
             raise ValueError
     except ValueError:
-        raise _NoConnection(HTTPStatus.BAD_REQUEST, "This proxy takes CONNECT, and http:// URLs.") from None
+        raise NoConnection(HTTPStatus.BAD_REQUEST, "This proxy takes CONNECT, and http:// URLs.") from None
     if found["tunnel"]:
         return host, None
     path = (found["path"] or b"").removeprefix(b"/")
