@@ -80,8 +80,25 @@ async def test_nodes_fetch_goes_through_the_proxy(bubblewrap, looked_up):
 
 @pytest.mark.parametrize(
     "address",
-    "127.0.0.2 0.0.0.0 10.1.2.3 172.16.0.1 192.168.1.1 169.254.0.9 100.64.0.1 224.0.0.1 :: ::1 fd00::1 "
-    "fe80::1 fec0::1 ::ffff:10.0.0.1 ::10.0.0.1 64:ff9b::a00:1 2002:a00:1::".split(),
+    [
+        "127.0.0.2",
+        "0.0.0.0",
+        "10.1.2.3",
+        "172.16.0.1",
+        "192.168.1.1",
+        "169.254.0.9",
+        "100.64.0.1",
+        "224.0.0.1",
+        "::",
+        "::1",
+        "fd00::1",
+        "fe80::1",
+        "fec0::1",
+        "::ffff:10.0.0.1",
+        "::10.0.0.1",
+        "64:ff9b::a00:1",
+        "2002:a00:1::",
+    ],
 )
 def test_a_private_address_needs_its_own_grant(address):
     assert not may_connect(Sandbox(network=["example.com"]).hosts, address, 443)
