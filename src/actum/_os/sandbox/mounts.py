@@ -19,7 +19,7 @@ from pathlib import Path
 
 from actum._os.sandbox.grants import SandboxError
 from actum._os.sandbox.paths import holds_home, links_on, real
-from actum._os.state import state_folder
+from actum._os.state import state_folder, state_path
 
 #: The sandbox's own folders. They are not at /home and /tmp, where a write that was meant for the user's
 #: folders would seem to succeed.
@@ -148,23 +148,13 @@ class Mounts:
                     self._mounts.setdefault(folder, Access.WRITE)
 
     def _check(self, path: Path) -> None:
-        target = real(path)
-        if not os.path.exists(path):
-            raise SandboxError(
-                f"The sandbox grants {path}, which does not exist. Make it, or correct the path."
-            )
-        if target == Path("/") or any(target.is_relative_to(each) for each in _NEVER_GRANTED):
-            raise SandboxError(f"A sandbox can't grant {path}. Name the folders that are needed.")
-        if target.is_relative_to(self._state):
-            raise SandboxError(
-                f"{path} is in Actum's state folder, which no sandbox shows. Grant another folder."
-            )
+        check_grant(path)
         for link in links_on(path):
             is_out_of_reach = holds_home(link.parent) or not os.access(link.parent, os.W_OK)
             if self._is_writable(link) or not is_out_of_reach:
                 raise SandboxError(
                     f"The sandbox grants {path}, but {link} is a link, which a program could point elsewhere. "
-                    f"If you mean {target}, grant that."
+                    f"If you mean {real(path)}, grant that."
                 )
 
     def _check_links_to(self, state: Path) -> None:
@@ -177,6 +167,21 @@ class Mounts:
 
     def _is_writable(self, link: Path) -> bool:
         return any(link.is_relative_to(each) for each in self._writable)
+
+
+def check_grant(path: Path) -> None:
+    """Raises `SandboxError` for a path that no sandbox can grant."""
+    target = real(path)
+    if not os.path.exists(path):
+        raise SandboxError(
+            f"The sandbox grants {path}, which does not exist. Make it, or correct the path."
+        )
+    if target == Path("/") or any(target.is_relative_to(each) for each in _NEVER_GRANTED):
+        raise SandboxError(f"A sandbox can't grant {path}. Name the folders that are needed.")
+    if target.is_relative_to(real(state_path())):
+        raise SandboxError(
+            f"{path} is in Actum's state folder, which no sandbox shows. Grant another folder."
+        )
 
 
 def _system_files() -> list[Path]:
