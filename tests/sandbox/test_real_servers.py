@@ -34,7 +34,9 @@ def installed(name):
 
 async def approved(folder, name, *args, **sandbox):
     desk, entry = Desk(folder), installed(name)
-    await desk.approve(**{name: {**entry, "args": [*entry["args"], *args], "sandbox": entry["sandbox"] | sandbox}})
+    await desk.approve(
+        **{name: {**entry, "args": [*entry["args"], *args], "sandbox": entry["sandbox"] | sandbox}}
+    )
     return desk
 
 
@@ -78,10 +80,14 @@ async def test_fetch(tmp_path, caplog):
     with website("granted page") as granted, website("other page") as other:
         desk = await approved(tmp_path, "fetch", "--allow-private-ips", network=[f"localhost:{granted.port}"])
         async with desk.following() as client:
-            assert "granted page" in await text(client, "fetch__fetch", url=f"http://localhost:{granted.port}/")
+            assert "granted page" in await text(
+                client, "fetch__fetch", url=f"http://localhost:{granted.port}/"
+            )
             await text(client, "fetch__fetch", url=f"http://localhost:{other.port}/")
     assert not other.requests
-    assert f'[fetch] The sandbox denied a connection to localhost:{other.port}. To allow it, add' in caplog.text
+    assert (
+        f"[fetch] The sandbox denied a connection to localhost:{other.port}. To allow it, add" in caplog.text
+    )
 
 
 async def test_playwright(tmp_path, caplog):

@@ -173,9 +173,7 @@ def check_grant(path: Path) -> None:
     """Raises `SandboxError` for a path that no sandbox can grant."""
     target = real(path)
     if not os.path.exists(path):
-        raise SandboxError(
-            f"The sandbox grants {path}, which does not exist. Make it, or correct the path."
-        )
+        raise SandboxError(f"The sandbox grants {path}, which does not exist. Make it, or correct the path.")
     if target == Path("/") or any(target.is_relative_to(each) for each in _NEVER_GRANTED):
         raise SandboxError(f"A sandbox can't grant {path}. Name the folders that are needed.")
     if target.is_relative_to(real(state_path())):

@@ -60,7 +60,9 @@ def _project_of(script: Path) -> Path:
     """A built script is often in a folder such as `dist`, one below its project's own."""
     above = script.parent.parent
     is_built = not any(os.path.exists(script.with_name(each)) for each in _PROJECT_FILES)
-    return above if is_built and any(os.path.exists(above / each) for each in _PROJECT_FILES) else script.parent
+    return (
+        above if is_built and any(os.path.exists(above / each) for each in _PROJECT_FILES) else script.parent
+    )
 
 
 def _portable(path: Path, workspace: Path) -> str:

@@ -11,6 +11,7 @@ from types import MappingProxyType
 from typing import Any
 
 from actum._extras import extra
+from actum._os.sandbox.grants import Sandbox
 
 _HEADER = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _OWN_HEADER = re.compile(
@@ -127,6 +128,25 @@ def as_variable_names(key: str, value: object) -> tuple[str, ...]:
     if any(not name or "=" in name for name in names):
         raise ConfigError("A variable's name is empty or holds '='. Give the name alone.")
     return names
+
+
+def as_lock(key: str, value: object) -> bool | tuple[str, ...]:
+    if isinstance(value, bool):
+        return value
+    if not isinstance(value, list | tuple):
+        raise ConfigError(
+            f'{key} must be false, or a list of paths such as ["./server"], not {_kind(value)}.'
+        )
+    if not (paths := as_names(key, value)) or not all(paths):
+        raise ConfigError(f'{key} has an empty list or path. Name the files of its code, as in ["./server"].')
+    return paths
+
+
+def as_sandbox(key: str, value: object) -> Sandbox:
+    try:
+        return value if isinstance(value, Sandbox) else Sandbox.from_json(value)
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
 
 
 def as_url(key: str, value: object) -> str:

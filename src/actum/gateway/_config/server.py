@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
+from actum._os.sandbox.grants import Sandbox
 from actum.gateway._config import options
 
 if TYPE_CHECKING:
@@ -79,6 +80,8 @@ class Command(_Entry):
         env_vars: The names of more variables to pass on from the gateway, where they are set.
         env_file: A file of NAME=value lines. `env` wins over it.
         cwd: The folder that it runs in. By default, the workspace.
+        lock: False leaves its code unlocked. A list of paths locks a local program's files.
+        sandbox: All that it may reach. With none, it has the gateway's own permissions.
         workspace: What `${workspaceFolder}` and relative paths refer to. By default, the current folder.
         prefix: Goes before each tool's name. By default, the server's name and `__`.
         enabled_tools: The only tools that are offered, by the server's own names for them.
@@ -106,6 +109,8 @@ class Command(_Entry):
     env_vars: Annotated[Sequence[str], options.as_variable_names] = ()
     env_file: Annotated[str | os.PathLike[str] | None, options.as_text] = None
     cwd: Annotated[str | os.PathLike[str] | None, options.as_text] = None
+    lock: Annotated[bool | Sequence[str | os.PathLike[str]] | None, options.as_lock] = None
+    sandbox: Annotated[Sandbox | None, options.as_sandbox] = None
 
 
 @dataclass(frozen=True)
@@ -145,12 +150,26 @@ def prefix_of(name: str, server: Server) -> str:
     return f"{plain_name(name)}__" if server.prefix is None else server.prefix
 
 
+def sandbox_of(server: Server) -> Sandbox | None:
+    """It is a guard too, but only a `Command` has one, and a process that runs can't be given another."""
+    return server.sandbox if isinstance(server, Command) else None
+
+
+def fits_sandbox_of(server: Server, guards: Mapping[str, Any]) -> bool:
+    """Whether a process of `server` reaches no more than these approved guards allow."""
+    if "sandbox" not in guards or isinstance(server, Remote):
+        return True
+    return server.sandbox is not None and server.sandbox.is_within(Sandbox.from_json(guards["sandbox"]))
+
+
 def guards_of(server: Server) -> dict[str, Any]:
     """The keys that approval covers, as JSON. Defaults are left out, so that a new key changes no digest."""
     plain = _Guards()
     given = {key: value for key in GUARDS if (value := getattr(server, key)) != getattr(plain, key)}
     if "tool_scopes" in given:
         given["tool_scopes"] = {tool: list(each) for tool, each in sorted(server.tool_scopes.items())}
+    if sandbox := sandbox_of(server):
+        given["sandbox"] = sandbox.to_json()
     return {key: list(value) if isinstance(value, tuple) else value for key, value in given.items()}
 
 

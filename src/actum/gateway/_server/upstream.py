@@ -1,11 +1,16 @@
 """Where a launch becomes a session of the MCP client."""
 
 import functools
-from collections.abc import Callable
+import logging
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
 
-from actum.gateway._config.launch import ExpandedCommand, ExpandedRemote, Launch
+from actum._os.sandbox.command import Confinement, home_for
+from actum.gateway._config.launch import ExpandedCommand, ExpandedRemote, Launch, _Expansion
 from actum.gateway._config.options import ConfigError
-from actum.gateway._config.server import Remote, Server
+from actum.gateway._config.server import Remote, Server, sandbox_of
 from actum.gateway._log import logger
 from actum.gateway._server.mask import Mask
 from actum.gateway._server.timings import USUAL_TIMINGS, Timings
@@ -17,7 +22,10 @@ from actum.mcp._client.transport import Connect
 
 
 class Upstream(ClientSession):
-    """A session with one of the gateway's servers. Raises `StartFailed` if a variable of its launch has no value."""
+    """A session with one of the gateway's servers. Raises `StartFailed` if a variable of its launch has no value.
+
+    `owner` is whose process it is, as JSON. In a sandbox, each owner has a home folder of its own.
+    """
 
     def __init__(
         self,
@@ -27,14 +35,16 @@ class Upstream(ClientSession):
         on_change: Callable[[str], object] = lambda kind: None,
         drain: float | None = 10,
         timings: Timings = USUAL_TIMINGS,
+        owner: object = None,
     ) -> None:
         try:
             expanded = launch.expand()
+            confinement = _confinement(name, launch.server, owner, self._warn)
         except ConfigError as error:
             raise StartFailed(str(error)) from None
         self.name, self.launch, self.mask = name, launch, Mask(expanded.secrets)
         super().__init__(
-            _transport_for(launch.server, expanded),
+            _transport_for(launch.server, expanded, confinement),
             ServerLog(name, logger, self.mask.for_log),
             startup_timeout=launch.server.startup_timeout_sec,
             on_change=on_change,
@@ -42,11 +52,36 @@ class Upstream(ClientSession):
             probe_wait=timings.probe_wait,
         )
 
+    def _warn(self, text: str) -> None:
+        self.log.write(text.encode(), logging.WARNING)
 
-def _transport_for(server: Server, expanded: ExpandedCommand | ExpandedRemote) -> Connect:
+
+def _confinement(
+    name: str, server: Server, owner: object, log: Callable[[str], None], code: Sequence[Path] = ()
+) -> Confinement | None:
+    """Raises `ConfigError` if a variable in a granted path has no value."""
+    if (sandbox := sandbox_of(server)) is None:
+        return None
+    expansion = _Expansion(server)
+
+    def paths(written: Sequence[str | os.PathLike[str]]) -> list[str]:
+        for each in map(os.fspath, written):
+            if not expansion.text(each):  # It would stand for the whole workspace.
+                raise ConfigError(f"The sandbox's path {each!r} is empty. Set its variable.")
+        return [expansion.path(os.fspath(each)) for each in written]
+
+    home = home_for(name, os.path.realpath(expansion.workspace), owner)
+    return Confinement(
+        replace(sandbox, read=paths(sandbox.read), write=paths(sandbox.write)), home, log, code
+    )
+
+
+def _transport_for(
+    server: Server, expanded: ExpandedCommand | ExpandedRemote, confinement: Confinement | None
+) -> Connect:
     """Every start of a server comes through here, whether for a review or to serve."""
     if isinstance(expanded, ExpandedCommand):
-        return functools.partial(StdioTransport, expanded)
+        return functools.partial(StdioTransport, expanded, confinement=confinement)
     from actum.mcp._client.http import HttpTransport  # Only a remote server needs httpx2.
 
     assert isinstance(server, Remote)

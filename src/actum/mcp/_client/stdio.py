@@ -5,11 +5,14 @@ import os
 import re
 import shutil
 from collections.abc import Mapping
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any, cast
 
 from actum._os.lines import LineBuffer, LongLine
 from actum._os.process import ProcessGroup
+from actum._os.sandbox.command import Confinement, confined
+from actum._os.sandbox.grants import SandboxError
 from actum._os.tasks import detached, outlast
 from actum._os.terminal import visible
 from actum.mcp._client.inbox import (
@@ -69,8 +72,9 @@ class StdioTransport(asyncio.SubprocessProtocol):
 
     is_http = False
 
-    def __init__(self, program: Program, inbox: Inbox) -> None:
-        self._program, self._inbox = program, inbox
+    def __init__(self, program: Program, inbox: Inbox, confinement: Confinement | None = None) -> None:
+        self._program, self._inbox, self._confinement = program, inbox, confinement
+        self._sandbox = AsyncExitStack()
         self._loop = asyncio.get_running_loop()
         self._group = ProcessGroup()
         self._lines = Lines(inbox)
@@ -100,12 +104,22 @@ class StdioTransport(asyncio.SubprocessProtocol):
         program = self._program
         path = locate(program)
         try:
+            command = await self._sandbox.enter_async_context(
+                confined(self._confinement, [path, *program.args], program.env, program.cwd)
+            )
             await self._group.open()
             self._transport, _ = await self._loop.subprocess_exec(
-                lambda: self, path, *program.args, env=program.env, cwd=program.cwd, **self._group.options
+                lambda: self,
+                *command.argv,
+                env=command.env,
+                cwd=program.cwd,
+                pass_fds=command.descriptors,
+                **self._group.options,
             )
             self._input = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
             self._group.adopt(self._transport.get_pid())
+        except SandboxError as error:
+            raise StartFailed(visible(str(error))) from None
         except OSError as error:
             raise StartFailed(f"{visible(path)} can't be started: {error.strerror}. Check command.") from None
         self._inbox.reply = self.tell
@@ -141,7 +155,8 @@ class StdioTransport(asyncio.SubprocessProtocol):
                 while self._group.alive() and self._loop.time() < deadline:
                     await asyncio.sleep(0.02)
         finally:
-            await self._group.close()
+            async with self._sandbox:
+                await self._group.close()
             if transport is not None:
                 await asyncio.wait([self._exited], timeout=_PATIENCE)
                 if self._input.get_write_buffer_size():
