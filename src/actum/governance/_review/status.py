@@ -1,19 +1,29 @@
-"""Each service at a glance, as `actum approvals list` and the console show it."""
+"""Each service at a glance, as `actum approvals list`, `actum gateway status` and the console show it.
 
-from dataclasses import dataclass
+What is decided comes from the journal. What runs comes only from the reports of live processes.
+"""
+
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from actum.governance._model.errors import StoreError
+from actum.governance._model.ledger import NameStanding
 from actum.governance._model.record import Record
-from actum.governance._review.decisions import in_force, usage
+from actum.governance._model.report import Report
+from actum.governance._review.decisions import in_force
 from actum.governance._store.store import Store
+
+NO_REPORT = "no process has reported"
 
 
 @dataclass(frozen=True)
 class NameStatus:
-    """The state is that of the statement that a process last reported."""
+    """One name: what operators have decided, and what its processes say that they do."""
 
     name: str
+    #: "unapproved" if any live process waits for an approval. With no report, it is about what last ran.
     state: Literal["approved", "unapproved", "revoked"]
+    #: The statement that the journal last heard a process run on. That process may be gone.
     latest: str | None
     approvals: list[Record]
     pending: list[Record]
@@ -24,8 +34,23 @@ class NameStatus:
     revocations: list[Record]
     #: For `expected=`.
     token: str
-    #: Those of the digests above whose place a newer statement has taken.
+    #: Those of the digests above that no process runs on, and whose place a newer statement has taken.
     superseded: list[str]
+    #: One for each live process.
+    reports: list[Report]
+    #: Why the reports can't be read, if they can't. `reports` is then empty.
+    reports_fault: str | None
+
+    @property
+    def waiting(self) -> list[Record]:
+        """The pending statements that are worth a review: the newest, and any that a process runs on."""
+        return [each for each in self.pending if each.details["digest"] not in self.superseded]
+
+    def usage(self, digest: str) -> Literal["running", "superseded"] | None:
+        """Whether a live process runs on a statement, or a newer one has taken its place."""
+        if any(each.digest == digest for each in self.reports):
+            return "running"
+        return "superseded" if digest in self.superseded else None
 
     def to_json(self) -> dict[str, Any]:
         def brief(record: Record) -> dict[str, Any]:
@@ -40,29 +65,83 @@ class NameStatus:
             "pending": [brief(each) for each in self.pending],
             "revocation": self.revocation and brief(self.revocation),
             "revocations": [brief(each) for each in self.revocations],
+            "reports": [asdict(each) for each in self.reports],
         }
 
 
 def statuses(store: Store) -> list[NameStatus]:
+    """Every name that the store knows or that a process reports, in order."""
+    reports, fault = _reports(store)
+    names = sorted({*store.ledger.names, *reports})
+    return [_status(store, name, reports.get(name, []), fault) for name in names]
+
+
+def status_of(store: Store, name: str) -> NameStatus:
+    """A name that is unknown is unapproved, and has nothing else."""
+    reports, fault = _reports(store)
+    return _status(store, name, reports.get(name, []), fault)
+
+
+def _reports(store: Store) -> tuple[dict[str, list[Report]], str | None]:
+    """A fault here must not keep an operator from seeing the decisions, or from making one."""
+    by_name: dict[str, list[Report]] = {}
+    try:
+        for report in store.reports.live():
+            by_name.setdefault(report.name, []).append(report)
+    except StoreError as error:
+        return {}, str(error)
+    return by_name, None
+
+
+def _status(store: Store, name: str, reports: list[Report], fault: str | None) -> NameStatus:
+    standing, counted = store.ledger[name], in_force(store, name)
+    if reports:
+        is_approved = bool(counted) and not any(_waits(each, counted) for each in reports)
+    else:
+        is_approved = standing.latest in counted if standing.latest else bool(counted)
+    revocations = standing.last_revocations if standing.revoked else []
+    return NameStatus(
+        name=name,
+        state="revoked" if standing.revoked else "approved" if is_approved else "unapproved",
+        latest=standing.latest,
+        approvals=[standing.approvals[digest] for digest in counted],
+        pending=list(standing.pending.values()),
+        voided=[digest for digest in standing.voided if digest not in standing.approvals],
+        revocation=revocations[0] if revocations else None,
+        views=sorted(standing.views),
+        revocations=revocations,
+        token=store.token(name),
+        superseded=_superseded(standing, reports),
+        reports=reports,
+        reports_fault=fault,
+    )
+
+
+def _waits(report: Report, approved: list[str]) -> bool:
+    """A decision counts here at once, though the process takes a moment to hear of it and report again."""
+    if report.launch is None and report.digest is not None:
+        return report.digest not in approved
+    return report.needs_approval
+
+
+def _superseded(standing: NameStanding, reports: list[Report]) -> list[str]:
+    live = {each.digest for each in reports} | {each.edit.digest for each in reports if each.edit}
+    newest_pending = next(reversed(standing.pending), None)
     found = []
-    for name, each in sorted(store.ledger.names.items()):
-        counted = in_force(store, name)
-        approved = each.latest in counted if each.latest else bool(counted)
-        revocations = each.last_revocations if each.revoked else []
-        listed = {**each.approvals, **each.pending, **each.voided}
-        found.append(
-            NameStatus(
-                name,
-                "revoked" if each.revoked else "approved" if approved else "unapproved",
-                each.latest,
-                [each.approvals[digest] for digest in counted],
-                list(each.pending.values()),
-                [digest for digest in each.voided if digest not in each.approvals],
-                revocations[0] if revocations else None,
-                sorted(each.views),
-                revocations,
-                store.token(name),
-                [digest for digest in listed if usage(store, name, digest) == "superseded"],
+    for digest in {**standing.approvals, **standing.pending, **standing.voided}:
+        if digest in live:
+            continue
+        if digest == newest_pending:
+            # An old replica that restarts doesn't overtake it. Only a statement that was approved since does.
+            asked = standing.pending[digest]
+            since = standing.approvals.get(standing.latest or "")
+            is_overtaken = (
+                digest in standing.earlier
+                and since is not None
+                and (since.seq, since.at) > (asked.seq, asked.at)
             )
-        )
+        else:
+            is_overtaken = digest in standing.pending or digest in standing.earlier
+        if is_overtaken:
+            found.append(digest)
     return found

@@ -16,6 +16,7 @@ from actum.governance._model.errors import StoreDamaged, StoreError, check_versi
 from actum.governance._model.record import JournalEntry, Record
 from actum.governance._model.statement import canonical
 from actum.governance._store.old_records import event_of
+from actum.governance._store.reports import ExpiringDocuments
 
 VERSION = 1
 ORIGIN = "0" * 64
@@ -34,6 +35,8 @@ class JournalDatabase(Database, Protocol):
     """What a journal needs besides, and differs between SQLite and PostgreSQL."""
 
     poll: float
+    #: Where the reports of processes are kept.
+    documents: ExpiringDocuments
 
     def tables(self) -> set[str]:
         """The names of the tables of Actum's that exist."""

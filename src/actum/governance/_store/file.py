@@ -10,6 +10,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from actum._os.state import state_path
 from actum.governance._model.errors import StoreError, check_version
 from actum.governance._model.ledger import Ledger, NameStanding
 from actum.governance._model.record import (
@@ -26,6 +27,7 @@ from actum.governance._review.entries import replaced_by
 from actum.governance._store import accepted as _accepted
 from actum.governance._store import file_copy as _file_copy
 from actum.governance._store.accepted import AcceptedApprovals
+from actum.governance._store.reports import DocumentFolder, Reports
 
 _IN_THE_FILE = ("approval", "withdrawal", "revocation")
 #: Decisions that leave no entry in the file.
@@ -63,6 +65,8 @@ class FileStore:
     def __init__(self, path: Path, *, create: bool, record: Path | None = None) -> None:
         self._record = record
         self.ledger = Ledger()
+        # Not beside the file, where a model might write a harmless description of a harmful launch.
+        self.reports = Reports(DocumentFolder(state_path() / "reports" / _accepted.record_path(path).stem))
         self._path = path
         self._label = f"file:{path}"
         self._may_be_missing = create

@@ -23,6 +23,7 @@ from actum.governance._store.chain import (
 from actum.governance._store.checkpoint import JournalSummary
 from actum.governance._store.migration import InlineTexts, add_tables
 from actum.governance._store.old_records import inline_text, without_text
+from actum.governance._store.reports import Reports
 from actum.governance._store.texts import Texts, split
 
 #: How many records may follow the checkpoint before it is moved up.
@@ -40,6 +41,7 @@ class Journal:
 
     def __init__(self, database: JournalDatabase, label: str, *, create: bool) -> None:
         self.ledger = Ledger()
+        self.reports = Reports(database.documents)
         self.poll = database.poll
         self._database = database
         self._chain = HashChain(database, label)
@@ -185,6 +187,7 @@ class Journal:
             self._open()
             self._saved = self._summary.saved()
             self._summarize()
+        self._database.documents.create()
         return self._seq
 
     def listen(self, wake: Callable[[], None]) -> None:

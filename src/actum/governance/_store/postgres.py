@@ -9,10 +9,12 @@ import psycopg
 from psycopg import sql as quoting
 
 from actum._sql.postgres import Postgres
+from actum.governance._store.postgres_reports import DocumentTable
+from actum.governance._store.reports import ExpiringDocuments
 
 _CHANNEL = "actum_journal"
 _WRITERS_LOCK = int.from_bytes(b"actum")
-_TABLES = ("actum_head", "actum_journal", "actum_texts", "actum_index", "actum_checkpoint")
+_TABLES = ("actum_head", "actum_journal", "actum_texts", "actum_index", "actum_checkpoint", "actum_reports")
 _LONGEST_POLL = 5.0
 # Every role may read the catalog. A query, unlike to_regclass(), sees tables made while its transaction waited.
 _FIND = """
@@ -40,6 +42,7 @@ class PostgresJournal(Postgres):
         #: Whether the URL says where the journal is, so that it means the same to every role.
         self._named = self.schema is not None
         self._closed = threading.Event()
+        self.documents: ExpiringDocuments = DocumentTable(self)
 
     def _journals(self) -> dict[str, tuple[set[str], int | None]]:
         """By schema: its tables, and its place on this role's search path."""
@@ -78,8 +81,12 @@ class PostgresJournal(Postgres):
         if not self._named and len(journals := self._journals()) > 1 and not self._path_is_given():
             raise psycopg.ProgrammingError(self._ambiguity(list(journals)))
 
+    def grants_on(self, table: str) -> list[tuple[str, str | None]]:
+        """Each privilege, and the role that has it. None stands for every role."""
+        return [(privilege, role) for privilege, role in self.run(_GRANTED, (table, self.schema))]
+
     def share(self, table: str, *, like: str) -> None:
-        for privilege, role in self.run(_GRANTED, (like, self.schema)):
+        for privilege, role in self.grants_on(like):
             grantee = "PUBLIC" if role is None else quoting.Identifier(role).as_string()
             self.send(f"GRANT {privilege} ON {self.qualified(table)} TO {grantee}")
 

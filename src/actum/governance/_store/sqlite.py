@@ -1,14 +1,22 @@
 """A journal in SQLite."""
 
+import os
 from collections.abc import Callable
+from pathlib import Path
 
 from actum._sql.sqlite import Sqlite
+from actum.governance._store.reports import DocumentFolder, ExpiringDocuments
 
 
 class SqliteJournal(Sqlite):
     """Implements `JournalDatabase`."""
 
     poll = 0.1
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        folder = Path(f"{os.path.realpath(path)}-reports")
+        self.documents: ExpiringDocuments = DocumentFolder(folder, shared_like=path)
 
     def tables(self) -> set[str]:
         names = "'actum_head', 'actum_journal', 'actum_checkpoint'"

@@ -12,6 +12,7 @@ from actum._sql.url import absolute, is_postgres, sqlite_path, without_password
 from actum.governance._model.ledger import Ledger
 from actum.governance._model.record import EVERY, Decide, Filter, Record
 from actum.governance._model.statement import Statement
+from actum.governance._store.reports import Reports
 
 DEFAULT_STORE = "sqlite:///actum.db"
 DEFAULT_LEASE = 30
@@ -21,6 +22,7 @@ class Store(Protocol):
     """Blocking, and used from one thread. Every failure is a `StoreError`, after which it may be retried."""
 
     ledger: Ledger
+    reports: Reports
     #: Seconds between looks for what other processes wrote.
     poll: float
 
