@@ -22,7 +22,7 @@ from actum.governance._locally_accepted import LocallyAcceptedGovernor
 Client = Literal["Claude Desktop", "Claude Code", "Cursor", "VS Code", "Codex"]
 
 MOST_SERVERS = 1000
-_SECTIONS = ("mcpServers", "servers", "mcp_servers")
+SECTIONS = ("mcpServers", "servers", "mcp_servers")
 _PROJECT_FOLDERS = (".vscode", ".cursor", ".codex")
 _COMMAND_KEYS = ("command", "args", "env", "env_vars", "envFile", "env_file", "cwd")
 _REMOTE_KEYS = ("url", "headers", "http_headers", "env_http_headers", "bearer_token_env_var")
@@ -86,7 +86,7 @@ def read_config(path: str | os.PathLike[str]) -> Config:
     path = Path(os.path.abspath(os.path.expanduser(path)))
     document = read_document(path)
     if isinstance(document, dict) and isinstance(document.get("mcp"), dict):  # VS Code's settings.json.
-        document = document if document.keys() & _SECTIONS else document["mcp"]
+        document = document if document.keys() & SECTIONS else document["mcp"]
     sections = _sections(document, visible(str(path)))
     config = Config(path, _client(path, sections), workspace_of(path))
     twice = {name for section in sections.values() for name in repeated_in(section)}
@@ -145,7 +145,7 @@ def workspace_of(path: Path) -> Path | None:
 
 def _sections(document: Any, name: str) -> dict[str, dict[str, Any]]:
     keys = list(document) if isinstance(document, dict) else []
-    sections = {key: document[key] for key in keys if key in _SECTIONS}
+    sections = {key: document[key] for key in keys if key in SECTIONS}
     if not sections:
         near = difflib.get_close_matches("mcpServers", [key[:40] for key in keys[:100]], 1, 0.7)
         fix = f"Rename {visible(near[0])} to mcpServers" if near else 'Write {"mcpServers": {"NAME": {...}}}'

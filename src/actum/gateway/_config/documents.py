@@ -39,7 +39,7 @@ def read_document(path: Path) -> Any:
         raise ConfigError(f"{name} is empty. List the servers in it, under mcpServers.")
     is_toml = path.suffix.lower() == ".toml"
     try:
-        return tomllib.loads(text) if is_toml else _json(text)
+        return tomllib.loads(text) if is_toml else parse_commented(text)
     except RecursionError:
         raise ConfigError(f"{name} is nested too deeply. Remove what is not a server's entry.") from None
     except ValueError as error:
@@ -53,7 +53,8 @@ def read_document(path: Path) -> Any:
         raise ConfigError(f"{name} is not valid {'TOML' if is_toml else 'JSON'}: {problem}. {fix}") from None
 
 
-def _json(text: str) -> Any:
+def parse_commented(text: str) -> Any:
+    """JSON that may have comments and trailing commas. Raises `ValueError`."""
     try:
         return json.loads(text, object_pairs_hook=Table)
     except json.JSONDecodeError as error:
