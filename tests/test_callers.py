@@ -9,8 +9,8 @@ import httpx2
 import pytest
 
 from actum import Actions, Forbidden, Identity, Overloaded, Service, current_call
+from actum._core.caller.identity import Caller, caller_of, lasting_claims_of
 from actum.app import App
-from actum.core import Caller, caller_of, lasting_claims_of
 from actum.deploy import Worker
 from actum.governance import Console, Governor
 from actum.governance._model.record import JournalEntry
@@ -181,7 +181,7 @@ async def test_each_caller_has_a_rate_of_its_own():
 async def test_a_worker_sees_the_same_caller_and_lasting_claims(tmp_path):
     (tmp_path / "mirror.py").write_text(
         "from actum import Actions, current_call\n"
-        "from actum.core import caller_of, lasting_claims_of\n"
+        "from actum._core.caller.identity import caller_of, lasting_claims_of\n"
         "desk = Actions('desk')\n"
         "@desk.action\n"
         "def who() -> str:\n"

@@ -8,7 +8,8 @@ import pytest
 from pydantic import BaseModel, BeforeValidator, Json, JsonValue
 
 from actum import Internal, InvalidInput
-from actum.core import JsonCodec, mended
+from actum._core.action.spec import JsonCodec
+from actum._core.codec.mend import mended
 from tests.contracts.test_recursive_unions import codec
 from tests.support.actions import call, returning
 

@@ -39,9 +39,10 @@ from actum import (
     current_call,
     select,
 )
+from actum._core.errors import InvalidAnswer
 from actum.app import create_app
 from actum.cli import commands
-from actum.core import SURFACES, Answers, InvalidAnswer, Invocation, Success, schema_action
+from actum.core import SURFACES, Answers, Invocation, Success, schema_action
 from actum.deploy import Managed
 from actum.mcp import McpServer
 from tests.behaviour.kinds import worker
