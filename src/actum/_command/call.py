@@ -17,7 +17,7 @@ from actum._os.terminal import help_of
 from actum._target.loader import Target, TargetError, load
 
 
-class _Call(click.Command):
+class _CallCommand(click.Command):
     """All that follows ACTION is the action's own, so that its fields may be named `url` or `scope`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -34,7 +34,7 @@ class _Call(click.Command):
         return ["TARGET", "[OPTIONS]", "CONTRACT", "ACTION", "[FLAGS]"]
 
 
-@click.command(cls=_Call)
+@click.command(cls=_CallCommand)
 @click.argument("target")
 @click.argument("contract", required=False)
 @click.argument("action", required=False)

@@ -37,7 +37,7 @@ class _Error(TypedDict):
 
 
 @with_config(_STRICT)
-class _Tool(TypedDict):
+class _ToolEntry(TypedDict):
     name: str
     output: NotRequired[str]
 
@@ -48,7 +48,7 @@ class _CatalogEntry(TypedDict):
     version: int
     description: str
     http: bool
-    mcp: _Tool | Literal[False]
+    mcp: _ToolEntry | Literal[False]
     scopes: NotRequired[list[str]]
     kind: NotRequired[str]
     uri: NotRequired[str]

@@ -27,7 +27,7 @@ def run(service: Service, call: Invocation) -> bytes:
         call.spec.item and call.peer.item
     ):  # Items would be printed into the bar.
         call.peer.progress = bar.draw
-    work, opening = _Work(service, call), service.lifetime.task
+    work, opening = _RunningCall(service, call), service.lifetime.task
     try:
         with _on_signals(work):
             if opening is not None:  # The host holds the service open, and it stays on its own loop.
@@ -40,7 +40,7 @@ def run(service: Service, call: Invocation) -> bytes:
         bar.clear()
 
 
-class _Work:
+class _RunningCall:
     def __init__(self, service: Service, call: Invocation) -> None:
         self._service = service
         self._call = call
@@ -80,7 +80,7 @@ class _Work:
 
 
 @contextmanager
-def _on_signals(work: _Work) -> Iterator[None]:
+def _on_signals(work: _RunningCall) -> Iterator[None]:
     """The first signal cancels, the second explains the wait, and the third ends the process."""
 
     def handle(number: int, frame: object) -> None:

@@ -50,18 +50,18 @@ def _budget() -> BodyBudget:
     return _budgets.setdefault(asyncio.get_running_loop(), BodyBudget())
 
 
-class _Share:
+class _BodyShare:
     """How much of `BodyBudget.kept` is one request's."""
 
     size = 0
 
 
-_share: ContextVar[_Share | None] = ContextVar("actum.body", default=None)
+_share: ContextVar[_BodyShare | None] = ContextVar("actum.body", default=None)
 
 
 async def with_share(answer: Awaitable[None]) -> None:
     """Answer a request that may have a large body, and then give back what `keep` counted for it."""
-    budget, share = _budget(), _Share()
+    budget, share = _budget(), _BodyShare()
     token = _share.set(share)
     try:
         await answer

@@ -23,7 +23,7 @@ from actum.toolkit._subsets import flat_root
 _ANY_OBJECT = SchemaValidator(core_schema.dict_schema())
 
 
-class _Toolkit(AbstractAsyncContextManager[Any], Protocol):
+class _ToolSource(AbstractAsyncContextManager[Any], Protocol):
     def definitions(self, dialect: Literal["mcp"]) -> list[dict[str, Any]]: ...
     async def call_json(
         self, name: str, arguments: dict[str, Any] | bytes, *, identity: object, ask: Ask | None
@@ -33,7 +33,7 @@ class _Toolkit(AbstractAsyncContextManager[Any], Protocol):
 class Toolset(AbstractToolset[Any]):
     def __init__(
         self,
-        toolkit: _Toolkit,
+        toolkit: _ToolSource,
         tools: Callable[[], dict[str, ServedTool]],
         ask: Ask | None,
         identity: Callable[[RunContext[Any]], object] | None,

@@ -20,20 +20,22 @@ class JsonObject(dict[str, Any]):
 
     def shown(self) -> str:
         """For a person to read: every digit and every repeated key, without needless escapes or spaces."""
-        value = json.loads(self.json, parse_int=_Text, parse_float=_Text, object_pairs_hook=_object_text)
+        value = json.loads(
+            self.json, parse_int=_WrittenJson, parse_float=_WrittenJson, object_pairs_hook=_object_text
+        )
         return _text(value)
 
 
-class _Text(str):
+class _WrittenJson(str):
     """A value that is already written as JSON."""
 
 
-def _object_text(pairs: list[tuple[str, Any]]) -> _Text:
-    return _Text("{" + ",".join(f"{_text(key)}:{_text(value)}" for key, value in pairs) + "}")
+def _object_text(pairs: list[tuple[str, Any]]) -> _WrittenJson:
+    return _WrittenJson("{" + ",".join(f"{_text(key)}:{_text(value)}" for key, value in pairs) + "}")
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, _Text):
+    if isinstance(value, _WrittenJson):
         return str(value)
     if isinstance(value, list):
         return "[" + ",".join(map(_text, value)) + "]"

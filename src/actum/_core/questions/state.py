@@ -1,6 +1,6 @@
 """A call's questions and answers. No server keeps them: between rounds they travel in a signed state.
 
-The state is `body.signature`. Its body is a `_State`. The signature also covers what the body leaves out:
+The state is `body.signature`. Its body is a `_SignedState`. The signature also covers what the body leaves out:
 the service, the action, the caller and the input.
 
 A yes counts once, and only for what the person saw:
@@ -62,7 +62,7 @@ def schema_digest_of(spec: ActionSpec) -> str:
     return _hash(spec.input.schema)[:32]
 
 
-class _State(NamedTuple):
+class _SignedState(NamedTuple):
     expiry: int
     token: str
     store_id: str
@@ -102,7 +102,7 @@ class Dialogue:
             self._used = IN_THIS_PROCESS
         self._terms = _keyed_hash([defaults_digest, claims])
         #: The state that came with the call, with the new answers among those that it holds.
-        self._sent: _State | None = None
+        self._sent: _SignedState | None = None
         self._store_id = ""
         self._held: dict[str, dict[str, Any]] = {}
         self._defaults: Defaults = ()
@@ -203,7 +203,7 @@ class Dialogue:
         if self._issues:
             raise InvalidAnswer(self._issues)
         if self._pending:
-            state = _State(
+            state = _SignedState(
                 expiry=int(time.time()) + ANSWER_WITHIN,
                 token=os.urandom(16).hex(),
                 store_id=self._store_id,
@@ -240,7 +240,7 @@ class Dialogue:
     def _signature(self, body: str) -> str:
         return _text(hmac.digest(_secret(), f"actum state 2 {self._bound} {body}".encode(), "sha256"))
 
-    def _read(self, state: object) -> _State:
+    def _read(self, state: object) -> _SignedState:
         """Nothing is parsed before the signature has been checked."""
         body, _, signature = (
             state.partition(".") if isinstance(state, str) and state.isascii() else ("", "", "")
@@ -251,7 +251,7 @@ class Dialogue:
                 "The state is not one that this server gave for this caller, action and input. Call again "
                 "without it. If several processes serve, give them all the same ACTUM_SECRET",
             )
-        sent = _State(*from_json(base64.urlsafe_b64decode(body + "==")))
+        sent = _SignedState(*from_json(base64.urlsafe_b64decode(body + "==")))
         if time.time() > sent.expiry:
             raise _refused("state", f"The question is over {ANSWER_WITHIN // 60} minutes old. Call again")
         return sent

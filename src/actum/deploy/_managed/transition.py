@@ -42,7 +42,7 @@ class Timing:
                 raise ValueError(f"{name} is {value!r}. Give a number of seconds {least} 0.")
 
 
-class _Failure(Exception):
+class _StepFailed(Exception):
     def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome
 
@@ -96,7 +96,7 @@ class Transition:
                 try:
                     await work(self)
                     step = then
-                except _Failure as failure:
+                except _StepFailed as failure:
                     self._outcome, step = failure.outcome, otherwise
         finally:
             self._abandoned.cancel()
@@ -109,7 +109,7 @@ class Transition:
             details = (
                 f"{self.service!r} is already running. Give a new Service: a Managed alone owns its own."
             )
-            raise _Failure(Aborted("incompatible", details))
+            raise _StepFailed(Aborted("incompatible", details))
         if switch.front.own_gate is not None and not self.taking_back:
             await self._before_cutover(
                 "Checking approval", switch.front.own_gate.vet(service.artifact, self.update)
@@ -127,7 +127,7 @@ class Transition:
         async def probe(check: Probe) -> None:
             verdict = check(self.service)
             if (await verdict if inspect.isawaitable(verdict) else verdict) is False:
-                raise _Failure(Aborted("failed", "The probe returned False."))
+                raise _StepFailed(Aborted("failed", "The probe returned False."))
 
         if self.probe is not None:
             await self._before_cutover("The probe", probe(self.probe))
@@ -140,7 +140,7 @@ class Transition:
             # Nothing below waits: no call sees the gate and the attempt disagree.
             self._give_up_if_unwanted()
             if not self._new.is_alive:
-                raise _Failure(Aborted("failed", "The candidate died before it could serve."))
+                raise _StepFailed(Aborted("failed", "The candidate died before it could serve."))
             if vetted is not None:
                 vetted()
             elif gate is not None:
@@ -161,7 +161,7 @@ class Transition:
         ends = [self._new.lost, self.switch.closing]
         await asyncio.wait(ends, timeout=self.timing.trial, return_when=asyncio.FIRST_COMPLETED)
         if not self._new.is_alive or self.switch.closing.done():
-            raise _Failure(Recovered("The candidate died in its trial."))
+            raise _StepFailed(Recovered("The candidate died in its trial."))
         self.switch.keep(self._new)
 
     async def _drain(self) -> None:
@@ -185,7 +185,7 @@ class Transition:
             switch.front.own_gate.fall_back(switch.front.artifact)
         if switch.closing.done():
             self._leaving.clear()  # Closing stops them all, and lets their calls finish.
-            raise _Failure(Aborted("failed", f"{switch.front.name} closed before the trial was over."))
+            raise _StepFailed(Aborted("failed", f"{switch.front.name} closed before the trial was over."))
         if old is not None and old.is_alive:
             self._leaving.remove(old)
             switch.keep(old)
@@ -204,7 +204,7 @@ class Transition:
         accepted = switch.accepted
         failure = await self._attempt("Starting the old code", start_afresh(), self.timing.timeout)
         if failure is not None:
-            raise _Failure(RecoveryFailed(f"{self._outcome.details} {failure.details}"))
+            raise _StepFailed(RecoveryFailed(f"{self._outcome.details} {failure.details}"))
 
     async def _stop(self) -> None:
         for attempt in self._leaving:
@@ -223,7 +223,7 @@ class Transition:
         logger.error("%s No transition runs until it has.", details)
         if not isinstance(self._outcome, RecoveryFailed):  # That nothing serves is the greater news.
             accepted = isinstance(self._outcome, Accepted)
-            raise _Failure(Stuck(f"{self._outcome.details} {details}".lstrip(), accepted))
+            raise _StepFailed(Stuck(f"{self._outcome.details} {details}".lstrip(), accepted))
 
     async def _before_cutover(self, what: str, work: Coroutine[Any, Any, None]) -> None:
         async def if_wanted() -> None:
@@ -237,7 +237,7 @@ class Transition:
             if inspect.getcoroutinestate(work) == inspect.CORO_CREATED:
                 work.close()
         if failure is not None:
-            raise _Failure(failure)
+            raise _StepFailed(failure)
 
     async def _attempt(
         self, what: str, work: Coroutine[Any, Any, None], seconds: float, *ends: asyncio.Future[Any]
@@ -256,19 +256,19 @@ class Transition:
             if done:
                 self._give_up_if_unwanted()
             return Aborted("timeout", f"{what} outlasted the timeout of {self.timing.timeout:g} s.")
-        except _Failure as failure:
+        except _StepFailed as failure:
             return failure.outcome
         except (Exception, asyncio.CancelledError) as error:
             return self._aborted(what, error)
 
     def _give_up_if_closing(self) -> None:
         if self.switch.closing.done():
-            raise _Failure(Aborted("failed", f"{self.switch.front.name} is closing."))
+            raise _StepFailed(Aborted("failed", f"{self.switch.front.name} is closing."))
 
     def _give_up_if_unwanted(self) -> None:
         self._give_up_if_closing()
         if self.update is not None and self.update.abandoned.is_set():
-            raise _Failure(Aborted("failed", f"The view {self.update.view} is closing."))
+            raise _StepFailed(Aborted("failed", f"The view {self.update.view} is closing."))
 
     def _aborted(self, what: str, error: BaseException) -> Aborted:
         # An `Unapproved` that was some call's answer, as in a probe, is not this gate's verdict.

@@ -31,7 +31,7 @@ _TICK = 0.25
 
 
 @dataclass(slots=True, eq=False)
-class _Request:
+class _OpenRequest:
     upstream: Upstream
     #: None once nobody waits for the answer.
     call: Invocation | None
@@ -51,9 +51,9 @@ class Work:
 
     def __init__(self, name: str, timings: Timings) -> None:
         self._name, self._timings = name, timings
-        self._jobs: set[_Request] = set()
+        self._jobs: set[_OpenRequest] = set()
         #: The connections that may be doing work which they will never answer. One job stands for all of it.
-        self._unanswered: dict[Upstream, _Request] = {}
+        self._unanswered: dict[Upstream, _OpenRequest] = {}
         self._queue, self._idle = asyncio.Lock(), asyncio.Event()
         self._waiting = 0
 
@@ -78,7 +78,7 @@ class Work:
         self, upstream: Upstream, call: Invocation, request: RelayedRequest, *, serial: bool
     ) -> Result:
         """Send a call, and count it as work until the server is known to have finished."""
-        job = _Request(upstream, call)
+        job = _OpenRequest(upstream, call)
         method, params, arguments = request
         # Progress is asked for even if the caller wants none, since it shows that a long call is alive.
         if serial:
@@ -118,7 +118,7 @@ class Work:
         finally:
             self._waiting -= 1
 
-    async def _see_through(self, job: _Request, sent: asyncio.Task[Result]) -> Result:
+    async def _see_through(self, job: _OpenRequest, sent: asyncio.Task[Result]) -> Result:
         def ended(_: object) -> None:
             # A connection that broke says nothing of the work behind it.
             is_lost = sent.cancelled() or isinstance(sent.exception(), MayHaveRun)
@@ -139,7 +139,7 @@ class Work:
             raise
         return sent.result()
 
-    def _end_silent(self, job: _Request, seconds: float) -> None:
+    def _end_silent(self, job: _OpenRequest, seconds: float) -> None:
         reason = f"gave neither an answer nor progress for {seconds:g} s."
         if job.call is None:
             job.upstream.abort(f"It {reason}")
@@ -155,11 +155,11 @@ class Work:
 
         if upstream not in self._unanswered:
             upstream.closed.add_done_callback(ended)
-        self._unanswered[upstream] = _Request(
+        self._unanswered[upstream] = _OpenRequest(
             upstream, None, overdue=time.monotonic() + self._timings.patience
         )
 
-    def _finish(self, job: _Request) -> None:
+    def _finish(self, job: _OpenRequest) -> None:
         self._jobs.discard(job)
         if not (self._jobs or self._unanswered):
             self._idle.set()
