@@ -22,7 +22,7 @@ import pytest
 from tests.support.pages import BLOCK, RECIPE
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize(
@@ -64,6 +64,6 @@ def test_the_readme_shows_the_quickstart_and_lists_every_page():
     readme = PAGES[0].read_text()
     assert (ROOT / "examples/quickstart.py").read_text() in readme
     # The site's menu is made from this table, so a link elsewhere in the README isn't enough.
-    listed = re.findall(r"\(docs/([^)#]*)\)", readme.partition("## Manual")[2])
+    listed = re.findall(r"\((?:docs/)?([^)#]*)\)", readme.partition("## Manual")[2])
     assert {page.name for page in PAGES[1:]} - set(listed) == set()
     assert listed[0] == "tutorial.md"
