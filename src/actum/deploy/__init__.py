@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from actum._extras import lazily
+from actum._os.sandbox.grants import Sandbox
 from actum.deploy._managed.managed import Managed
 from actum.deploy._managed.outcomes import Aborted, Accepted, Outcome, Recovered, RecoveryFailed, Stuck
 from actum.deploy._worker.worker import Worker
@@ -35,6 +36,7 @@ __all__ = [
     "ReleaseError",
     "Releases",
     "Report",
+    "Sandbox",
     "StaleRelease",
     "Status",
     "Stuck",

@@ -43,7 +43,7 @@ from actum.deploy._releases.follower import NotNow, ReleaseFollower, followed
 from actum.deploy._releases.peers import process_name
 from actum.deploy._releases.rollout import Move, Rollout
 from actum.deploy._releases.state import AcceptedRelease, State
-from actum.deploy._worker.worker import Worker
+from actum.deploy._worker.worker import Worker, sandbox_behind
 
 Source = Release | str | os.PathLike[str]
 
@@ -117,7 +117,7 @@ class Releases:
     @cached_property
     def service(self) -> Service[ReleaseActions]:
         """Plan, apply, rollback and status as actions, which need the scope `actum:release`."""
-        return Service(ReleaseActions, _Actions(self))
+        return Service(ReleaseActions, _ReleaseHandlers(self))
 
     async def plan(self, release: Source) -> Plan:
         """Check a release, or the file at a path, and say what it would change. Raises `ReleaseError`."""
@@ -276,7 +276,7 @@ class Releases:
         folder, python = located(name, entry, self._root)
         switch = self._switches[name]
         contract: Any = switch.front.contract
-        # A release changes only the code. Its interceptors and its limit are guards, so they stay.
+        # A release changes only the code. Its interceptors, its limit and its sandbox are guards, so they stay.
         kept, most = interceptors_of(switch.accepted), switch.accepted.limited_by.max_in_flight
         return Worker(
             contract,
@@ -287,6 +287,7 @@ class Releases:
             interceptors=kept,
             max_in_flight=most,
             on_call=switch.accepted.on_call,
+            sandbox=sandbox_behind(switch.accepted),
         )
 
     def _has(self, switch: Switch, entry: ReleaseEntry) -> bool:
@@ -361,7 +362,7 @@ class Releases:
         return state
 
 
-class _Actions(ReleaseActions):
+class _ReleaseHandlers(ReleaseActions):
     def __init__(self, releases: Releases) -> None:
         self._releases = releases
 

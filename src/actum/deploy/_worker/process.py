@@ -3,10 +3,12 @@
 import asyncio
 import itertools
 import json
+import os
+import shutil
 import socket
 from collections import deque
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +21,16 @@ from actum._core.call.telemetry import trace_headers
 from actum._core.questions.state import Answers
 from actum._log import logger
 from actum._os.process import ProcessGroup
+from actum._os.sandbox.command import CERTIFICATE_VARIABLES, CommandLine, Confinement, confined
+from actum._os.sandbox.grants import SandboxError
 from actum._os.tasks import detached, outlast
 from actum.deploy._worker import wire
 
 #: How long after a process's exit what it wrote may still be read, if a descendant holds its socket open.
 _LAST_WORDS = 0.2
+
+#: All that a worker in a sandbox gets of the host's environment, which may hold secrets.
+_SANDBOX_VARIABLES = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", *CERTIFICATE_VARIABLES)
 
 Answer = tuple[int, bytes]
 
@@ -198,7 +205,9 @@ class WorkerProcess:
 
 
 @asynccontextmanager
-async def spawned(label: str, python: str, root: Path, grace: float) -> AsyncIterator[WorkerProcess]:
+async def spawned(
+    label: str, python: str, root: Path, grace: float, confinement: Confinement | None
+) -> AsyncIterator[WorkerProcess]:
     """A running process, which has exited when the block is left."""
     near, far = socket.socketpair()
     async with AsyncExitStack() as stack:
@@ -207,16 +216,21 @@ async def spawned(label: str, python: str, root: Path, grace: float) -> AsyncIte
         stack.push_async_callback(lambda: outlast(detached(group.close())))
         with far:
             try:
+                argv = [python, "-P", "-u", "-m", "actum.deploy._worker.child", str(far.fileno())]
+                command = await stack.enter_async_context(_command(argv, root, confinement))
                 await group.open(grace=0)
                 child = await asyncio.create_subprocess_exec(
-                    *(python, "-P", "-u", "-m", "actum.deploy._worker.child", str(far.fileno())),
+                    *command.argv,
+                    env=command.env,
                     cwd=root,
                     stdin=asyncio.subprocess.DEVNULL,
                     stdout=2,
-                    pass_fds=(far.fileno(),),
+                    pass_fds=(far.fileno(), *command.descriptors),
                     **group.options,
                 )
                 group.adopt(child.pid)
+            except SandboxError as error:
+                raise WorkerError(f"{label} can't start. {error}") from None
             except OSError as error:
                 raise WorkerError(f"{label} can't run {python}: {error.strerror}. Check python=.") from error
         process, connected = WorkerProcess(label, child, group), False
@@ -226,6 +240,17 @@ async def spawned(label: str, python: str, root: Path, grace: float) -> AsyncIte
             yield process
         finally:
             await outlast(detached(_end(process, grace, connected)))
+
+
+def _command(
+    argv: list[str], root: Path, confinement: Confinement | None
+) -> AbstractAsyncContextManager[CommandLine]:
+    if confinement is None:
+        return confined(None, argv, os.environ, str(root))
+    if (python := shutil.which(argv[0])) is None:
+        raise SandboxError(f"{argv[0]} was not found, or is not executable. Check python=.")
+    env = {name: os.environ[name] for name in _SANDBOX_VARIABLES if name in os.environ}
+    return confined(confinement, [os.path.abspath(python), *argv[1:]], env, str(root))
 
 
 async def _end(process: WorkerProcess, grace: float, connected: bool) -> None:

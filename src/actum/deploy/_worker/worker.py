@@ -6,10 +6,11 @@ import json
 import os
 import re
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar, Unpack
+from typing import Any, TypeVar, Unpack
 
 from pydantic_core import to_jsonable_python
 
@@ -21,6 +22,9 @@ from actum._core.questions.rounds import relay
 from actum._core.questions.state import Answers
 from actum._core.service.backend import Foundation
 from actum._core.service.options import LimitedOptions, check_options
+from actum._log import logger
+from actum._os.sandbox.command import ACTUM_PACKAGE, Confinement, home_for
+from actum._os.sandbox.grants import Sandbox
 from actum.deploy._managed.switch import keys_of, require_ids
 from actum.deploy._worker import wire
 from actum.deploy._worker.artifact import artifact_of
@@ -32,7 +36,7 @@ TARGET = re.compile(r"(?!.*\.py:)\w+(\.\w+)*:\w+(\.\w+)*")
 
 
 class Worker(Service[T]):
-    """An implementation in a child process, which never outlives its host. It is not a sandbox.
+    """An implementation in a child process, which never outlives its host.
 
     ```python
     import shutil
@@ -53,6 +57,7 @@ class Worker(Service[T]):
         python: The interpreter, which needs Actum installed. The host's by default.
         artifact: The digest that `root` must have. By default, the one that it has now.
         grace: For how many seconds a stopping worker may clean up before it is killed.
+        sandbox: All that it may reach. With none, it has the host's permissions and environment.
         options: `max_in_flight`, `interceptors`, `keys`, `name`, `governor`, `gate` and `on_call`, as for
             `Service`. They apply in the host.
     """
@@ -66,6 +71,7 @@ class Worker(Service[T]):
         python: str | os.PathLike[str] | None = None,
         artifact: str | None = None,
         grace: float = 5,
+        sandbox: Sandbox | None = None,
         **options: Unpack[LimitedOptions],
     ) -> None:
         check_options(options, LimitedOptions, "Worker")
@@ -75,6 +81,8 @@ class Worker(Service[T]):
             raise ValueError(f"{target!r} can't be a worker's target. Give module:name, such as 'sky:Sky'.")
         if not isinstance(grace, int | float) or not grace > 0:
             raise ValueError(f"grace is {grace!r}. Give a number of seconds above 0.")
+        if not isinstance(sandbox, Sandbox | None):
+            raise TypeError(f"sandbox is {sandbox!r}. Give a Sandbox, as in Sandbox(write=['/srv/data']).")
         folder = Path(os.path.realpath(root))
         if artifact is None and not folder.is_dir():
             raise ValueError(f"There is no directory {folder}. Give the worker's directory as root=.")
@@ -84,8 +92,23 @@ class Worker(Service[T]):
         artifact = artifact or artifact_of(folder)
         #: Equal for two workers that run the same thing.
         self._code = target, folder, program, artifact
+        #: Its paths are absolute, so that they mean the same for a later release.
+        self.sandbox = sandbox and replace(
+            sandbox, read=_absolute(sandbox.read), write=_absolute(sandbox.write)
+        )
         backend = _InChild(self, target, folder, program, grace)
         super().__init__(contract, Foundation(backend, grace=grace), artifact=artifact, **options)
+
+
+def sandbox_behind(service: Service | None) -> Sandbox | None:
+    """The sandbox of the worker that a service is, or passes its calls to."""
+    while service is not None and not isinstance(service, Worker):
+        service = service.behind
+    return None if service is None else service.sandbox
+
+
+def _absolute(paths: Sequence[str | os.PathLike[str]]) -> list[str]:
+    return [os.path.abspath(os.path.expanduser(each)) for each in paths]
 
 
 class _InChild:
@@ -93,7 +116,7 @@ class _InChild:
 
     _process: WorkerProcess
 
-    def __init__(self, front: Service, target: str, root: Path, python: str, grace: float) -> None:
+    def __init__(self, front: Worker[Any], target: str, root: Path, python: str, grace: float) -> None:
         self._front, self._target, self._root, self._python, self._grace = front, target, root, python, grace
         #: The actions whose results the worker declares just as the host does.
         self._alike: set[ActionSpec] = set()
@@ -103,7 +126,7 @@ class _InChild:
         front, label = self._front, f"The worker {self._target} in {self._root}"
         actions = front.contract.actions
         await self._check_artifact(label)
-        async with spawned(label, self._python, self._root, self._grace) as process:
+        async with spawned(label, self._python, self._root, self._grace, self._confinement(label)) as process:
             named = {"target": self._target, "contract": front.contract.name, "key": front.lifetime.name}
             schemas = await process.greet(
                 {**named, "max_in_flight": front.max_in_flight, "keys": keys_of(actions)}
@@ -131,6 +154,14 @@ class _InChild:
             finally:
                 if front.calls:  # They have ignored their cancellation for longer than `grace`.
                     process.kill()
+
+    def _confinement(self, label: str) -> Confinement | None:
+        if self._front.sandbox is None:
+            return None
+        # Each release has a folder beside the last one's, and finds the same home.
+        home = home_for(self._front.contract.name, str(self._root.parent))
+        log = functools.partial(logger.warning, "%s: %s", label)
+        return Confinement(self._front.sandbox, home, log, code=[self._root, ACTUM_PACKAGE])
 
     async def run(self, call: Invocation) -> Success | Failure:
         return await relay(call, functools.partial(self._send, call))
