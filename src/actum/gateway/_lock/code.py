@@ -1,0 +1,218 @@
+"""One server's code: finding its lock, making a new one, and getting the locked code ready to start."""
+
+import asyncio
+import os
+import shutil
+import tempfile
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from actum._os.terminal import visible
+from actum.deploy._worker.artifact import artifact_of
+from actum.gateway._lock import image, npm, uv
+from actum.gateway._lock.cache import code_folder, installed_folder
+from actum.gateway._lock.folder import CodeFolder
+from actum.gateway._lock.lock_file import Lock, LockFile
+from actum.gateway._lock.request import ImageRequest, LockError, PackageRequest, Request, key_of
+from actum.gateway._lock.tools import Tools
+
+
+@dataclass(frozen=True)
+class Installed:
+    """How to start a server's locked code."""
+
+    command: str
+    args: list[str] = field(repr=False)
+    #: Variables to add to the server's own.
+    env: dict[str, str]
+    #: The folders and files that hold the code and its interpreter. A sandbox must let the server read these.
+    paths: tuple[Path, ...]
+    #: Where its packages are, if it has any.
+    folder: CodeFolder | None = None
+
+
+@dataclass(frozen=True)
+class Code:
+    """What an entry runs that can be locked, and its lock."""
+
+    name: str
+    lock_path: Path
+    request: Request | None
+    #: By each path in the entry's `lock`, where that is.
+    paths: Mapping[str, Path] = field(hash=False)
+    lock: Lock | None = field(default=None, hash=False)
+    #: Why there is no lock.
+    fault: str = field(default="Its code has no lock yet.", compare=False)
+
+    @classmethod
+    def found_in(
+        cls, file: LockFile, name: str, request: Request | None, paths: Mapping[str, Path]
+    ) -> Self | None:
+        """None if there is nothing to lock. Raises `LockError` if the file can't be read."""
+        if isinstance(request, ImageRequest) and "@" in request.image:
+            request = None  # The entry itself has the digest.
+        if request is None and not paths:
+            return None
+        code = cls(name, file.path, request, paths)
+        try:
+            lock = file.find(name, code.key)
+            if lock is not None and not code._fits(lock):
+                raise msgspec.ValidationError("It lacks what the entry asks for")
+        except msgspec.ValidationError as error:
+            return replace(
+                code, fault=visible(f"Its lock in {file.path.name} is damaged: {str(error)[:200]}.")
+            )
+        return replace(code, lock=lock)
+
+    @property
+    def key(self) -> str:
+        return key_of(self.request, list(self.paths))
+
+    @cached_property
+    def digest(self) -> str:
+        """What the launch's hash covers. No launch with a missing lock is ever put up for approval."""
+        return "missing" if self.lock is None else self.lock.digest
+
+    def _fits(self, lock: Lock) -> bool:
+        """Whether it has all that the entry asks for, and no other kind of code that a review would show."""
+        request = self.request
+        kinds = {"npx": lock.npm, "python": lock.python, "image": lock.image, "local": lock.local_image}
+        has = [kind for kind, value in kinds.items() if value]
+        if lock.files.keys() != self.paths.keys():
+            return False
+        if request is None:
+            return not has
+        if isinstance(request, ImageRequest):
+            return has in (["image"], ["local"])
+        if request.runner == "npx":
+            return has == ["npx"] and all(f"node_modules/{each}" in lock.npm for each in request.names)
+        names = {each.name for each in lock.python.packages} if lock.python else set()
+        return has == ["python"] and names.issuperset(request.names)
+
+    async def resolved(self, tools: Tools, *, newest: bool, builds: Collection[str] = ()) -> Self:
+        """With a new lock. No package's code runs, but for the Python packages in `builds`."""
+        request, parts = self.request, dict[str, Any]()
+        with plain_errors():
+            if isinstance(request, ImageRequest):
+                parts = await image.resolve(request, tools, newest=newest)
+            elif request is not None:
+                with tempfile.TemporaryDirectory(dir=code_folder("scratch")) as scratch:
+                    if request.runner == "npx":
+                        parts["npm"] = await npm.resolve(request, tools, Path(scratch))
+                    else:
+                        parts["python"] = python = await uv.resolve(request, tools, Path(scratch), builds)
+                        parts["scripts"] = sorted({each.name for each in python.packages} & {*builds})
+        try:
+            lock = msgspec.convert(
+                msgspec.to_builtins(Lock(self.key, files=self.hash_files(), **parts)), Lock
+            )
+        except msgspec.ValidationError as error:
+            raise LockError(
+                visible(f"What was found for it can't go in a lock: {str(error)[:200]}.")
+            ) from None
+        if not self._fits(lock):
+            raise LockError("What was found for it lacks a package that the entry names. Check args.")
+        return replace(self, lock=lock)
+
+    def with_fields(self, **fields: Any) -> Self:
+        assert self.lock is not None
+        return replace(self, lock=msgspec.structs.replace(self.lock, **fields))
+
+    def hash_files(self) -> dict[str, str]:
+        digests = {}
+        for written, path in self.paths.items():
+            if self.lock_path.resolve().is_relative_to(path.resolve()):
+                raise LockError(
+                    visible(
+                        f"lock names {written}, which holds the lock file itself. List the program's own files."
+                    )
+                )
+            try:
+                digests[written] = artifact_of(path)
+            except ValueError as error:
+                raise LockError(visible(f"{error} Check the paths in lock.")) from None
+        return digests
+
+    async def install(self, tools: Tools, args: list[str]) -> Installed:
+        """Call this only for a lock that is approved, or that an operator has agreed to start."""
+        request, lock = self.request, self.lock
+        if lock is None:
+            raise LockError(f"{self.fault} Review it.")
+        with plain_errors():
+            if isinstance(request, PackageRequest):
+                install = _install_for_node if request.runner == "npx" else _install_for_python
+                installed = await install(request, lock, tools)
+            else:
+                args = image.pinned_arguments(request, lock) if request else args
+                installed = Installed(tools.command, args, {}, ())
+            if not self.paths:
+                return installed
+            now = await asyncio.to_thread(self.hash_files)
+            if changed := [each for each in now if now[each] != lock.files[each]]:
+                raise LockError(visible(f"{', '.join(changed)} has changed since it was locked. Review it."))
+            # The hash leaves __pycache__ out, so Python must not run what is in there.
+            env = {**installed.env, "PYTHONPYCACHEPREFIX": str(code_folder("bytecode", lock.digest[:32]))}
+            return replace(installed, env=env, paths=(*installed.paths, *self.paths.values()))
+
+
+async def _install_for_node(request: PackageRequest, lock: Lock, tools: Tools) -> Installed:
+    node, executable = await npm.node_of(tools), npm.executable_in(request, lock.npm)
+
+    async def install(folder: Path) -> None:
+        await npm.install(request, lock, tools, folder)
+        await asyncio.to_thread(CodeFolder(folder, folder / "node_modules").note_installed)
+
+    key = _key(lock) + (f"-node{node.abi}" if lock.scripts else "")
+    top = await installed_folder(
+        request.names[0], key, lambda each: (each / "node_modules").is_dir(), install
+    )
+    programs, home = top / "node_modules/.bin", Path(node.path).parent
+    # A version manager's stand-in for node can't run in a sandbox, so the real one goes before it.
+    first = [programs] if Path(tools.find("node")).parent == home else [programs, home]
+    return Installed(
+        shutil.which(executable, path=programs) or str(programs / executable),
+        list(request.args),
+        {"PATH": os.pathsep.join([*map(str, first), tools.path])},
+        (top, Path(node.path), *home.parent.glob("lib")),
+        CodeFolder(top, top / "node_modules"),
+    )
+
+
+async def _install_for_python(request: PackageRequest, lock: Lock, tools: Tools) -> Installed:
+    async def install(folder: Path) -> None:
+        await uv.install(request, lock, tools, folder)
+        await asyncio.to_thread(CodeFolder(folder, uv.site_packages(folder)).note_installed)
+
+    def has_its_python(folder: Path) -> bool:
+        return shutil.which("python", path=folder / "venv" / uv.PROGRAMS) is not None
+
+    top = await installed_folder(request.names[0], _key(lock), has_its_python, install)
+    return Installed(
+        uv.executable_in(request, top),
+        list(request.args),
+        {"PATH": os.pathsep.join([str(top / "venv" / uv.PROGRAMS), *os.get_exec_path(tools.env)])},
+        (top, *uv.interpreter_paths(top)),
+        CodeFolder(top, uv.site_packages(top)),
+    )
+
+
+def _key(lock: Lock) -> str:
+    """An edit of a local file needs no new install."""
+    return msgspec.structs.replace(lock, files={}).digest[:32]
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        where = error.filename or "Actum's state folder"
+        raise LockError(
+            visible(f"{where} can't be used: {error.strerror}. Check its permissions and space.")
+        ) from None

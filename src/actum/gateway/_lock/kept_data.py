@@ -1,0 +1,157 @@
+"""Data that a server keeps beside its own code, as the memory server does.
+
+New code goes in a new folder, where such a server would start empty. So each entry has a note of the folder that it
+last served from. When it first serves from another, the files that it wrote in the old one are copied over. Before
+its first lock, they are looked for where npx, uvx or pipx installed it.
+
+The old files are never changed or deleted. Whatever isn't copied is named, in the review and in the log.
+"""
+
+import asyncio
+import filecmp
+import hashlib
+import os
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from actum._os.files import replace_file
+from actum._os.state import state_path
+from actum._os.terminal import visible
+from actum.gateway._lock import npm, uv
+from actum.gateway._lock.cache import code_folder, turn
+from actum.gateway._lock.code import Code, plain_errors
+from actum.gateway._lock.folder import SERVED, CodeFolder, written_at
+from actum.gateway._lock.request import LockError, PackageRequest
+from actum.gateway._lock.tools import Tools
+
+#: A copy of one of these could make the new folder run code that its lock doesn't cover.
+_CODE_ENDINGS = (
+    ".js",
+    ".cjs",
+    ".mjs",
+    ".node",
+    ".wasm",
+    "package.json",
+    ".py",
+    ".pyc",
+    ".pth",
+    ".so",
+    ".pyd",
+    ".dll",
+)
+_MOST_NAMED = 10
+
+
+@dataclass(frozen=True)
+class DataMove:
+    """What becomes of a server's data when it starts from a new folder."""
+
+    #: By each file that is copied, the path of its copy.
+    copies: dict[Path, Path]
+    #: The files that the server will no longer find.
+    left: list[Path]
+
+
+async def planned_move(code: Code, tools: Tools, new: CodeFolder) -> DataMove:
+    """Of the folders that this entry has run from, the one that was written to last gives its data."""
+    assert isinstance(code.request, PackageRequest)
+    note = _note(code.lock_path, code.name)
+    if _names(note, new):
+        return DataMove({}, [])
+    of_runner = []
+    with suppress(LockError):  # Where npm or uv is missing, it has installed nothing.
+        find = npm.npx_folders if code.request.runner == "npx" else uv.runner_folders
+        of_runner = [CodeFolder.of_runner(each) for each in await find(code.request, tools)]
+    with plain_errors():
+        return await asyncio.to_thread(_planned_move, note, of_runner, new)
+
+
+def _planned_move(note: Path, of_runner: list[CodeFolder], new: CodeFolder) -> DataMove:
+    sources, left = {each: each.data(since=written_at(note)) for each in of_runner}, []
+    if (last := _last_served(note)) is None:
+        # The entry may have been renamed or moved. It may also be another project's data, so it is only named.
+        others = (CodeFolder.of_lock(each) for each in new.top.parent.iterdir() if each != new.top)
+        left = [file for each in others if each and (each.top / SERVED).exists() for file in each.data()]
+    elif last.top.parent == new.top.parent:
+        sources[last] = last.data()
+    else:  # The entry now runs another package.
+        left = last.data()
+    sources, copies = {folder: files for folder, files in sources.items() if files}, {}
+    if sources:
+        old = max(sources, key=lambda folder: max(map(written_at, sources[folder])))
+        # Until a folder has served, only a review has started it, and what that left there is nobody's data.
+        taken = new.installed_files() | {*(new.data() if (new.top / SERVED).exists() else ())}
+        for file in sources.pop(old):
+            target = Path(os.path.normpath(new.packages / os.path.relpath(file, old.packages)))
+            if target.is_file() and filecmp.cmp(file, target, shallow=False):
+                continue
+            is_free = (
+                target not in taken
+                and not target.is_dir()
+                and target.resolve().is_relative_to(new.top.resolve())
+            )
+            if is_free and not file.name.endswith(_CODE_ENDINGS):
+                copies[file] = target
+            else:
+                left.append(file)
+    return DataMove(copies, [*left, *(file for files in sources.values() for file in files)])
+
+
+async def take_over_data(code: Code, tools: Tools, new: CodeFolder) -> list[str]:
+    """Call this before the server starts from `new` to take calls. Returns what to log."""
+    note = _note(code.lock_path, code.name)
+    with plain_errors():
+        if _names(note, new):
+            return []
+        async with turn(code_folder("served") / f"{note.name}.lock"):
+            move = await planned_move(code, tools, new)
+            for source, target in move.copies.items():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                await asyncio.to_thread(shutil.copy2, source, target)
+            (new.top / SERVED).touch()
+            if not _names(note, new):
+                replace_file(note, os.fsencode(new.top))
+    lines, where = [], visible(str(new.top))
+    if move.copies:
+        lines.append(
+            f"Its code is now in {where}. Its data was copied there: {', '.join(named([*move.copies]))}."
+        )
+    if move.left:
+        lines.append(
+            f"Its code is now in {where}, where it won't find this data: {', '.join(named(move.left))}."
+        )
+    return lines
+
+
+def written_too_late(code: Code, old: CodeFolder) -> list[Path]:
+    """For a process that has ended: what it wrote after its data was copied to a newer folder."""
+    note = _note(code.lock_path, code.name)
+    return [] if _names(note, old) else old.data(since=written_at(note) - 1)
+
+
+def data_of_last_lock(lock_path: Path, name: str) -> list[Path]:
+    last = _last_served(_note(lock_path, name))
+    return last.data() if last else []
+
+
+def named(files: Sequence[Path]) -> list[str]:
+    """Safe to print."""
+    more = [f"and {len(files) - _MOST_NAMED} more"] if len(files) > _MOST_NAMED else []
+    return [*(visible(str(each)) for each in files[:_MOST_NAMED]), *more]
+
+
+def _note(lock_path: Path, name: str) -> Path:
+    """The file that names the folder which this entry last served from."""
+    entry = os.fsencode(lock_path.resolve()) + b"\0" + name.encode()
+    return state_path() / "code/served" / hashlib.sha256(entry).hexdigest()[:32]
+
+
+def _names(note: Path, folder: CodeFolder) -> bool:
+    return note.exists() and note.read_bytes() == os.fsencode(folder.top)
+
+
+def _last_served(note: Path) -> CodeFolder | None:
+    return CodeFolder.of_lock(Path(os.fsdecode(note.read_bytes()))) if note.exists() else None

@@ -1,0 +1,102 @@
+"""Running npm, uv, node and docker on a server's behalf."""
+
+import asyncio
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from actum._os.tasks import detached, outlast
+from actum._os.terminal import visible
+from actum.gateway._config.secrets import hidden, may_be_secret
+from actum.gateway._family import Family
+from actum.gateway._lock.request import OR_UNLOCKED, LockError
+
+_MOST_SECONDS = 900
+#: The gateway's own variables that tell npm and uv where their settings, registries and caches are.
+_SETTINGS = re.compile(r"npm_|uv_|pip_|pipx_|xdg_|node_auth_token\Z|netrc\Z|ssl_", re.I)
+_HOW_TO_GET = {
+    "npm": "It comes with Node.js: see https://nodejs.org/en/download.",
+    "node": "Install Node.js: see https://nodejs.org/en/download.",
+    "uv": "Install it with `pipx install uv`, or see https://docs.astral.sh/uv/.",
+}
+
+
+class ToolFailed(LockError):
+    def __init__(self, message: str, printed: str) -> None:
+        super().__init__(message)
+        #: All of its standard error. Not safe to print.
+        self.printed = printed
+
+
+@dataclass(frozen=True)
+class Tools:
+    """The programs that an entry's own command would use, in its folder and with its variables."""
+
+    #: The entry's command. If it is a path, its folder is searched first.
+    command: str
+    cwd: str
+    env: Mapping[str, str] = field(repr=False)
+    secrets: Collection[str] = field(repr=False)
+
+    def with_settings(self, **fixed: str) -> Self:
+        """With the user's settings for registries too. `fixed` wins over any spelling of its names."""
+        env = {name: value for name, value in os.environ.items() if _SETTINGS.match(name)} | dict(self.env)
+        folded = {name.lower() for name in fixed}
+        return replace(self, env={name: env[name] for name in env if name.lower() not in folded} | fixed)
+
+    @property
+    def path(self) -> str:
+        own = [os.path.dirname(self.command)] if os.path.dirname(self.command) else []
+        return os.pathsep.join(os.path.join(self.cwd, each) for each in [*own, *os.get_exec_path(self.env)])
+
+    def find(self, name: str) -> str:
+        if (found := shutil.which(name, path=self.path)) is None:
+            how = _HOW_TO_GET.get(name, "Install it.")
+            raise LockError(f"{visible(name)} was not found on PATH, and this entry needs it. {how}")
+        return found
+
+    async def run(self, name: str, *args: str | os.PathLike[str], cwd: os.PathLike[str] | None = None) -> str:
+        """Its standard output. The program and all that it starts end with this call, or with the gateway."""
+        program, family = self.find(name), Family()
+        try:
+            await family.open()
+            process = await asyncio.create_subprocess_exec(
+                *(program, *args),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                cwd=cwd or self.cwd,
+                env={**self.env, "PATH": self.path, "NO_COLOR": "1"},
+                **family.options,
+            )
+            family.adopt(process.pid)
+            try:
+                async with asyncio.timeout(_MOST_SECONDS):
+                    output, errors = await process.communicate()
+            except BaseException:
+                await outlast(detached(family.close()))
+                await outlast(detached(process.communicate()))
+                raise
+        except TimeoutError:
+            raise LockError(f"{name} did not finish in {_MOST_SECONDS} s. Check the network.") from None
+        except OSError as error:
+            raise LockError(visible(f"{program} can't be started: {error.strerror}. {OR_UNLOCKED}")) from None
+        finally:
+            await outlast(detached(family.close()))
+        if process.returncode:
+            printed = errors.decode(errors="replace")
+            raise ToolFailed(f"{name} failed. It printed: {self._excerpt(printed)}", printed)
+        return output.decode(errors="replace")
+
+    def _excerpt(self, printed: str) -> str:
+        secrets = {*self.secrets, *(value for name, value in self.env.items() if may_be_secret(name))}
+        for secret in sorted(filter(None, secrets), key=len, reverse=True):
+            printed = printed.replace(secret, "***")
+        lines = [each.removeprefix("npm error").strip() for each in printed.splitlines()]
+        text = " ".join(each for each in lines if each and not each.startswith("npm warn"))
+        text = re.sub(r"\w+://\S+", lambda found: hidden(found[0]), text)
+        return visible(text if len(text) <= 1200 else f"{text[:600]} ... {text[-600:]}")
