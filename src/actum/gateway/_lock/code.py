@@ -1,6 +1,7 @@
 """One server's code: finding its lock, making a new one, and getting the locked code ready to start."""
 
 import asyncio
+import hashlib
 import os
 import shutil
 import tempfile
@@ -17,6 +18,7 @@ from actum._os.terminal import visible
 from actum.deploy._worker.artifact import artifact_of
 from actum.gateway._lock import image, npm, uv
 from actum.gateway._lock.cache import code_folder, installed_folder
+from actum.gateway._lock.changes import summary_of
 from actum.gateway._lock.folder import CodeFolder
 from actum.gateway._lock.lock_file import Lock, LockFile
 from actum.gateway._lock.request import ImageRequest, LockError, PackageRequest, Request, key_of
@@ -39,7 +41,7 @@ class Installed:
 
 @dataclass(frozen=True)
 class Code:
-    """What an entry runs that can be locked, and its lock."""
+    """What an entry runs that can be locked, which may be nothing, and its lock."""
 
     name: str
     lock_path: Path
@@ -48,25 +50,21 @@ class Code:
     paths: Mapping[str, Path] = field(hash=False)
     lock: Lock | None = field(default=None, hash=False)
     #: Why there is no lock.
-    fault: str = field(default="Its code has no lock yet.", compare=False)
+    fault: str = field(default="it has no lock yet", compare=False)
 
     @classmethod
-    def found_in(
-        cls, file: LockFile, name: str, request: Request | None, paths: Mapping[str, Path]
-    ) -> Self | None:
-        """None if there is nothing to lock. Raises `LockError` if the file can't be read."""
-        if isinstance(request, ImageRequest) and "@" in request.image:
-            request = None  # The entry itself has the digest.
-        if request is None and not paths:
-            return None
+    def found_in(cls, file: LockFile, name: str, request: Request | None, paths: Mapping[str, Path]) -> Self:
+        """Raises `LockError` if the file is needed and can't be read."""
         code = cls(name, file.path, request, paths)
+        if not code.needs_lock:
+            return code
         try:
             lock = file.find(name, code.key)
             if lock is not None and not code._fits(lock):
                 raise msgspec.ValidationError("It lacks what the entry asks for")
         except msgspec.ValidationError as error:
             return replace(
-                code, fault=visible(f"Its lock in {file.path.name} is damaged: {str(error)[:200]}.")
+                code, fault=visible(f"its lock in {file.path.name} is damaged: {str(error)[:200]}")
             )
         return replace(code, lock=lock)
 
@@ -74,14 +72,36 @@ class Code:
     def key(self) -> str:
         return key_of(self.request, list(self.paths))
 
+    @property
+    def needs_lock(self) -> bool:
+        return self._to_resolve is not None or bool(self.paths)
+
+    @property
+    def _to_resolve(self) -> Request | None:
+        """The request, unless the entry itself has its image's digest."""
+        return None if isinstance(self.request, ImageRequest) and "@" in self.request.image else self.request
+
     @cached_property
-    def digest(self) -> str:
+    def digest(self) -> str | None:
         """What the launch's hash covers. No launch with a missing lock is ever put up for approval."""
-        return "missing" if self.lock is None else self.lock.digest
+        if self.lock is None:
+            return "missing" if self.needs_lock else None
+        return self.lock.digest
+
+    @property
+    def description(self) -> str:
+        """Safe to print."""
+        if self.lock is not None:
+            return f"locked to {summary_of(self.request, self.lock)}"
+        if self.needs_lock:
+            return self.fault
+        return (
+            "locked by its image's digest" if self.request else "not locked, so it can change with no review"
+        )
 
     def _fits(self, lock: Lock) -> bool:
         """Whether it has all that the entry asks for, and no other kind of code that a review would show."""
-        request = self.request
+        request = self._to_resolve
         kinds = {"npx": lock.npm, "python": lock.python, "image": lock.image, "local": lock.local_image}
         has = [kind for kind, value in kinds.items() if value]
         if lock.files.keys() != self.paths.keys():
@@ -97,7 +117,7 @@ class Code:
 
     async def resolved(self, tools: Tools, *, newest: bool, builds: Collection[str] = ()) -> Self:
         """With a new lock. No package's code runs, but for the Python packages in `builds`."""
-        request, parts = self.request, dict[str, Any]()
+        request, parts = self._to_resolve, dict[str, Any]()
         with plain_errors():
             if isinstance(request, ImageRequest):
                 parts = await image.resolve(request, tools, newest=newest)
@@ -124,6 +144,11 @@ class Code:
         assert self.lock is not None
         return replace(self, lock=msgspec.structs.replace(self.lock, **fields))
 
+    def save(self, *, keep_others: bool) -> None:
+        """Put its lock, if it has one, in the lock file."""
+        if self.lock is not None:
+            LockFile(self.lock_path).save(self.name, self.lock, keep_others=keep_others)
+
     def hash_files(self) -> dict[str, str]:
         digests = {}
         for written, path in self.paths.items():
@@ -134,16 +159,16 @@ class Code:
                     )
                 )
             try:
-                digests[written] = artifact_of(path)
+                digests[written] = _hash_of_file(path) if path.is_file() else artifact_of(path)
             except ValueError as error:
                 raise LockError(visible(f"{error} Check the paths in lock.")) from None
         return digests
 
     async def install(self, tools: Tools, args: list[str]) -> Installed:
         """Call this only for a lock that is approved, or that an operator has agreed to start."""
-        request, lock = self.request, self.lock
+        request, lock = self._to_resolve, self.lock
         if lock is None:
-            raise LockError(f"{self.fault} Review it.")
+            raise LockError("Its code has no lock. Review it.")
         with plain_errors():
             if isinstance(request, PackageRequest):
                 install = _install_for_node if request.runner == "npx" else _install_for_python
@@ -200,6 +225,11 @@ async def _install_for_python(request: PackageRequest, lock: Lock, tools: Tools)
         (top, *uv.interpreter_paths(top)),
         CodeFolder(top, uv.site_packages(top)),
     )
+
+
+def _hash_of_file(path: Path) -> str:
+    with plain_errors(), path.open("rb") as file:
+        return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
 
 
 def _key(lock: Lock) -> str:

@@ -58,7 +58,7 @@ class DataMove:
 async def planned_move(code: Code, tools: Tools, new: CodeFolder) -> DataMove:
     """Of the folders that this entry has run from, the one that was written to last gives its data."""
     assert isinstance(code.request, PackageRequest)
-    note = _note(code.lock_path, code.name)
+    note = _note(code)
     if _names(note, new):
         return DataMove({}, [])
     of_runner = []
@@ -102,7 +102,7 @@ def _planned_move(note: Path, of_runner: list[CodeFolder], new: CodeFolder) -> D
 
 async def take_over_data(code: Code, tools: Tools, new: CodeFolder) -> list[str]:
     """Call this before the server starts from `new` to take calls. Returns what to log."""
-    note = _note(code.lock_path, code.name)
+    note = _note(code)
     with plain_errors():
         if _names(note, new):
             return []
@@ -128,12 +128,12 @@ async def take_over_data(code: Code, tools: Tools, new: CodeFolder) -> list[str]
 
 def written_too_late(code: Code, old: CodeFolder) -> list[Path]:
     """For a process that has ended: what it wrote after its data was copied to a newer folder."""
-    note = _note(code.lock_path, code.name)
+    note = _note(code)
     return [] if _names(note, old) else old.data(since=written_at(note) - 1)
 
 
-def data_of_last_lock(lock_path: Path, name: str) -> list[Path]:
-    last = _last_served(_note(lock_path, name))
+def data_of_last_lock(code: Code) -> list[Path]:
+    last = _last_served(_note(code))
     return last.data() if last else []
 
 
@@ -143,9 +143,9 @@ def named(files: Sequence[Path]) -> list[str]:
     return [*(visible(str(each)) for each in files[:_MOST_NAMED]), *more]
 
 
-def _note(lock_path: Path, name: str) -> Path:
+def _note(code: Code) -> Path:
     """The file that names the folder which this entry last served from."""
-    entry = os.fsencode(lock_path.resolve()) + b"\0" + name.encode()
+    entry = os.fsencode(code.lock_path.resolve()) + b"\0" + code.name.encode()
     return state_path() / "code/served" / hashlib.sha256(entry).hexdigest()[:32]
 
 

@@ -17,7 +17,7 @@ from actum._os.state import state_folder
 from actum._os.terminal import visible
 from actum.gateway._lock.request import NPM_NAME, NPM_RANGE, PYTHON_NAME, LockError
 
-FILE_NAME = "actum-gateway.lock"
+LOCK_FILE = "actum-gateway.lock"
 VERSION = 1
 MOST_BYTES = 64 * 2**20
 
@@ -132,7 +132,7 @@ class LockFile:
                 before = contents.servers.get(name, [])
                 after = [each for each in before if keep_others and each.get("request") != lock.request]
                 after.append(msgspec.to_builtins(lock))
-                if after != before:
+                if after != before:  # So that a review which changes nothing needs no right to write.
                     contents.servers = dict(sorted({**contents.servers, name: after}.items()))
                     replace_file(self.path, msgspec.json.format(msgspec.json.encode(contents)) + b"\n")
         except OSError as error:

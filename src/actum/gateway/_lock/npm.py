@@ -133,7 +133,7 @@ async def install(request: PackageRequest, lock: Lock, tools: Tools, folder: Pat
     (folder / "package-lock.json").write_bytes(
         msgspec.json.encode({"lockfileVersion": 3, "requires": True, "packages": {"": root, **packages}})
     )
-    await _npm(request, tools, folder, "ci", "--package-lock-only=false", "--prefer-offline")
+    await _npm(request, tools, folder, "ci", "--package-lock-only=false", "--prefer-online")
     accepted = [
         f"./{place}"
         for place, each in lock.npm.items()

@@ -10,7 +10,7 @@ from pathlib import PureWindowsPath
 from typing import Literal
 
 from actum._os.terminal import visible
-from actum.gateway._config.server import ConfigError
+from actum.gateway._config.options import ConfigError
 
 NPM_NAME = r"(?:@[\w~-][\w.~-]*/)?[\w~][\w.~-]*"
 #: A version, a range or a tag. A path or an address has a character that this lacks.

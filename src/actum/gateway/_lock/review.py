@@ -11,11 +11,14 @@ from actum._os.terminal import say, visible
 from actum.gateway._config.launch import Launch
 from actum.gateway._config.server import Command
 from actum.gateway._lock import kept_data
-from actum.gateway._lock.changes import changes_between, releases_in, scripts_in, summary_of
+from actum.gateway._lock.changes import changes_between, releases_in, remembered, scripts_in, summary_of
 from actum.gateway._lock.code import Code
+from actum.gateway._lock.launches import install, tools_of
 from actum.gateway._lock.lock_file import Lock
-from actum.gateway._lock.request import LockError, PackageRequest
+from actum.gateway._lock.request import LockError, PackageRequest, program_name
 from actum.gateway._lock.uv import NeedsBuild
+from actum.gateway._server.listing import approvals_of
+from actum.governance._gate.tool_gate import ToolGate
 
 _COLOURS = {"added": "green", "removed": "red", "changed": "yellow"}
 
@@ -36,7 +39,7 @@ class CodeReview:
 
         Nothing is installed or saved. `approved` is the lock of the server's last approval, if that is known.
         """
-        if (code := launch.code) is None:
+        if (code := launch.code) is None or not code.needs_lock:
             return launch
         is_from_file = code.lock is not None and not self.upgrade
         if is_from_file:
@@ -70,16 +73,15 @@ class CodeReview:
             is_plain = not request.sources and not os.path.dirname(request.python or "")
         else:
             is_plain = not request.engine_options
-        has_own = (
-            server.env or server.env_vars or server.env_file or server.cwd or launch.has_own_command_path
-        )
+        is_by_name = program_name(server.command) == server.command
+        has_own = server.env or server.env_vars or server.env_file or server.cwd or not is_by_name
         return (is_plain and not has_own) or self.ask("  Look up its code, with the settings above?")
 
     def _resolved(self, code: Code, launch: Launch) -> Code:
         builds = set(self.allowed)
         while True:
             try:
-                return asyncio.run(code.resolved(launch.tools(), newest=self.upgrade, builds=builds))
+                return asyncio.run(code.resolved(tools_of(launch), newest=self.upgrade, builds=builds))
             except NeedsBuild as needed:
                 question = f"  {', '.join(needed.names)} has no wheel. Build it, which runs its code now?"
                 if self.ask is None or not self.ask(question):
@@ -111,14 +113,32 @@ class CodeReview:
         return accepted
 
 
+def approved_lock(gate: ToolGate, launch: Launch) -> Lock | None:
+    """The lock of the server's last approval, if this machine has it."""
+    if launch.code is not None and approvals_of(gate, launch, any_keys=True):
+        return launch.code.lock
+    return remembered(gate.approvals[-1].artifact) if gate.approvals else None
+
+
+def save_lock(launch: Launch, in_file: Launch, *, is_approved: bool) -> bool:
+    """Whether the lock file now has the launch's lock. One that was declined never replaces another."""
+    if launch.code is None or in_file.code is None or launch.code.lock is None:
+        return True
+    if not is_approved and in_file.code.lock not in (None, launch.code.lock):
+        return False
+    launch.code.save(keep_others=not is_approved)
+    return True
+
+
 def install_and_tell_of_data(launch: Launch) -> None:
     """Call this once the person has agreed to start the launch. Raises `LockError`."""
-    installed, code = asyncio.run(launch.install()), launch.code
-    if installed is None or installed.folder is None or code is None:
-        place = launch.lock_place
-        move = kept_data.DataMove({}, kept_data.data_of_last_lock(*place) if place else [])
+    installed, code = asyncio.run(install(launch)), launch.code
+    if code is None:
+        return
+    if installed is None or installed.folder is None:
+        move = kept_data.DataMove({}, kept_data.data_of_last_lock(code))
     else:
-        move = asyncio.run(kept_data.planned_move(code, launch.tools(), installed.folder))
+        move = asyncio.run(kept_data.planned_move(code, tools_of(launch), installed.folder))
     if move.copies:
         _warn(
             "It has kept data beside its old code. That is copied when the new code first serves, and whatever "

@@ -5,14 +5,14 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 from actum._os.tasks import detached, outlast
 from actum._os.terminal import visible
-from actum.gateway._config.secrets import hidden, may_be_secret
-from actum.gateway._family import Family
+from actum.gateway._config.secrets import HIDDEN, looks_random, may_be_secret
+from actum._os.process import ProcessGroup
 from actum.gateway._lock.request import OR_UNLOCKED, LockError
 
 _MOST_SECONDS = 900
@@ -40,7 +40,8 @@ class Tools:
     command: str
     cwd: str
     env: Mapping[str, str] = field(repr=False)
-    secrets: Collection[str] = field(repr=False)
+    #: Takes the server's secrets out of a line that a program has printed.
+    clean: Callable[[str], str] = field(repr=False)
 
     def with_settings(self, **fixed: str) -> Self:
         """With the user's settings for registries too. `fixed` wins over any spelling of its names."""
@@ -61,9 +62,9 @@ class Tools:
 
     async def run(self, name: str, *args: str | os.PathLike[str], cwd: os.PathLike[str] | None = None) -> str:
         """Its standard output. The program and all that it starts end with this call, or with the gateway."""
-        program, family = self.find(name), Family()
+        program, group = self.find(name), ProcessGroup()
         try:
-            await family.open()
+            await group.open()
             process = await asyncio.create_subprocess_exec(
                 *(program, *args),
                 stdin=subprocess.DEVNULL,
@@ -71,14 +72,14 @@ class Tools:
                 stderr=subprocess.PIPE,
                 cwd=cwd or self.cwd,
                 env={**self.env, "PATH": self.path, "NO_COLOR": "1"},
-                **family.options,
+                **group.options,
             )
-            family.adopt(process.pid)
+            group.adopt(process.pid)
             try:
                 async with asyncio.timeout(_MOST_SECONDS):
                     output, errors = await process.communicate()
             except BaseException:
-                await outlast(detached(family.close()))
+                await outlast(detached(group.close()))
                 await outlast(detached(process.communicate()))
                 raise
         except TimeoutError:
@@ -86,17 +87,16 @@ class Tools:
         except OSError as error:
             raise LockError(visible(f"{program} can't be started: {error.strerror}. {OR_UNLOCKED}")) from None
         finally:
-            await outlast(detached(family.close()))
+            await outlast(detached(group.close()))
         if process.returncode:
             printed = errors.decode(errors="replace")
             raise ToolFailed(f"{name} failed. It printed: {self._excerpt(printed)}", printed)
         return output.decode(errors="replace")
 
     def _excerpt(self, printed: str) -> str:
-        secrets = {*self.secrets, *(value for name, value in self.env.items() if may_be_secret(name))}
-        for secret in sorted(filter(None, secrets), key=len, reverse=True):
-            printed = printed.replace(secret, "***")
-        lines = [each.removeprefix("npm error").strip() for each in printed.splitlines()]
-        text = " ".join(each for each in lines if each and not each.startswith("npm warn"))
-        text = re.sub(r"\w+://\S+", lambda found: hidden(found[0]), text)
+        for name, value in self.env.items():  # The gateway's own settings may hold a registry's token.
+            if may_be_secret(name) and looks_random(value):
+                printed = printed.replace(value, HIDDEN)
+        lines = [each.removeprefix("npm error").strip() for each in printed.splitlines()[-200:]]
+        text = " ".join(self.clean(each) for each in lines if each and not each.startswith("npm warn"))
         return visible(text if len(text) <= 1200 else f"{text[:600]} ... {text[-600:]}")
