@@ -14,6 +14,7 @@ GROUPS = {
     "tools": "tools:tools",
     "live": "live:live",
     "gateway": "gateway:gateway",
+    "locks": "locks:locks",
     "risky": "risky:risky",
     "approval": "approval:approval",
 }

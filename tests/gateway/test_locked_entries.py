@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 
 from actum.gateway import Command, ConfigError
 from actum.gateway._lock.request import ImageRequest, request_in
-from tests.gateway.desk import entry, starts, until
+from tests.gateway.desk import entry, starts
 from tests.gateway.servers import UNRULY, unruly
+from tests.support.waiting import until
 
 DOCKER = """#!{python} -S
 import json, os, pathlib, sys
@@ -71,7 +72,27 @@ def test_an_image_is_told_from_dockers_options(options):
     assert request.repository == "a:5000/b"
 
 
-WORDS = "-y -p --from --with --spec -- run tool container a a@1 @a/b a[x] ./a -e --python = , -".split()
+WORDS = [
+    "-y",
+    "-p",
+    "--from",
+    "--with",
+    "--spec",
+    "--",
+    "run",
+    "tool",
+    "container",
+    "a",
+    "a@1",
+    "@a/b",
+    "a[x]",
+    "./a",
+    "-e",
+    "--python",
+    "=",
+    ",",
+    "-",
+]
 
 
 @settings(max_examples=300)

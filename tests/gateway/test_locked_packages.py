@@ -14,9 +14,10 @@ import pytest
 from actum.deploy import Aborted, Accepted
 from actum.gateway import Command, Gateway
 from actum.governance import Governor
-from tests.gateway.desk import front, until
+from tests.gateway.desk import front
 from tests.gateway.registry import running_registry
 from tests.support.programs import program
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.once
 

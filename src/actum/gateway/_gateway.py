@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from importlib.metadata import version
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from actum import NotFound, Service
@@ -23,6 +24,9 @@ from actum.gateway._config.launch import Launch, launch_of
 from actum.gateway._config.options import ConfigError
 from actum.gateway._config.server import Command, Remote, Server
 from actum.gateway._config.watcher import ConfigWatcher
+from actum.gateway._lock.launches import locked_without_asking, with_its_lock
+from actum.gateway._lock.lock_file import LOCK_FILE, LockFile
+from actum.gateway._lock.request import LockError
 from actum.gateway._log import logger
 from actum.gateway._server import swap
 from actum.gateway._server.backend import ServerBackend, Shared
@@ -89,6 +93,7 @@ class Gateway:
         interceptors: Run around each call to any server. A result is the server's whole result object.
         call_log: A file that gets a line of JSON for each call, with no arguments or results.
         keys: The key store, as for a `Service`. It records each used yes to `confirm_tools`, so replicas share one.
+        lock_file: Where `review` keeps the locks of the servers' code.
     """
 
     def __init__(
@@ -99,14 +104,16 @@ class Gateway:
         interceptors: Iterable[Interceptor] = (),
         call_log: str | os.PathLike[str] | None = None,
         keys: str | None = None,
+        lock_file: str | os.PathLike[str] = LOCK_FILE,
         _timings: Timings = USUAL_TIMINGS,
     ) -> None:
         if not isinstance(governor, Governor):
             raise TypeError(f"governor is {governor!r}. Give one such as Governor('sqlite:///actum.db').")
         if not isinstance(servers, Mapping):
             raise TypeError("servers is no mapping. Give them by name, or use Gateway.from_file(path).")
+        self._lock_path = Path(os.path.abspath(lock_file))
         #: What was last asked for under each name, which may still wait for approval.
-        self._launches = {name: _launch(name, each) for name, each in servers.items()}
+        self._launches = {name: self._launch(name, each) for name, each in servers.items()}
         steps = tuple(listed("interceptors", interceptors))
         self._shared = Shared(governor, (RefuseRepeatedKeys(), *steps) if steps else (), keys, _timings)
         self._call_log_path = call_log
@@ -144,7 +151,7 @@ class Gateway:
         gateway = cls(
             {}, governor=governor, interceptors=interceptors, call_log=call_log, keys=keys, _timings=_timings
         )
-        gateway._shared.path = config.path
+        gateway._shared.path, gateway._lock_path = config.path, config.path.with_name(LOCK_FILE)
         gateway._launches.update(launches_in(config)[0])
         return gateway
 
@@ -179,8 +186,10 @@ class Gateway:
         finally:
             self._shared.stdio_identities.remove(identity)
 
-    async def review(self, name: str, server: Command | Remote | None = None) -> Statement:
-        """Start a server once, approved or not, and put its text up for approval.
+    async def review(
+        self, name: str, server: Command | Remote | None = None, *, allow_scripts: Iterable[str] = ()
+    ) -> Statement:
+        """Lock a server's code if it has no lock, start it once, approved or not, and put its text up for approval.
 
         ```py
         statement = await gateway.review("time")
@@ -190,14 +199,16 @@ class Gateway:
         Args:
             name: The server's name.
             server: What a `transition` will bring. By default, the one that has this name now.
+            allow_scripts: The packages whose install scripts, or builds from source, may run.
 
         Raises:
             ConfigError: The server didn't start, or one of its guards names a tool that it doesn't have.
         """
-        launch = self._known(name) if server is None else _launch(name, server)
+        launch = self._launch(name, self._known(name).server if server is None else server)
         try:
+            launch = await locked_without_asking(launch, listed("allow_scripts", allow_scripts))
             listing = await listing_of(name, launch)
-        except UpstreamError as error:
+        except (LockError, UpstreamError) as error:
             raise ConfigError(f"{name!r} can't be reviewed. {error}") from None
         if listing.unguarded:
             raise ConfigError(f"{name!r} can't be reviewed. {' '.join(listing.unguarded)}")
@@ -205,7 +216,19 @@ class Gateway:
             logger.warning("[%s] %s", name, fault, extra={"server": name})
         gate = ToolGate(self._shared.governor, name, TAG)
         statement = listing.statement(gate, launch)
+        if launch.code is not None:
+            await asyncio.to_thread(launch.code.save, keep_others=True)
         await gate.propose(statement)
+        known = self._launches.get(name)
+        if (
+            known
+            and known.server == launch.server
+            and known.code != launch.code
+            and self._shared.path is None
+        ):
+            self._launches[name] = launch
+            if name in self._served:
+                await self._put(name, launch)
         return statement
 
     async def transition(
@@ -223,7 +246,7 @@ class Gateway:
             `Accepted`; or `Aborted`, with nothing changed; or `Stuck(accepted=True)`, if the old process
             still has calls after `drain`. It then stops when they have ended.
         """
-        launch = _launch(name, server)
+        launch = self._launch(name, server)
         async with self:
             self._known(name)
             served = self._served[name]
@@ -279,6 +302,13 @@ class Gateway:
         if self._tasks:
             await asyncio.wait(self._tasks)
 
+    def _launch(self, name: object, server: Server) -> Launch:
+        if not isinstance(name, str) or not name.strip() or not name.isprintable():
+            raise ConfigError(f"{name!r} can't name a server. Give a word, such as 'files'.")
+        if not isinstance(server, Command | Remote):
+            raise TypeError(f"The server {name!r} is a {type(server).__name__}. Give a Command or a Remote.")
+        return with_its_lock(launch_of(server), name, LockFile(self._lock_path))
+
     def _known(self, name: str) -> Launch:
         if name not in self._launches:
             known = ", ".join(map(repr, self._launches)) or "none"
@@ -300,11 +330,3 @@ def _check_needs_no_auth(launches: Mapping[str, Launch]) -> None:
             raise ConfigError(f"{name!r} needs scopes, which no caller holds without auth. {fix}")
         if launch.server.per_caller:
             raise ConfigError(f"{name!r} has per_caller, and callers can't be told apart without auth. {fix}")
-
-
-def _launch(name: object, server: Server) -> Launch:
-    if not isinstance(name, str) or not name.strip() or not name.isprintable():
-        raise ConfigError(f"{name!r} can't name a server. Give a word, such as 'files'.")
-    if not isinstance(server, Command | Remote):
-        raise TypeError(f"The server {name!r} is a {type(server).__name__}. Give a Command or a Remote.")
-    return launch_of(server)

@@ -16,6 +16,8 @@ from actum.gateway._config.documents import read_document, repeated_in
 from actum.gateway._config.launch import Launch, launch_of
 from actum.gateway._config.options import ConfigError
 from actum.gateway._config.server import GUARDS, LIMITS, Command, Remote, Server
+from actum.gateway._lock.launches import with_its_lock
+from actum.gateway._lock.lock_file import LOCK_FILE, LockFile
 from actum.governance import Governor
 from actum.governance._locally_accepted import LocallyAcceptedGovernor
 
@@ -24,7 +26,7 @@ Client = Literal["Claude Desktop", "Claude Code", "Cursor", "VS Code", "Codex"]
 MOST_SERVERS = 1000
 SECTIONS = ("mcpServers", "servers", "mcp_servers")
 _PROJECT_FOLDERS = (".vscode", ".cursor", ".codex")
-_COMMAND_KEYS = ("command", "args", "env", "env_vars", "envFile", "env_file", "cwd")
+_COMMAND_KEYS = ("command", "args", "env", "env_vars", "envFile", "env_file", "cwd", "lock")
 _REMOTE_KEYS = ("url", "headers", "http_headers", "env_http_headers", "bearer_token_env_var")
 _KEYS = (*_COMMAND_KEYS, *_REMOTE_KEYS, *GUARDS, *LIMITS, "type", "transport", "enabled", "disabled")
 _CLIENTS_OWN = frozenset(
@@ -108,10 +110,11 @@ def read_config(path: str | os.PathLike[str]) -> Config:
 def launches_in(config: Config) -> tuple[dict[str, Launch], dict[str, str]]:
     """Each server's launch, and why each of the others is refused."""
     launches, refused = {}, dict(config.refused)
+    locks = LockFile(config.path.with_name(LOCK_FILE))
     for name, server in config.servers.items():
         try:
             (launch := launch_of(server)).expand()
-            launches[name] = launch
+            launches[name] = with_its_lock(launch, name, locks)
         except ConfigError as error:
             refused[name] = str(error)
     return launches, refused
@@ -228,6 +231,7 @@ def server_of(entry: Mapping[str, Any], config: Config) -> Server:
             env_vars=names,
             env_file=written(entry.get("envFile") or entry.get("env_file") or None),
             cwd=written(entry.get("cwd") or None),
+            lock=entry.get("lock"),
             **own,
         )
     headers = table("http_headers") | table("headers")

@@ -145,6 +145,7 @@ def _moved(server: Server, config: Config, here: Path | None) -> Server:
         env=texts(server.env),
         env_file=path(server.env_file) if server.env_file else None,
         cwd=path(server.cwd) if server.cwd else default,
+        lock=[path(each) for each in server.lock] if isinstance(server.lock, tuple) else server.lock,
     )
 
 
@@ -162,6 +163,8 @@ def _entry(server: Server) -> dict[str, Any]:
     own = {
         key: value for key in (*GUARDS, *LIMITS) if (value := getattr(server, key)) != getattr(_PLAIN, key)
     }
+    if isinstance(server, Command) and server.lock is not None:
+        own["lock"] = server.lock
     if "tool_scopes" in own:
         own["tool_scopes"] = dict(server.tool_scopes)
     return {key: value for key, value in launch.items() if value} | own

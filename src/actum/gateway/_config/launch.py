@@ -19,6 +19,7 @@ from actum.gateway._config.covered_values import REFERENCE, Covered, covered, co
 from actum.gateway._config.options import ConfigError
 from actum.gateway._config.secrets import Secrets, hidden, hidden_arguments, hidden_value
 from actum.gateway._config.server import Command, Remote, Server
+from actum.gateway._lock.code import Code, Installed
 from actum.mcp._client.stdio import Program
 
 MOST_FILE_BYTES = 4 * 2**20
@@ -55,6 +56,10 @@ class ExpandedCommand(Program):
 
     secrets: Secrets
 
+    def running(self, installed: Installed) -> "ExpandedCommand":
+        """The same server, started from its installed code."""
+        return replace(self, command=installed.command, args=installed.args, env=self.env | installed.env)
+
 
 @dataclass(frozen=True, repr=False)
 class ExpandedRemote:
@@ -71,6 +76,8 @@ class Launch:
 
     server: Server
     from_file: Mapping[str, str] = field(repr=False, hash=False)
+    #: A command's code and its lock, which `with_its_lock` adds.
+    code: Code | None = None
 
     @property
     def digest(self) -> str:
@@ -99,6 +106,7 @@ class Launch:
                 "env": cover(server.env),
                 "env_vars": server.env_vars,
                 "env_file": cover(self.from_file),
+                "lock": self.code and self.code.digest,
             }
         used = {key: value for key, value in parts.items() if value}
         return hashlib.sha256(json.dumps(used, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
@@ -113,11 +121,16 @@ class Launch:
         else:
             words = [hidden(server.command), *hidden_arguments(server.args)]
             lines = [f"command: {shlex.join(words)}"]
+            lines += [f"code: {self.code.description}"] if self.code else []
             lines += [f"folder: {server.cwd}"] if server.cwd else []
             lines += [f"env: {name}={_shown(name, each)}" for name, each in server.env.items()]
             lines += [f"env: {name}, from the gateway's own" for name in server.env_vars]
             lines += [f"env file: {name}={_shown(name, each)}" for name, each in self.from_file.items()]
         return [visible(line) for line in lines]
+
+    def path_of(self, written: str) -> str:
+        """A path in the entry, made absolute. Raises `ConfigError` for a variable that has no value."""
+        return _for_the_system(_Expansion(self.server).path(written))
 
     def expand(self) -> ExpandedCommand | ExpandedRemote:
         """Replace the variables by their values of now. Raises `ConfigError` for one that has none."""

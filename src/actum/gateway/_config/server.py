@@ -80,7 +80,8 @@ class Command(_Entry):
         env_vars: The names of more variables to pass on from the gateway, where they are set.
         env_file: A file of NAME=value lines. `env` wins over it.
         cwd: The folder that it runs in. By default, the workspace.
-        lock: False leaves its code unlocked. A list of paths locks a local program's files.
+        lock: A review locks the code of an npx, uvx, pipx or docker command, unless this is False. A list of paths
+            locks those files too, as for a local program.
         sandbox: All that it may reach. With none, it has the gateway's own permissions.
         workspace: What `${workspaceFolder}` and relative paths refer to. By default, the current folder.
         prefix: Goes before each tool's name. By default, the server's name and `__`.

@@ -10,6 +10,7 @@ from actum._os.tasks import detached
 from actum.gateway._config.client_file import Config, launches_in, read_config
 from actum.gateway._config.launch import Launch
 from actum.gateway._config.options import ConfigError
+from actum.gateway._lock.lock_file import LOCK_FILE
 from actum.gateway._log import log, logger
 from actum.gateway._review.settings import as_reviewed
 from actum.governance import Governor, StoreError
@@ -92,6 +93,11 @@ class ConfigWatcher:
 
 
 def _signature(path: Path) -> object:
+    """It changes when the gateway's file or its lock file does."""
+    return _signature_of_one(path), _signature_of_one(path.with_name(LOCK_FILE))
+
+
+def _signature_of_one(path: Path) -> object:
     with suppress(OSError):
         status = path.stat()
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

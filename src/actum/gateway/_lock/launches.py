@@ -1,6 +1,7 @@
 """Where a launch meets its lock: finding the lock, and installing it before a start."""
 
 import logging
+import os
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
@@ -37,7 +38,7 @@ def with_its_lock(launch: Launch, name: str, file: LockFile) -> Launch:
     if server.lock is True and request is None:
         raise LockError('Its command names no package or image. List its files, as in "lock": ["./server"].')
     written = () if server.lock is None or server.lock is True else server.lock
-    paths = {each: Path(launch.path_of(each)) for each in written}
+    paths = {each: Path(launch.path_of(each)) for each in map(os.fspath, written)}
     return replace(launch, code=Code.found_in(file, name, request, paths))
 
 

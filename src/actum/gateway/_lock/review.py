@@ -65,7 +65,7 @@ class CodeReview:
 
     def _may_look_up(self, launch: Launch) -> bool:
         """An entry's own settings can make npm or uv run any program, or send a secret anywhere."""
-        server, request = launch.server, launch.code and launch.code.request
+        server, request = launch.server, launch.code.request if launch.code else None
         assert isinstance(server, Command)
         if self.ask is None or request is None:
             return True

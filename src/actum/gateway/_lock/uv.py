@@ -186,7 +186,7 @@ def _pip_settings(tools: Tools) -> dict[str, str]:
         raise LockError(
             f"A {name} can't be read, and may name your index. `pip config list` says why."
         ) from None
-    found = {}
+    found: dict[str, str] = {}
     for section in filter(parser.has_section, ("global", "install")):
         found |= {key.replace("_", "-"): value for key, value in parser.items(section)}
     settings = {}

@@ -12,6 +12,8 @@ from actum._os.terminal import say, visible
 from actum.gateway._config.client_file import Config
 from actum.gateway._config.launch import Launch
 from actum.gateway._config.server import prefix_of
+from actum.gateway._lock.request import LockError
+from actum.gateway._lock.review import CodeReview, approved_lock, install_and_tell_of_data, save_lock
 from actum.gateway._review.settings import changes_since, last_reviewed, settings_of
 from actum.gateway._review.terminal import launch_lines, review_lines
 from actum.gateway._server.listing import TAG, Listing, approvals_of, listing_of
@@ -34,6 +36,7 @@ class Reviewer:
     full: bool
     #: Asks the person. None if everything is agreed to beforehand.
     ask: Callable[[str], bool] | None
+    code_review: CodeReview
 
     #: The name of the gateway's file, and what this machine remembers of its servers' last reviews.
     _config: str = field(default="", init=False)
@@ -53,7 +56,11 @@ class Reviewer:
             say(f"  {change}")
             if not self._agrees("Accept that?"):
                 return None
-        listing = self._review_text(name, launch)
+        try:
+            listing = self._review_text(name, launch)
+        except LockError as error:
+            say(f"  {error}")
+            return None
         if listing is not None and isinstance(self.governor, LocallyAcceptedGovernor):
             self.governor.note_review(self._config, name, settings_of(launch.server))
         return listing
@@ -66,10 +73,15 @@ class Reviewer:
         if gate.is_revoked and self.ask is None:
             say("  It was revoked, and --yes doesn't lift that. Review it without --yes.")
             return None
+        in_file = launch
+        if (locked := self.code_review.locked(launch, approved_lock(gate, launch))) is None:
+            return None
+        launch = locked
         if not approvals_of(gate, launch, any_keys=True):
             state = "was revoked" if gate.is_revoked else "has no approval"
             if not self._agrees(f"This launch {state}. Start it, to read its text?"):
                 return None
+            install_and_tell_of_data(launch)
         try:
             listing = asyncio.run(listing_of(name, launch))
         except UpstreamError as error:
@@ -84,6 +96,7 @@ class Reviewer:
         if found.state != "approved" or self.full:
             say("\n".join(review_lines(found, full=self.full)) + "\n")
         if found.state == "approved":
+            save_lock(launch, in_file, is_approved=True)
             say("  It is approved.")
             return listing
         if found.needs_override and self.ask is None:
@@ -91,8 +104,10 @@ class Reviewer:
             return None
         despite = ", in spite of its revocation" if found.needs_override else ""
         if not self._agrees(f"Approve {visible(name)}{despite}?"):
-            asyncio.run(gate.propose(statement))
+            if save_lock(launch, in_file, is_approved=False):
+                asyncio.run(gate.propose(statement))
             return None
+        save_lock(launch, in_file, is_approved=True)
         asyncio.run(gate.approve(statement, by=self.by, override=found.needs_override, expected=token))
         say(f"  Approved {visible(name)} as {statement.digest[:15]}.")
         return listing

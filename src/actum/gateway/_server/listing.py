@@ -14,6 +14,7 @@ from actum import ContractError
 from actum._core.action.spec import ActionSpec
 from actum.gateway._config.launch import Launch
 from actum.gateway._config.server import Server, guards_of, plain_name, prefix_of
+from actum.gateway._lock.launches import installed_code
 from actum.gateway._server.definitions import check_definition
 from actum.gateway._server.upstream import Upstream
 from actum.governance import Statement
@@ -101,7 +102,10 @@ def action_of(name: str, server: Server, key: Key, definition: Mapping[str, Any]
 
 async def listing_of(name: str, launch: Launch) -> Listing:
     """Start a server only to read its text. Raises `UpstreamError`."""
-    async with Upstream(name, launch) as upstream:
+    async with (
+        installed_code(name, launch, serves=False) as installed,
+        Upstream(name, launch, installed=installed) as upstream,
+    ):
         return await read_listing(upstream)
 
 

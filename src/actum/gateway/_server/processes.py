@@ -14,6 +14,7 @@ from actum._os.tasks import detached
 from actum._os.terminal import visible
 from actum.gateway._config.launch import Launch
 from actum.gateway._config.secrets import hidden
+from actum.gateway._lock.launches import installed_code
 from actum.gateway._log import log, logger
 from actum.gateway._server.listing import Listing, read_listing
 from actum.gateway._server.timings import Timings
@@ -112,10 +113,18 @@ class ServerProcess:
             await asyncio.sleep(pause)
 
     async def _run(self) -> str:
-        changed = self._wake
-        async with Upstream(
-            self.name, self.launch, on_change=lambda _: changed.set(), drain=None, timings=self._timings
-        ) as upstream:
+        name, launch, changed = self.name, self.launch, self._wake
+        async with (
+            installed_code(name, launch, serves=True) as installed,
+            Upstream(
+                name,
+                launch,
+                on_change=lambda _: changed.set(),
+                drain=None,
+                timings=self._timings,
+                installed=installed,
+            ) as upstream,
+        ):
             ended = asyncio.ensure_future(upstream.ended())
             ended.add_done_callback(lambda _: changed.set())
             try:

@@ -11,6 +11,7 @@ from actum._os.sandbox.command import Confinement, home_for
 from actum.gateway._config.launch import ExpandedCommand, ExpandedRemote, Launch, _Expansion
 from actum.gateway._config.options import ConfigError
 from actum.gateway._config.server import Remote, Server, sandbox_of
+from actum.gateway._lock.code import Installed
 from actum.gateway._log import logger
 from actum.gateway._server.mask import Mask
 from actum.gateway._server.timings import USUAL_TIMINGS, Timings
@@ -25,6 +26,7 @@ class Upstream(ClientSession):
     """A session with one of the gateway's servers. Raises `StartFailed` if a variable of its launch has no value.
 
     `owner` is whose process it is, as JSON. In a sandbox, each owner has a home folder of its own.
+    A launch whose code is locked starts only from `installed`, which `installed_code` gives.
     """
 
     def __init__(
@@ -36,12 +38,19 @@ class Upstream(ClientSession):
         drain: float | None = 10,
         timings: Timings = USUAL_TIMINGS,
         owner: object = None,
+        installed: Installed | None = None,
     ) -> None:
         try:
             expanded = launch.expand()
-            confinement = _confinement(name, launch.server, owner, self._warn)
+            confinement = _confinement(
+                name, launch.server, owner, self._warn, installed.paths if installed else ()
+            )
         except ConfigError as error:
             raise StartFailed(str(error)) from None
+        if installed is not None and isinstance(expanded, ExpandedCommand):
+            expanded = expanded.running(installed)
+        elif launch.code is not None and launch.code.needs_lock:
+            raise StartFailed("Its locked code has not been installed.")
         self.name, self.launch, self.mask = name, launch, Mask(expanded.secrets)
         super().__init__(
             _transport_for(launch.server, expanded, confinement),

@@ -3,5 +3,6 @@
 from actum.gateway.cli._init import init
 from actum.gateway.cli._plan import plan
 from actum.gateway.cli._review import review
+from actum.gateway.cli._upgrade import upgrade
 
-__all__ = ["init", "plan", "review"]
+__all__ = ["init", "plan", "review", "upgrade"]

@@ -2,6 +2,8 @@
 
 import getpass
 from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
 
 import click
 
@@ -9,9 +11,11 @@ from actum._os.terminal import say, visible
 from actum.gateway._config.client_file import (
     Config,
     launches_in,
+    read_config,
 )
+from actum.gateway._lock.review import CodeReview
 from actum.gateway._review.review import Reviewer, clashes_in
-from actum.gateway.cli._options import CommandFailed, store_option
+from actum.gateway.cli._options import CommandFailed, open_governor, store_option
 from actum.governance import Governor
 
 
@@ -20,6 +24,12 @@ def review_options(command: Callable[..., None]) -> Callable[..., None]:
         store_option,
         click.option("--full", is_flag=True, help="Show all of the text, with the schemas' structure."),
         click.option("--yes", is_flag=True, help="Start and approve without asking."),
+        click.option(
+            "--allow-scripts",
+            metavar="PACKAGE",
+            multiple=True,
+            help="Let this package run its install script, or be built from source. Repeatable.",
+        ),
         click.option("--by", metavar="WHO", help="Who approves.  [default: your login name]"),
     ):
         command = option(command)
@@ -30,7 +40,15 @@ def heading(name: str) -> str:
     return click.style(visible(name), bold=True)
 
 
-def reviewer_of(governor: Governor, again: str, by: str | None, yes: bool, full: bool) -> Reviewer:
+def reviewer_of(
+    governor: Governor,
+    again: str,
+    by: str | None,
+    yes: bool,
+    full: bool,
+    allow_scripts: Sequence[str],
+    upgrade: bool = False,
+) -> Reviewer:
     def ask(question: str) -> bool:
         try:
             return click.confirm(question)
@@ -44,7 +62,18 @@ def reviewer_of(governor: Governor, again: str, by: str | None, yes: bool, full:
         by = ""
     if not by.strip():
         raise CommandFailed("The record needs to know who approves. Give --by WHO.")
-    return Reviewer(governor, by, full, None if yes else ask)
+    asks = None if yes else ask
+    return Reviewer(governor, by, full, asks, CodeReview(asks, upgrade, allow_scripts, full))
+
+
+def review_named(config: Path, names: Sequence[str], store: str | None, again: str, **options: Any) -> None:
+    """Review these servers of the file, or all of them. Exits with 1 unless they end up approved."""
+    read = read_config(config)
+    if unknown := [name for name in names if name not in read.servers and name not in read.refused]:
+        known = visible(", ".join(read.servers)) or "none"
+        raise CommandFailed(f"{visible(str(config))} has no enabled server {unknown[0]!r}. It has: {known}.")
+    if not review_all(read, names, reviewer_of(open_governor(store, read.path), again, **options), again):
+        raise click.exceptions.Exit(1)
 
 
 def review_all(config: Config, names: Sequence[str], reviewer: Reviewer, again: str) -> bool:
