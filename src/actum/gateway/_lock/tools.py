@@ -9,10 +9,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from actum._os.process import ProcessGroup
 from actum._os.tasks import detached, outlast
 from actum._os.terminal import visible
 from actum.gateway._config.secrets import HIDDEN, looks_random, may_be_secret
-from actum._os.process import ProcessGroup
 from actum.gateway._lock.request import OR_UNLOCKED, LockError
 
 _MOST_SECONDS = 900
