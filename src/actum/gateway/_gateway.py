@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class _Served:
+class _RunningServer:
     """A server while it is in a running gateway."""
 
     backend: ServerBackend
@@ -117,7 +117,7 @@ class Gateway:
         steps = tuple(listed("interceptors", interceptors))
         self._shared = Shared(governor, (RefuseRepeatedKeys(), *steps) if steps else (), keys, _timings)
         self._call_log_path = call_log
-        self._served: dict[str, _Served] = {}
+        self._served: dict[str, _RunningServer] = {}
         #: The edits that wait, and the servers that are closing. The gateway closes only after them.
         self._tasks: set[asyncio.Future[Any]] = set()
         self._service: Service = Service(
@@ -278,7 +278,7 @@ class Gateway:
         if (served := self._served.get(name)) is None:
             backend, hold = ServerBackend(name, launch, self._shared), AsyncExitStack()
             await hold.enter_async_context(self._server.including(backend.service))
-            self._served[name] = _Served(backend, hold)
+            self._served[name] = _RunningServer(backend, hold)
         else:
             served.give_up_edit()
             served.backend.await_approval(launch)
