@@ -14,25 +14,25 @@ from actum.gateway._lock.npm import package_name
 from actum.gateway._lock.request import PackageRequest, Request
 
 
-class Release(NamedTuple):
+class LockedVersion(NamedTuple):
     version: str
     hashes: frozenset[str]
 
 
-def releases_in(lock: Lock | None) -> dict[str, set[Release]]:
+def releases_in(lock: Lock | None) -> dict[str, set[LockedVersion]]:
     """By the name of each package, image or path."""
     found = defaultdict(set)
     if lock is None:
         return {}
     for folder, each in lock.npm.items():
         found[package_name(folder, each)].add(
-            Release(each.version, frozenset((each.integrity or "").split()))
+            LockedVersion(each.version, frozenset((each.integrity or "").split()))
         )
     for package in lock.python.packages if lock.python else ():
-        found[package.name].add(Release(package.version, frozenset(package.hashes)))
+        found[package.name].add(LockedVersion(package.version, frozenset(package.hashes)))
     for name, digest in {**lock.files, "its image": lock.image or lock.local_image}.items():
         if digest:
-            found[name].add(Release(digest[:19], frozenset([digest])))
+            found[name].add(LockedVersion(digest[:19], frozenset([digest])))
     return dict(found)
 
 
@@ -81,7 +81,7 @@ def changes_between(before: Lock | None, after: Lock) -> list[str]:
     return [visible(each) for each in lines]
 
 
-def _versions(releases: set[Release]) -> str:
+def _versions(releases: set[LockedVersion]) -> str:
     return " and ".join(sorted({each.version for each in releases}))
 
 
