@@ -13,6 +13,7 @@ from importlib.metadata import version
 
 import click
 
+from benchmarks.against import COMPARED, compare, programs_of
 from benchmarks.groups import GROUPS, run
 from benchmarks.report import Figure, markdown
 from benchmarks.rounds import Settings
@@ -28,9 +29,16 @@ PACKAGES = ["pydantic", "uvicorn", "fastapi", "litestar", "fastmcp", "mcp", "htt
 @click.option(
     "--chart", type=click.Path(dir_okay=False), help="Draw the greetings of http and mcp in this file."
 )
-def main(groups, rounds, seconds, chart):
-    groups = groups or list(GROUPS)
-    if not shutil.which("wrk"):
+@click.option(
+    "--against",
+    type=click.Path(exists=True, file_okay=False),
+    help=f"Compare CPU time per call with another checkout, and not with peers. For {', '.join(COMPARED)}.",
+)
+def main(groups, rounds, seconds, chart, against):
+    groups = groups or list(COMPARED if against else GROUPS)
+    if against and (chart or not COMPARED.keys() >= set(groups)):
+        raise click.UsageError(f"--against takes no --chart, and only these groups: {', '.join(COMPARED)}.")
+    if not against and not shutil.which("wrk"):
         raise click.ClickException("wrk is not installed. On Debian: apt-get install wrk")
     if chart and {"http", "mcp"}.isdisjoint(groups):
         raise click.UsageError("--chart needs the group http or mcp.")
@@ -39,6 +47,9 @@ def main(groups, rounds, seconds, chart):
     # Otherwise each start could compile its imports anew, which costs the larger peers most.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     use_temporary_state()
+    if against:
+        click.echo(markdown([compare(groups, programs_of(against), Settings(rounds, seconds))]))
+        return
     results = []
     for group in groups:
         # A process each, so that one group's garbage is not in another's figures.

@@ -28,12 +28,12 @@ def mcp_proxy():
     return program
 
 
-def approved(folder):
+def approved(folder, actum=ACTUM):
     config = Path(folder, "actum-gateway.json")
     entry = {"command": sys.executable, "args": [upstream.__file__], "prefix": ""}
     config.write_text(json.dumps({"mcpServers": {"work": entry}}))
     subprocess.run(
-        [ACTUM, "gateway", "review", config, "--by", "benchmark", "--yes"], check=True, capture_output=True
+        [actum, "gateway", "review", config, "--by", "benchmark", "--yes"], check=True, capture_output=True
     )
     return config
 

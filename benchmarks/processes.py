@@ -87,9 +87,9 @@ def listening(command, environment=()):
 
 
 @contextmanager
-def serving(app, **environment):
+def serving(app, python=sys.executable, **environment):
     """One uvicorn worker, with the same settings whatever the app."""
-    command = [sys.executable, "-m", "uvicorn", "benchmarks.apps:build", "--factory"]
+    command = [python, "-m", "uvicorn", "benchmarks.apps:build", "--factory"]
     command += ["--port", "{port}", "--loop", "uvloop", "--http", "httptools", "--no-access-log"]
     command += [
         "--no-proxy-headers",

@@ -18,6 +18,7 @@ from benchmarks.processes import ACTUM, APPS, CORES, on_core, peak_mib, running
 from benchmarks.report import Rate, Row
 from benchmarks.rounds import compared, interleaved
 
+STDIO_SERVER = ["serve", "benchmarks.apps.with_actum:Work", "--stdio", "--identity", "ada"]
 GREETING = '''
 @tool
 async def greet(name: str) -> str:
@@ -72,7 +73,7 @@ def pipelined(process, request, length, seconds):
 
 
 def calls(settings):
-    commands = {"Actum": [ACTUM, "serve", "benchmarks.apps.with_actum:Work", "--stdio"]}
+    commands = {"Actum": [ACTUM, *STDIO_SERVER]}
     for name in ("FastMCP", "SDK", "floor"):
         commands[name] = [sys.executable, "-m", f"benchmarks.apps.{APPS[name]}"]
     request = messages.tool_call("greet")
