@@ -34,6 +34,7 @@ from actum._core.idempotency.store import UNSTORED, Entry, KeyStore, StoreError,
 from actum._log import report
 
 _VALUE = '{"value":'
+_LOST = "The first call with this key got no answer from its server. It may have run."
 
 
 @dataclass(eq=False)
@@ -141,7 +142,12 @@ def _replay(call: Invocation, entry: Entry, taken: Taken) -> Outcome:
         raise BackendError("This key's call has run, but the key store would not take its outcome.")
     if taken.outcome.startswith(_VALUE):
         return Success(call.spec.conform(taken.outcome[len(_VALUE) : -1].encode()))
-    if (failure := Failure.from_json(call.spec, stored := json.loads(taken.outcome))) is None:
+    stored = json.loads(taken.outcome)
+    if (stored["failure"]["kind"], stored["failure"]["code"]) == (TransportError.kind, TransportError.code):
+        # Its reason may name a server behind this one, which other programs must not learn of.
+        reason = _LOST if call.via.protocol else stored["failure"]["value"]["reason"]
+        return Failure(TransportError(reason))
+    if (failure := Failure.from_json(call.spec, stored)) is None:
         raise BackendError(
             f"This key's call ended with {stored['failure']['code']}, which can't be replayed."
         )
