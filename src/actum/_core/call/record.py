@@ -84,11 +84,11 @@ def check_sink(sink: object) -> None:
 
 def report_to(sink: Sink, service: str, call: Invocation) -> None:
     """Tell `sink` of the call when it is answered. It is told once, though several services on the way have it."""
-    if not any(isinstance(each, _Report) and each.sink == sink for each in call.listeners):
-        call.add_listener(_Report(sink, service, call))
+    if not any(isinstance(each, _PendingRecord) and each.sink == sink for each in call.listeners):
+        call.add_listener(_PendingRecord(sink, service, call))
 
 
-class _Report:
+class _PendingRecord:
     def __init__(self, sink: Sink, service: str, call: Invocation) -> None:
         self.sink, self._service, self._call = sink, service, call
         self._at, self._began = datetime.now(UTC), time.perf_counter()

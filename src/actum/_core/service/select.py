@@ -79,10 +79,10 @@ def select(
             f"No action of {whole.name} has the tag {min(unknown)!r}. "
             f"The tags are: {', '.join(sorted(known)) or 'none'}."
         )
-    return Selection(_Filter(whole, wanted, unwanted, read_only), prefix, options)
+    return Selection(_SelectionBackend(whole, wanted, unwanted, read_only), prefix, options)
 
 
-class _Filter:
+class _SelectionBackend:
     """A selection's backend. It holds the whole service open, and is lost if that dies."""
 
     def __init__(self, whole: Service, wanted: set[str] | None, unwanted: set[str], read_only: bool) -> None:
@@ -124,7 +124,7 @@ class _Filter:
 class Selection(Service):
     """What `select` returns. It has no steps of its own: a chosen action's calls take that action's own path."""
 
-    def __init__(self, chooser: _Filter, prefix: str, options: Oversight) -> None:
+    def __init__(self, chooser: _SelectionBackend, prefix: str, options: Oversight) -> None:
         whole = self.whole = chooser.whole
         self.prefix = prefix + whole.prefix
         chooser.offer = self.offer
