@@ -17,7 +17,7 @@ from actum._core.questions.rounds import Ask, converse
 from actum._core.schema.walk import Schema
 from actum._core.service.client import decode_result
 from actum._core.service.service import holding, services_of
-from actum._core.service.tools import ServedTool, tools_now, tools_of
+from actum._core.service.tools import ServedTool, tools_now, tools_of, watching
 from actum._extras import extra
 from actum._log import report
 from actum.toolkit._dialects import DIALECTS, Dialect
@@ -71,9 +71,8 @@ class Toolkit:
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(holding(self._services))
             if self._finding:
-                self._take(tools_of(self._services, "tool", "resource").values())
-            for service in self._finding:
-                stack.callback(service.watch(self._list_again))
+                tools_of(self._services, "tool", "resource")  # A clash among the first tools still raises.
+                stack.enter_context(watching(self._finding, self._list_again))
             self._holds.append(stack.pop_all())
         return self
 
@@ -149,17 +148,14 @@ class Toolkit:
 
         return Toolset(self, lambda: self._tools, self._ask, identity, id)
 
-    def _take(self, tools: Iterable[ServedTool]) -> None:
-        self._tools, self._definitions = _by_name(tools), {}
-        self._offers = [service.actions for service in self._finding]
-
     def _follow(self) -> None:
         """Services are watched only while the toolkit holds them. Otherwise this notices new actions."""
         if any(each.actions is not known for each, known in zip(self._finding, self._offers, strict=True)):
             self._list_again()
 
     def _list_again(self) -> None:
-        self._take(tools_now(self._services, "tool", "resource"))
+        self._tools, self._definitions = _by_name(tools_now(self._services, "tool", "resource")), {}
+        self._offers = [service.actions for service in self._finding]
 
     async def _find(self, name: str) -> ServedTool:
         """A service that finds its actions must open before it is known whether it has the tool."""

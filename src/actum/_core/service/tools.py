@@ -1,6 +1,7 @@
 """The actions that a model is offered, for MCP and the toolkit alike."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -118,6 +119,16 @@ def tools_now(services: Iterable[Service], *kinds: Kind) -> list[ServedTool]:
                 " and ".join(each.service.name for each in offered),
             )
     return found
+
+
+@contextmanager
+def watching(services: Iterable[Service], list_again: Callable[[], None]) -> Iterator[None]:
+    """Call `list_again` now, and whenever one of the services changes its offer, until the block is left."""
+    with ExitStack() as stack:
+        for service in services:
+            stack.callback(service.watch(list_again))
+        list_again()
+        yield
 
 
 def _served(service: Service, action: ActionSpec, tool: Tool) -> ServedTool:

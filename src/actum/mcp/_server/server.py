@@ -1,7 +1,6 @@
 """`McpServer`: which tools it offers, what must be open to list them, and its two transports."""
 
 import asyncio
-import copy
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from types import MappingProxyType
@@ -12,7 +11,7 @@ from actum._core.call.gate import Facts, StatementGate
 from actum._core.service.learned import learns_its_actions
 from actum._core.service.lifetime import Lifetime
 from actum._core.service.service import Service, holding, services_of
-from actum._core.service.tools import tools_now, tools_of
+from actum._core.service.tools import tools_now, tools_of, watching
 from actum._log import logger
 from actum._os.stdout import reserve_stdin, reserve_stdout
 from actum._os.tasks import outlast
@@ -116,8 +115,7 @@ class McpServer(Served):
         """
         from actum.mcp._server.http import McpEndpoint
 
-        protocol = copy.copy(self._protocol)
-        protocol.notifies = max_streams != 0
+        protocol = self._protocol if max_streams else self._protocol.without_notifications()
         return McpEndpoint(
             self,
             protocol,
@@ -185,12 +183,10 @@ class McpServer(Served):
         """Hold one more service open, and serve its own actions, until the block is left."""
         async with service.held():
             self._given.append(service)
-            unwatch = service.watch(self._follow)
             try:
-                self._follow()
-                yield
+                with watching([service], self._follow):
+                    yield
             finally:
-                unwatch()
                 self._given.remove(service)
                 self._follow()
 
@@ -280,9 +276,7 @@ class McpServer(Served):
             if self._finding:
                 await stack.enter_async_context(holding(self._finding))
                 self._own_entries(self._first)  # A clash among these still stops the server from starting.
-                self._follow()
-                for service in self._finding:
-                    stack.callback(service.watch(self._follow))
+                stack.enter_context(watching(self._finding, self._follow))
             for view, bindings in self._declared.items():
                 await stack.enter_async_context(self.offer(view, bindings))
             yield
