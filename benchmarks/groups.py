@@ -15,6 +15,7 @@ GROUPS = {
     "live": "live:live",
     "gateway": "gateway:gateway",
     "locks": "locks:locks",
+    "sandbox": "sandbox:sandbox",
     "risky": "risky:risky",
     "approval": "approval:approval",
 }

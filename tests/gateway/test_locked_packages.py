@@ -17,6 +17,7 @@ from actum.governance import Governor
 from tests.gateway.desk import front
 from tests.gateway.registry import running_registry
 from tests.support.programs import program
+from tests.support.sandbox import need_bubblewrap
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.once
@@ -171,6 +172,14 @@ async def test_data_from_before_the_first_lock_is_announced_and_copied_but_no_co
     desk.write(notes={**kind.entry, "lock": False, "env_vars": list(registry.settings)})
     said = await desk.gateway("review", input="y\nn\n", status=1)
     assert "won't find this data" in said and str(cache()) in said
+
+
+async def test_a_sandboxed_server_can_read_its_locked_code_and_interpreter(desk, registry, kind):
+    need_bubblewrap()
+    entry = {**kind.entry, "sandbox": {"write": [str(registry.folder)]}}
+    entry["args"] = [*entry["args"], "main.ts"]
+    assert "The script in its arguments is not locked" in await desk.approve(notes=entry)
+    assert registry.ran() == ["notes 1.0.0"]
 
 
 async def test_an_install_script_runs_only_for_a_package_that_is_accepted(desk, registry):

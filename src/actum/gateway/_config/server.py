@@ -31,7 +31,7 @@ class _Guards:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Limits:
+class _LimitOptions:
     """The options that can change without approval."""
 
     rate: Annotated[str | None, options.as_rate] = None
@@ -43,11 +43,11 @@ class _Limits:
 
 
 GUARDS = tuple(each.name for each in fields(_Guards))
-LIMITS = tuple(each.name for each in fields(_Limits))
+LIMITS = tuple(each.name for each in fields(_LimitOptions))
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Entry(_Limits, _Guards):
+class _SharedOptions(_LimitOptions, _Guards):
     """What both kinds of server have. Each option's annotation names its check."""
 
     workspace: Annotated[str | os.PathLike[str] | None, options.as_text] = None
@@ -62,7 +62,7 @@ class _Entry(_Limits, _Guards):
 
 
 @dataclass(frozen=True)
-class Command(_Entry):
+class Command(_SharedOptions):
     """A server that the gateway starts as a process, and talks to on its standard input and output.
 
     ```python
@@ -115,7 +115,7 @@ class Command(_Entry):
 
 
 @dataclass(frozen=True)
-class Remote(_Entry):
+class Remote(_SharedOptions):
     """A server that the gateway reaches over Streamable HTTP.
 
     ```python

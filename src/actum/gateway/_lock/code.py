@@ -24,6 +24,9 @@ from actum.gateway._lock.lock_file import Lock, LockFile
 from actum.gateway._lock.request import ImageRequest, LockError, PackageRequest, Request, key_of
 from actum.gateway._lock.tools import Tools
 
+#: A package such as tsx only runs the file that it is given.
+_SCRIPT_ENDINGS = (".js", ".mjs", ".cjs", ".ts", ".mts", ".py")
+
 
 @dataclass(frozen=True)
 class Installed:
@@ -89,10 +92,19 @@ class Code:
         return self.lock.digest
 
     @property
+    def summary(self) -> str:
+        """What its lock holds. Safe to print."""
+        assert self.lock is not None
+        args = self.request.args if isinstance(self.request, PackageRequest) and not self.paths else ()
+        runs_script = any(each.endswith(_SCRIPT_ENDINGS) for each in args)
+        note = '. The script in its arguments is not locked: list it in "lock"' if runs_script else ""
+        return summary_of(self.request, self.lock) + note
+
+    @property
     def description(self) -> str:
         """Safe to print."""
         if self.lock is not None:
-            return f"locked to {summary_of(self.request, self.lock)}"
+            return f"locked to {self.summary}"
         if self.needs_lock:
             return self.fault
         return (

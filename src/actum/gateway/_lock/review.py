@@ -11,7 +11,7 @@ from actum._os.terminal import say, visible
 from actum.gateway._config.launch import Launch
 from actum.gateway._config.server import Command
 from actum.gateway._lock import kept_data
-from actum.gateway._lock.changes import changes_between, releases_in, remembered, scripts_in, summary_of
+from actum.gateway._lock.changes import changes_between, releases_in, remembered, scripts_in
 from actum.gateway._lock.code import Code
 from actum.gateway._lock.launches import install, tools_of
 from actum.gateway._lock.lock_file import Lock
@@ -50,7 +50,7 @@ class CodeReview:
             return None
         assert code.lock is not None
         if not is_from_file:
-            say(f"  found: {summary_of(code.request, code.lock)}")
+            say(f"  found: {code.summary}")
         if approved is None and is_from_file:
             say(
                 f"  This lock was in {code.lock_path.name} already. Only `upgrade` checks it against a registry."
