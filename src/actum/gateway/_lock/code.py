@@ -104,7 +104,7 @@ class Code:
     def description(self) -> str:
         """Safe to print."""
         if self.lock is not None:
-            return f"locked to {self.summary}"
+            return f"locked to {self.summary} (lock {self.lock.digest[:16]})"
         if self.needs_lock:
             return self.fault
         return (
