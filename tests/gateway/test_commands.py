@@ -35,7 +35,7 @@ async def test_init_copies_reviews_and_prints_the_entry_and_never_edits_the_clie
     )
     said = await desk.actum("gateway", "init", client, "--by", "ada", input="y\ny\n")
     assert "old stays with the client. The gateway does not speak the old HTTP+SSE" in said
-    assert "API_KEY=***" in said and "hunter2" not in said
+    assert "API_KEY=${secret:API_KEY}" in said and "hunter2" not in said
     printed = json.loads(said.partition("put this in place of odd:")[2])["mcpServers"]["actum"]
     assert printed["args"][-3:] == ["serve", str(desk.config), "--stdio"]
     assert client.read_text() == text and desk.config.stat().st_mode & 0o777 == 0o600

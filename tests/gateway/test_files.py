@@ -10,7 +10,7 @@ import pytest
 
 from actum.gateway import Command, ConfigError, Remote
 from actum.gateway._config.client_file import read_config
-from actum.gateway._config.init import client_entry, gateway_file
+from actum.gateway._config.init import client_entry, gateway_entries, gateway_file
 from actum.gateway._config.launch import launch_of
 from actum.gateway._config.server import guards_of
 
@@ -134,7 +134,7 @@ def test_each_clients_file_is_read_however_it_was_saved(name, saved, tmp_path):
         ({"command": ["npx", "-y"]}, "arguments go in args"),
         ({"command": "x", "url": URL}, "either command"),
         ({"command": "x", "disabled": "true"}, "true or false"),
-        ({"command": "x", "sandboxEnabled": True}, "no sandbox"),
+        ({"command": "x", "sandboxEnabled": True}, "VS Code's sandbox"),
         ({"command": "x", "tools": ["read"]}, "enabled_tools"),
         ({"command": "x", "env": ["A=hunter22"]}, "env must be an object"),
         ({"type": "sse", "url": URL}, "HTTP+SSE"),
@@ -227,7 +227,7 @@ def test_moved_entries_mean_the_same(name, folder, tmp_path, monkeypatch):
         read_config(save(tmp_path / folder / name, FILES[name])),
         tmp_path / "else/gateway.json",
     )
-    new = read_config(save(destination, gateway_file(old, destination)))
+    new = read_config(save(destination, gateway_file(gateway_entries(old, destination))))
 
     def meaning(server):
         started = vars(launch_of(server).expand()) | ({"cwd": None} if old.client == "Claude Desktop" else {})

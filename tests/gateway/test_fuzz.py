@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from actum.gateway import ConfigError
 from actum.gateway._config.client_file import _CLIENTS_OWN, _KEYS, read_config
-from actum.gateway._config.init import client_entry, gateway_file
+from actum.gateway._config.init import client_entry, gateway_entries, gateway_file
 from actum.gateway._config.launch import launch_of
 from actum.mcp._client.inbox import Inbox, UpstreamError
 from actum.mcp._client.log import ServerLog
@@ -58,7 +58,9 @@ def use(path):
             launch.expand()
     moved = path.parent / "else/moved.json"
     assert "gateway" in client_entry(config, moved)
-    assert list(read_config(save(moved, gateway_file(config, moved))).servers) == list(config.servers)
+    assert list(read_config(save(moved, gateway_file(gateway_entries(config, moved)))).servers) == list(
+        config.servers
+    )
 
 
 @fuzz(300)

@@ -1,7 +1,10 @@
 """Other people's text, made safe to show to a reader, and printing it."""
 
 import json
+import os
 import re
+import shlex
+import subprocess
 from typing import Any
 
 import click
@@ -21,6 +24,11 @@ def visible(text: str) -> str:
         char if char.isprintable() and not _BLANK.match(char) else char.encode("unicode_escape").decode()
         for char in text
     )
+
+
+def command_line(words: list[str]) -> str:
+    """A command for the reader to type, quoted for this system's shell."""
+    return visible((subprocess.list2cmdline if os.name == "nt" else shlex.join)(words))
 
 
 #: click fills each paragraph anew, but for one that starts with this.

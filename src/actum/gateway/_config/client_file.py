@@ -4,16 +4,15 @@ import difflib
 import json
 import os
 import re
-import shlex
-import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from actum._os.terminal import visible
+from actum._os.terminal import command_line, visible
 from actum.gateway._config.documents import read_document, repeated_in
-from actum.gateway._config.launch import Launch, launch_of
+from actum.gateway._config.kept_secrets import KeptSecrets
+from actum.gateway._config.launch import Launch, launch_of, with_its_secrets
 from actum.gateway._config.options import ConfigError
 from actum.gateway._config.server import GUARDS, LIMITS, Command, Remote, Server
 from actum.gateway._lock.launches import with_its_lock
@@ -26,14 +25,14 @@ Client = Literal["Claude Desktop", "Claude Code", "Cursor", "VS Code", "Codex"]
 MOST_SERVERS = 1000
 SECTIONS = ("mcpServers", "servers", "mcp_servers")
 _PROJECT_FOLDERS = (".vscode", ".cursor", ".codex")
-_COMMAND_KEYS = ("command", "args", "env", "env_vars", "envFile", "env_file", "cwd", "lock")
+_COMMAND_KEYS = ("command", "args", "env", "env_vars", "envFile", "env_file", "cwd", "lock", "sandbox")
 _REMOTE_KEYS = ("url", "headers", "http_headers", "env_http_headers", "bearer_token_env_var")
 _KEYS = (*_COMMAND_KEYS, *_REMOTE_KEYS, *GUARDS, *LIMITS, "type", "transport", "enabled", "disabled")
 _CLIENTS_OWN = frozenset(
     (
         *("alwaysAllow", "alwaysLoad", "autoApprove", "timeout", "trust"),
         *("comment", "description", "gallery", "icon", "name", "title", "version"),
-        *("dev", "sandbox", "sandboxEnabled"),
+        *("dev", "sandboxEnabled"),
         *("auth", "oauth", "oauth_resource", "scopes"),
         *(
             "default_tools_approval_mode",
@@ -77,6 +76,11 @@ class Config:
     #: Each entry as it was written, secrets included.
     entries: dict[str, Any] = field(default_factory=dict, repr=False)
 
+    @classmethod
+    def empty(cls, path: Path) -> Self:
+        """What a new file at this absolute path would say."""
+        return cls(path, _client(path, {}), workspace_of(path))
+
     @property
     def expands(self) -> bool:
         """Whether the client replaces `${...}` at all."""
@@ -107,13 +111,26 @@ def read_config(path: str | os.PathLike[str]) -> Config:
     return config
 
 
+def check_new_entry(config: Config, name: str, entry: Mapping[str, Any]) -> None:
+    """Raises `ConfigError` if the file would refuse or skip this entry."""
+    trial = Config(config.path, config.client, config.workspace)
+    _add(trial, name, entry)
+    if trial.skipped:
+        raise ConfigError("That command starts the gateway itself. Give the command of a server.")
+    if len(config.entries) >= MOST_SERVERS:
+        raise ConfigError(
+            f"{visible(str(config.path))} has {MOST_SERVERS} servers already. Begin another file."
+        )
+
+
 def launches_in(config: Config) -> tuple[dict[str, Launch], dict[str, str]]:
     """Each server's launch, and why each of the others is refused."""
     launches, refused = {}, dict(config.refused)
     locks = LockFile(config.path.with_name(LOCK_FILE))
     for name, server in config.servers.items():
         try:
-            (launch := launch_of(server)).expand()
+            launch = with_its_secrets(launch_of(server), KeptSecrets(config.path, name))
+            launch.expand()
             launches[name] = with_its_lock(launch, name, locks)
         except ConfigError as error:
             refused[name] = str(error)
@@ -133,9 +150,7 @@ def governor_of(path: Path, store: str | None = None) -> Governor:
 def review_command(path: Path, store: str | None) -> str:
     """What to type, to review the servers of this file."""
     words = [str(path), *(() if store in (None, default_store(path)) else ("--store", str(store)))]
-    return visible(
-        f"actum gateway review {(subprocess.list2cmdline if os.name == 'nt' else shlex.join)(words)}"
-    )
+    return command_line(["actum", "gateway", "review", *words])
 
 
 def workspace_of(path: Path) -> Path | None:
@@ -232,6 +247,7 @@ def server_of(entry: Mapping[str, Any], config: Config) -> Server:
             env_file=written(entry.get("envFile") or entry.get("env_file") or None),
             cwd=written(entry.get("cwd") or None),
             lock=entry.get("lock"),
+            sandbox=entry.get("sandbox"),
             **own,
         )
     headers = table("http_headers") | table("headers")
@@ -263,7 +279,8 @@ def _check_keys(entry: Mapping[str, Any]) -> None:
     # These restrict the server in its client, so ignoring them would lift the restriction.
     if entry.get("sandboxEnabled"):
         raise ConfigError(
-            "The gateway has no sandbox. Start the server in a container, and remove sandboxEnabled."
+            "The gateway doesn't read VS Code's sandbox. Remove sandboxEnabled, and write its grants as "
+            '"sandbox": {"read": [], "write": [], "network": []}.'
         )
     if entry.get("environment_id", "local") != "local":
         raise ConfigError("The gateway starts servers on its own machine only. Remove environment_id.")
@@ -292,6 +309,10 @@ def _kind(entry: Mapping[str, Any]) -> str:
                 f"The type {transport} needs {_TRANSPORTS[word]}, not {given[0]}. Correct the type."
             )
     for key in _REMOTE_KEYS if given == ["command"] else _COMMAND_KEYS:
+        if key == "sandbox" and key in entry:
+            raise ConfigError(
+                "A server with a url runs elsewhere, so no sandbox can hold it. Remove sandbox."
+            )
         if entry.get(key):
             fix = "Move its values to env" if given == ["command"] else "Use headers"
             raise ConfigError(f"{key} has no effect on a server with a {given[0]}. {fix}, or remove it.")

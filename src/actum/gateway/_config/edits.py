@@ -36,6 +36,10 @@ class _Span:
     has_trailing_comma: bool = False
 
 
+def can_edit(path: Path) -> bool:
+    return path.suffix.lower() != ".toml"
+
+
 def add_entry(path: Path, name: str, entry: Mapping[str, Any]) -> None:
     """Add a server after the others. The file is made if there is none. Raises `ConfigError`."""
     text, encoding = _read(path) if path.exists() else (_EMPTY, "utf-8")
@@ -56,7 +60,7 @@ def set_option(path: Path, name: str, key: str, value: object) -> None:
 
 def _read(path: Path) -> tuple[str, str]:
     """The text and its encoding. Only a valid file gets past this, which the rest relies on."""
-    if path.suffix.lower() == ".toml":
+    if not can_edit(path):
         raise ConfigError(visible(f"Actum edits only JSON. Edit {path} by hand, or copy it with `init`."))
     read_config(path)
     data = path.read_bytes()

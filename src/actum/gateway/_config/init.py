@@ -11,7 +11,8 @@ from typing import Any
 
 from actum.gateway._config.client_file import Config, server_of, workspace_of
 from actum.gateway._config.covered_values import REFERENCE
-from actum.gateway._config.launch import variables_in
+from actum.gateway._config.launch import texts_of, variables_in
+from actum.gateway._config.literal_secrets import Separated, separate_secrets
 from actum.gateway._config.options import ConfigError
 from actum.gateway._config.server import GUARDS, LIMITS, Command, Remote, Server
 
@@ -19,8 +20,8 @@ _PLAIN = Command("plain")
 _INPUT = re.compile(r"\$\$\{|\$\{input:([\w.-]+)\}", re.A)
 
 
-def gateway_file(config: Config, destination: str | os.PathLike[str]) -> str:
-    """The text of a file at `destination` whose servers start as those of `config` do. It holds their secrets.
+def gateway_entries(config: Config, destination: str | os.PathLike[str]) -> dict[str, Separated]:
+    """The entries of a file at `destination` whose servers start as those of `config` do, and their secrets.
 
     Disabled entries come along, still disabled. Refused ones don't: they must stay with the client.
     """
@@ -34,9 +35,14 @@ def gateway_file(config: Config, destination: str | os.PathLike[str]) -> str:
                 entries[name] = _entry(_moved(server_of(entry, config), config, here)) | {"enabled": False}
             except ConfigError:
                 continue
-    text = json.dumps({"mcpServers": entries}, indent=2, ensure_ascii=False) + "\n"
     inputs = {asked: f"${{env:{variable}}}" for asked, variable in inputs_of(config).items()}
-    text = _INPUT.sub(lambda found: inputs.get(found[1], found[0]), text)
+    text = _INPUT.sub(lambda found: inputs.get(found[1], found[0]), json.dumps(entries))
+    return {name: separate_secrets(entry) for name, entry in json.loads(text).items()}
+
+
+def gateway_file(entries: Mapping[str, Separated]) -> str:
+    servers = {name: each.entry for name, each in entries.items()}
+    text = json.dumps({"mcpServers": servers}, indent=2, ensure_ascii=False) + "\n"
     return text.encode(errors="backslashreplace").decode()
 
 
@@ -44,7 +50,7 @@ def inputs_of(config: Config) -> dict[str, str]:
     """By the id of each prompt of VS Code's, the variable in which the gateway will get its answer."""
     servers = config.servers.values() if config.client == "VS Code" else ()
     inputs: dict[str, str] = {}
-    for asked in (found for server in servers for text in _texts(server) for found in _INPUT.findall(text)):
+    for asked in (found for server in servers for text in texts_of(server) for found in _INPUT.findall(text)):
         if asked and asked not in inputs:
             variable = "INPUT_" + re.sub(r"\W", "_", asked).upper()
             while variable in inputs.values():
@@ -68,8 +74,8 @@ def client_entry(config: Config, destination: str | os.PathLike[str], *, store: 
     servers = config.servers.values()
     needed = sorted({variable for server in servers for variable in _variables(server)})
     env = _search_path() if any(isinstance(server, Command) for server in servers) else {}
-    # The gateway must find the approvals that a review in this terminal has accepted.
-    if not store and (state := os.environ.get("XDG_STATE_HOME")):
+    # The gateway must find the secrets and the accepted approvals that this terminal's commands keep.
+    if state := os.environ.get("XDG_STATE_HOME"):
         env["XDG_STATE_HOME"] = state
     if config.client == "Codex":  # It passes on only the variables that an entry names.
         entry |= {"env_vars": needed} if needed else {}
@@ -95,15 +101,9 @@ def _search_path() -> dict[str, str]:
     return {"PATH": os.pathsep.join(dict.fromkeys(folders))} if folders and os.name != "nt" else {}
 
 
-def _texts(server: Server) -> list[str]:
-    if isinstance(server, Remote):
-        return [server.url, *server.headers.values()]
-    return [server.command, *server.args, *server.env.values(), f"{server.cwd}", f"{server.env_file}"]
-
-
 def _variables(server: Server) -> Iterator[str]:
     yield from server.env_vars if isinstance(server, Command) else ()
-    for text in _texts(server):
+    for text in texts_of(server):
         yield from variables_in(text)
 
 
@@ -138,8 +138,12 @@ def _moved(server: Server, config: Config, here: Path | None) -> Server:
         return dataclasses.replace(server, url=text(server.url), headers=texts(server.headers))
     # Claude Desktop starts servers in no folder in particular, so nothing of theirs can depend on it.
     default = None if config.client == "Claude Desktop" else folder
+    sandbox = server.sandbox and dataclasses.replace(
+        server.sandbox, read=[*map(path, server.sandbox.read)], write=[*map(path, server.sandbox.write)]
+    )
     return dataclasses.replace(
         server,
+        sandbox=sandbox,
         command=text(server.command),
         args=[text(each) for each in server.args],
         env=texts(server.env),
@@ -160,6 +164,7 @@ def _entry(server: Server) -> dict[str, Any]:
     else:
         launch = {"command": server.command, "args": server.args, "env": dict(server.env)}
         launch |= {"env_vars": server.env_vars, "envFile": server.env_file, "cwd": server.cwd}
+        launch |= {"sandbox": server.sandbox and server.sandbox.to_json()}
     own = {
         key: value for key in (*GUARDS, *LIMITS) if (value := getattr(server, key)) != getattr(_PLAIN, key)
     }

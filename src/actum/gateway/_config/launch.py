@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 from actum._extras import extra
 from actum._os.terminal import visible
 from actum.gateway._config.covered_values import REFERENCE, Covered, covered, covered_by_0_2, is_plain_setting
+from actum.gateway._config.kept_secrets import KeptSecrets, secret_named_by, secrets_named_in
 from actum.gateway._config.options import ConfigError
 from actum.gateway._config.secrets import Secrets, hidden, hidden_arguments, hidden_value
 from actum.gateway._config.server import Command, Remote, Server
@@ -78,6 +79,8 @@ class Launch:
     from_file: Mapping[str, str] = field(repr=False, hash=False)
     #: A command's code and its lock, which `with_its_lock` adds.
     code: Code | None = None
+    #: The value of each `${secret:NAME}`. The hash covers only the names, so that a secret can rotate.
+    kept: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
 
     @property
     def digest(self) -> str:
@@ -130,12 +133,16 @@ class Launch:
 
     def path_of(self, written: str) -> str:
         """A path in the entry, made absolute. Raises `ConfigError` for a variable that has no value."""
-        return _for_the_system(_Expansion(self.server).path(written))
+        return _for_the_system(Expansion(self.server).path(written))
 
     def expand(self) -> ExpandedCommand | ExpandedRemote:
         """Replace the variables by their values of now. Raises `ConfigError` for one that has none."""
         server = self.server
-        return _address(server) if isinstance(server, Remote) else _program(server, self.from_file)
+        return (
+            _address(server, self.kept)
+            if isinstance(server, Remote)
+            else _program(server, self.from_file, self.kept)
+        )
 
 
 def launch_of(server: Server) -> Launch:
@@ -145,7 +152,7 @@ def launch_of(server: Server) -> Launch:
     with extra("gateway", "An env file"):
         from dotenv.parser import parse_stream
 
-    path = Path(_for_the_system(_Expansion(server).path(os.fspath(server.env_file))))
+    path = Path(_for_the_system(Expansion(server).path(os.fspath(server.env_file))))
     variables = {}
     for line in parse_stream(io.StringIO(read_text(path), newline=None)):
         if line.error:
@@ -155,6 +162,21 @@ def launch_of(server: Server) -> Launch:
         if line.key is not None and line.value is not None:
             variables[line.key] = line.value
     return Launch(server, replace(server, env=variables).env)
+
+
+def with_its_secrets(launch: Launch, secrets: KeptSecrets) -> Launch:
+    """Raises `ConfigError` if one of them is not set."""
+    names = secrets_named_in(texts_of(launch.server))
+    return replace(launch, kept={name: secrets.require(name) for name in names})
+
+
+def texts_of(server: Server) -> list[str]:
+    """The texts of a launch that may hold references."""
+    if isinstance(server, Remote):
+        return [server.url, *server.headers.values()]
+    granted = [*server.sandbox.read, *server.sandbox.write] if server.sandbox else []
+    paths = [os.fspath(each) for each in (server.cwd, server.env_file, *granted) if each]
+    return [server.command, *server.args, *server.env.values(), *paths]
 
 
 def read_text(path: Path) -> str:
@@ -195,9 +217,12 @@ def _shown(name: str, value: str) -> str:
     return f"{shown} (from {', '.join(unseen)})" if unseen else shown
 
 
-class _Expansion:
-    def __init__(self, server: Server) -> None:
+class Expansion:
+    """Replaces the references in one server's texts, and notes the secrets that they bring in."""
+
+    def __init__(self, server: Server, kept: Mapping[str, str] | None = None) -> None:
         self.workspace = os.path.abspath(server.workspace or ".")
+        self.kept = kept or {}
         self.secrets = Secrets()
 
     def text(self, text: str, left: Collection[str] = ()) -> str:
@@ -221,6 +246,14 @@ class _Expansion:
             case "pathSeparator" | "/":
                 return os.sep
         shown = visible(inside[:80])
+        if (secret := secret_named_by(inside)) is not None:
+            if secret not in self.kept:
+                raise ConfigError(
+                    f"${{{shown}}} works only in the args, env, url and headers of a gateway's file. "
+                    "Put the value in a variable, and write ${NAME} here."
+                )
+            self.secrets.add_known(self.kept[secret])
+            return self.kept[secret]
         if inside.startswith("input:"):
             raise ConfigError(
                 f"${{{shown}}} needs a prompt, which the gateway doesn't have. "
@@ -244,8 +277,8 @@ class _Expansion:
         return value
 
 
-def _program(server: Command, from_file: Mapping[str, str]) -> ExpandedCommand:
-    expansion = _Expansion(server)
+def _program(server: Command, from_file: Mapping[str, str], kept: Mapping[str, str]) -> ExpandedCommand:
+    expansion = Expansion(server, kept)
     inherited = (*BASE_VARIABLES, *NETWORK_VARIABLES, *server.env_vars)
     env = {_spelt(name): os.environ[name] for name in inherited if name in os.environ}
     own = {**from_file, **{name: expansion.text(value) for name, value in server.env.items()}}
@@ -279,8 +312,8 @@ def _for_the_system(text: str) -> str:
     return os.fsdecode(text.encode(errors="surrogateescape"))
 
 
-def _address(server: Remote) -> ExpandedRemote:
-    expansion = _Expansion(server)
+def _address(server: Remote, kept: Mapping[str, str]) -> ExpandedRemote:
+    expansion = Expansion(server, kept)
     url = expansion.text(server.url).strip()
     try:
         parts = urlsplit(url)

@@ -8,7 +8,10 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 from urllib.parse import unquote
+
+from actum.gateway._config.covered_values import is_plain_setting
 
 HIDDEN = "***"
 
@@ -20,15 +23,16 @@ _HINT = re.compile(
     r"passw|passphrase|credential|cookie|bearer|signature|(?<![a-z])(?:auth|pass|pwd|pat|sig|jwt|dsn)(?![a-z])",
     re.I,
 )
-_ONLY_REFERENCE = re.compile(r"(?:(?:Bearer|Basic|Token) )?\$\{(?:env:|input:)?[\w-]+(?::-)?\}", re.I)
+_ONLY_REFERENCE = re.compile(r"(?:(?:Bearer|Basic|Token) )?\$\{(?:env:|input:|secret:)?[\w-]+(?::-)?\}", re.I)
 _FLAG = re.compile(r"(--?[\w.-]+)(?:=(.*))?", re.S)
 # A value inside a longer text ends where a shell's next command could start, so that none is hidden with it.
 _VALUE = r"""[^\s"'`;&|<>()$]{1,4096}"""
 _NAMED = re.compile(
+    r"(?!(?<=\$\{)secret:)"  # ${secret:NAME} is a reference, and gives nothing away.
     rf"""(?<![\w.-])(?=(?P<name>[\w.-]++)(?P<gap>\\?["']?\s?[=:]\s?\\?["']?|\s["']?)"""
     rf"""(?P<value>(?:(?i:Bearer|Basic|Token)\s)?+{_VALUE}))"""
 )
-_USER = re.compile(r"(?<=://)(?P<user>[^\s/:@]*+:)?(?P<secret>[^\s/]+)(?=@)")
+_USER = re.compile(r"(?<=://)(?P<user>(?:\$\{[^{}]*+\}|[^\s/:@])*+:)?(?P<secret>[^\s/]+)(?=@)")
 _AFTER_HOST = re.compile(r"[?#\\]")
 _URL = re.compile(r"https?://\S+")
 _RANDOM = re.compile(r"(?<=[/=])(?=[\w-]*\d)(?=[\w-]*[A-Za-z])[\w-]{20,}+=*", re.A)
@@ -56,6 +60,18 @@ _SURELY_SECRET = re.compile(
 )
 # One part of a name that a person chose, such as "orders", "EU", "west2" or "CustomerAccounts".
 _WORD = re.compile(r"(?:[A-Z]{1,14}|[a-z]{0,14}(?:[A-Z][a-z]{2,14})*)[0-9]{0,4}")
+_SCHEME = re.compile(r"\s*(?:(?:Bearer|Basic|Token) +)?", re.I)
+# The rest of a value in a query, or in a list such as "Host=db;Password=a(b)".
+_REST_OF_VALUE = re.compile(r"""[^\s"'`;&]*""")
+
+
+class Place(NamedTuple):
+    """Where a secret is written in a text."""
+
+    start: int
+    end: int
+    #: What it is called there, such as the variable's name.
+    label: str
 
 
 @dataclass(repr=False)
@@ -74,6 +90,10 @@ class Secrets:
                 parts = {value, value.rpartition(" ")[2], *value.splitlines()}
                 self.suspected |= parts
                 self.masked |= {each for each in parts if _needs_mask(name, each)}
+
+    def add_known(self, value: str) -> None:
+        """Take note of a value that the operator has called a secret."""
+        self.add_named({"secret": value})
 
     def add_within(self, texts: Iterable[str]) -> None:
         """Look inside arguments, a URL or values, for a database's password or the word after --api-key."""
@@ -106,8 +126,7 @@ def _needs_mask(name: str, value: str) -> bool:
     """Under a name such as AZURE_KEY_VAULT, a value that is made of words is taken for a setting."""
     if _SETTING.search(name) or not _is_unlikely(value):
         return False
-    is_words = all(_WORD.fullmatch(each) for each in re.split(r"[-_. ]", value))
-    return _SURELY_SECRET.search(name) is not None or not is_words
+    return _SURELY_SECRET.search(name) is not None or not _is_words(value)
 
 
 def _is_unlikely(value: str) -> bool:
@@ -127,6 +146,74 @@ def _is_place(value: str) -> bool:
     if os.path.isabs(value):  # A random key may start with a slash too.
         return os.path.lexists(value) or (value.count("/") > 1 and os.path.isdir(os.path.dirname(value)))
     return value.startswith(("./", "../", "~/")) or re.fullmatch(r"[Xx]-[A-Za-z-]+", value) is not None
+
+
+def places_in_value(name: str, value: str) -> list[Place]:
+    """The secrets in a variable's or a header's value."""
+    start = _after_scheme(value)
+    if "://" not in value and _is_secret(name, value[start:]):
+        return [Place(start, len(value), name)]
+    return [each._replace(label=name) for each in places_in_text(value)]
+
+
+def places_in_argument(before: str, argument: str) -> list[Place]:
+    """The secrets in one of a command's arguments. `before` is the one before it."""
+    if (flag := _FLAG.fullmatch(argument)) and flag[2] is not None:
+        name, start = flag[1], flag.start(2)
+    elif (flag := _FLAG.fullmatch(before)) and flag[2] is None and not argument.startswith("--"):
+        name, start = flag[1], 0
+    else:
+        return places_in_text(argument)
+    if "-no-" in name or not may_be_secret(name):
+        return places_in_text(argument)
+    found = places_in_value(name, argument[start:])
+    return [Place(start + each.start, start + each.end, name) for each in found]
+
+
+def places_in_text(text: str) -> list[Place]:
+    """The secrets inside a longer text, such as a URL or a shell's command. They may overlap."""
+    places = []
+    for found in _USER.finditer(text):
+        if _without_password(found) != found[0] and (found["user"] or _is_jumbled(found["secret"])):
+            places.append(Place(*found.span("secret"), "PASSWORD"))
+    for found in _NAMED.finditer(text):
+        start = found.start("value") + _after_scheme(found["value"])
+        rest = _REST_OF_VALUE.match(text, found.end("value"), found.end("value") + 4096)
+        end = rest.end() if rest else found.end("value")
+        is_login = text.endswith("://", 0, found.start())  # As in https://x-access-token:...@host.
+        if _is_assigned(found) and not is_login and _is_secret(found["name"], text[start:end]):
+            places.append(Place(start, end, found["name"]))
+    places += [Place(*found.span(), "TOKEN") for found in _SHAPED.finditer(text) if _is_jumbled(found[0])]
+    for url in _URL.finditer(text):
+        for found in _RANDOM.finditer(text, url.start() + len("https://"), url.end()):
+            # A commit or a file says which code runs, and must stay under approval.
+            names_code = re.fullmatch("[0-9a-f]{40}", found[0]) or text.startswith(".", found.end())
+            if _is_jumbled(found[0]) and not names_code:
+                places.append(Place(*found.span(), "KEY"))
+    return places
+
+
+def _after_scheme(value: str) -> int:
+    """Where the secret starts, in a value such as "Bearer abc"."""
+    found = _SCHEME.match(value)
+    return found.end() if found else 0
+
+
+def _is_secret(name: str, value: str) -> bool:
+    """Unlike masking, this takes a weak secret too: "postgres" as a password mustn't be committed either."""
+    if not value or not may_be_secret(name) or _SETTING.search(name) or _is_place(value):
+        return False
+    if is_plain_setting(name, value) or value.startswith("--"):
+        return False
+    return _SURELY_SECRET.search(name) is not None or _is_jumbled(value)
+
+
+def _is_jumbled(value: str) -> bool:
+    return _is_unlikely(value) and not _is_words(value)
+
+
+def _is_words(value: str) -> bool:
+    return all(_WORD.fullmatch(each) for each in re.split(r"[-_. ]", value))
 
 
 def hidden_value(name: str, value: str) -> str:

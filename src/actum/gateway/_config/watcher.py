@@ -58,10 +58,11 @@ class ConfigWatcher:
             await asyncio.sleep(_POLL)
             before, seen = seen, _signature(self._path)
             has_env_files = any(getattr(each, "env_file", None) for each in config.servers.values())
+            may_rotate = has_env_files or any(each.kept for each in self._entries.values())
             try:
                 if seen != before:
                     config, said = await asyncio.to_thread(read_config, self._path), None
-                if seen != before or has_env_files or self._faults or self._notices:
+                if seen != before or may_rotate or self._faults or self._notices:
                     await self._take_up(config)
             except Exception as error:
                 if str(error) != said:

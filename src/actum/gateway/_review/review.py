@@ -3,23 +3,29 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
 
 import click
 
 from actum._os.terminal import say, visible
 from actum.gateway._config.client_file import Config
+from actum.gateway._config.edits import can_edit, set_option
 from actum.gateway._config.launch import Launch
-from actum.gateway._config.server import prefix_of
+from actum.gateway._config.server import Command, prefix_of
 from actum.gateway._lock.request import LockError
 from actum.gateway._lock.review import CodeReview, approved_lock, install_and_tell_of_data, save_lock
+from actum.gateway._review.leaving_out import leave_tools_out
+from actum.gateway._review.sandbox import ask_for_sandbox
 from actum.gateway._review.settings import changes_since, last_reviewed, settings_of
 from actum.gateway._review.terminal import launch_lines, review_lines
 from actum.gateway._server.listing import TAG, Listing, approvals_of, listing_of
 from actum.governance import Governor, StoreError
 from actum.governance._gate.tool_gate import ToolGate
 from actum.governance._locally_accepted import LocallyAcceptedGovernor
+from actum.governance._review.diff import Review
+from actum.governance._review.hints import Hint, hints_in, other_tools
 from actum.governance._store.accepted import Reviewed
 from actum.mcp._client.inbox import UpstreamError
 
@@ -36,18 +42,21 @@ class Reviewer:
     full: bool
     #: Asks the person. None if everything is agreed to beforehand.
     ask: Callable[[str], bool] | None
+    #: Asks the person for a line of text, which may be empty.
+    prompt: Callable[[str], str]
     code_review: CodeReview
 
-    #: The name of the gateway's file, and what this machine remembers of its servers' last reviews.
-    _config: str = field(default="", init=False)
+    #: The gateway's file, and what this machine remembers of its servers' last reviews.
+    _path: Path = field(init=False)
     _reviewed: dict[str, Reviewed] = field(default_factory=dict, init=False)
 
     def begin(self, config: Config) -> None:
         """Take note of the servers that are gone or turned off, so that no edit alone brings them back."""
+        self._path = config.path
         if isinstance(self.governor, LocallyAcceptedGovernor):
-            self._config, self._reviewed = config.path.name, last_reviewed(config, self.governor)
+            self._reviewed = last_reviewed(config, self.governor)
             gone = {*self._reviewed, *config.skipped} - {*config.servers, *config.refused}
-            self.governor.note_gone(self._config, gone)
+            self.governor.note_gone(self._path.name, gone)
 
     def review(self, name: str, launch: Launch) -> Listing | None:
         """The server's listing, if it ends up approved. No event loop runs while a person is asked."""
@@ -62,7 +71,7 @@ class Reviewer:
             say(f"  {error}")
             return None
         if listing is not None and isinstance(self.governor, LocallyAcceptedGovernor):
-            self.governor.note_review(self._config, name, settings_of(launch.server))
+            self.governor.note_review(self._path.name, name, settings_of(launch.server))
         return listing
 
     def _review_text(self, name: str, launch: Launch) -> Listing | None:
@@ -73,7 +82,8 @@ class Reviewer:
         if gate.is_revoked and self.ask is None:
             say("  It was revoked, and --yes doesn't lift that. Review it without --yes.")
             return None
-        in_file = launch
+        # Only a server that is new is offered a sandbox, so that a no isn't asked again at each review.
+        in_file = launch = launch if gate.approvals else self._with_sandbox(name, launch)
         if (locked := self.code_review.locked(launch, approved_lock(gate, launch))) is None:
             return None
         launch = locked
@@ -89,12 +99,17 @@ class Reviewer:
             return None
         for line in _warnings(name, launch, listing):
             say(line)
-        statement = listing.statement(gate, launch)
+        return self._decide(gate, launch, in_file, listing)
+
+    def _decide(self, gate: ToolGate, launch: Launch, in_file: Launch, listing: Listing) -> Listing | None:
+        """Show the text, and ask. `in_file` is the launch before this review locked its code."""
+        name, statement = gate.name, listing.statement(gate, launch)
         found, token = asyncio.run(gate.review(statement, full=self.full))
         if found.state != "approved" and listing.unguarded:
             return None
         if found.state != "approved" or self.full:
-            say("\n".join(review_lines(found, full=self.full)) + "\n")
+            hints = asyncio.run(_hints(gate, found))
+            say("\n".join(review_lines(found, hints, full=self.full)) + "\n")
         if found.state == "approved":
             save_lock(launch, in_file, is_approved=True)
             say("  It is approved.")
@@ -102,15 +117,47 @@ class Reviewer:
         if found.needs_override and self.ask is None:
             say("  This very text was revoked, and --yes doesn't lift that. Review it without --yes.")
             return None
-        despite = ", in spite of its revocation" if found.needs_override else ""
-        if not self._agrees(f"Approve {visible(name)}{despite}?"):
+        left_out: list[str] = []
+        while (answer := self._answer(found, left_out)) == "leave out":
+            launch, listing = leave_tools_out(launch, listing, self.prompt)
+            left_out = sorted({*launch.server.disabled_tools} - {*in_file.server.disabled_tools})
+            found, token = asyncio.run(gate.review(listing.statement(gate, launch)))
+        if answer == "no":
             if save_lock(launch, in_file, is_approved=False):
                 asyncio.run(gate.propose(statement))
             return None
+        if left_out:
+            set_option(self._path, name, "disabled_tools", launch.server.disabled_tools)
+            say(visible(f"  Added {', '.join(left_out)} to its disabled_tools in {self._path.name}."))
         save_lock(launch, in_file, is_approved=True)
-        asyncio.run(gate.approve(statement, by=self.by, override=found.needs_override, expected=token))
-        say(f"  Approved {visible(name)} as {statement.digest[:15]}.")
+        asyncio.run(gate.approve(found.statement, by=self.by, override=found.needs_override, expected=token))
+        say(f"  Approved {visible(name)} as {found.statement.digest[:15]}.")
         return listing
+
+    def _answer(self, found: Review, left_out: list[str]) -> Literal["yes", "no", "leave out"]:
+        without = f" without {', '.join(left_out)}" if left_out else ""
+        despite = ", in spite of its revocation" if found.needs_override else ""
+        question = visible(f"Approve {found.statement.name}{without}{despite}?")
+        if self.ask is None or not found.counts["tool"] or not can_edit(self._path):
+            return "yes" if self._agrees(question) else "no"
+        while True:
+            match self.prompt(f"  {question} [y/N, or l to leave tools out]").strip().lower():
+                case "y" | "yes":
+                    return "yes"
+                case "" | "n" | "no":
+                    return "no"
+                case "l":
+                    return "leave out"
+
+    def _with_sandbox(self, name: str, launch: Launch) -> Launch:
+        """The launch, with the sandbox that the person accepts for it, if any."""
+        if self.ask is None or not isinstance(launch.server, Command) or not can_edit(self._path):
+            return launch
+        if (sandbox := ask_for_sandbox(launch)) is None:
+            return launch
+        set_option(self._path, name, "sandbox", sandbox.to_json())
+        say(visible(f"  Added that sandbox to its entry in {self._path.name}."))
+        return replace(launch, server=replace(launch.server, sandbox=sandbox))
 
     def _why_not_accepted(self, gate: ToolGate, launch: Launch) -> list[str]:
         if not isinstance(self.governor, LocallyAcceptedGovernor):
@@ -176,7 +223,9 @@ async def _plan(name: str, launch: Launch, gate: ToolGate) -> Planned:
             click.echo(visible(f"Warning: this plan is not recorded for `approve`. {error}"), err=True)
     found, token = await gate.review(statement)
     if found.state != "approved":
-        lines += [*review_lines(found, full=False), f"\n  Its digest is {statement.digest}.\n"]
+        hints = await _hints(gate, found)
+        lines += [*review_lines(found, hints, full=False), f"\n  Its digest is {statement.digest}.\n"]
+        details["hints"] = [asdict(each) for each in hints]
     details |= {**found.to_json(), "token": token, "faults": [*listing.faults, *listing.unguarded]}
     return Planned(name, found.state, "", lines, details, listing)
 
@@ -185,6 +234,10 @@ async def _loaded(governor: Governor, name: str) -> ToolGate:
     gate = ToolGate(governor, name, TAG)
     async with gate.following():
         return gate
+
+
+async def _hints(gate: ToolGate, review: Review) -> list[Hint]:
+    return hints_in(review, await gate.link.run_as_command(lambda store: other_tools(store, gate.name)))
 
 
 def _why_no_longer_approved(gate: ToolGate, launch: Launch) -> list[str]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from actum._os.sandbox.command import Confinement, home_for
-from actum.gateway._config.launch import ExpandedCommand, ExpandedRemote, Launch, _Expansion
+from actum.gateway._config.launch import ExpandedCommand, ExpandedRemote, Expansion, Launch
 from actum.gateway._config.options import ConfigError
 from actum.gateway._config.server import Remote, Server, sandbox_of
 from actum.gateway._lock.code import Installed
@@ -71,7 +71,7 @@ def _confinement(
     """Raises `ConfigError` if a variable in a granted path has no value."""
     if (sandbox := sandbox_of(server)) is None:
         return None
-    expansion = _Expansion(server)
+    expansion = Expansion(server)
 
     def paths(written: Sequence[str | os.PathLike[str]]) -> list[str]:
         for each in map(os.fspath, written):

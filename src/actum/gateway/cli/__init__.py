@@ -1,8 +1,10 @@
 """The gateway's commands, as click commands that a host can add to its own."""
 
+from actum.gateway.cli._add import add
 from actum.gateway.cli._init import init
 from actum.gateway.cli._plan import plan
 from actum.gateway.cli._review import review
+from actum.gateway.cli._secret import secret
 from actum.gateway.cli._upgrade import upgrade
 
-__all__ = ["init", "plan", "review", "upgrade"]
+__all__ = ["add", "init", "plan", "review", "secret", "upgrade"]

@@ -1,6 +1,7 @@
 """`actum gateway init`."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,12 @@ from actum.gateway._config.client_file import (
     read_config,
     review_command,
 )
-from actum.gateway._config.init import client_entry, gateway_file, inputs_of
+from actum.gateway._config.init import client_entry, gateway_entries, gateway_file, inputs_of
+from actum.gateway._config.kept_secrets import KeptSecrets
+from actum.gateway._config.literal_secrets import Separated
+from actum.gateway._config.options import ConfigError
 from actum.gateway.cli._options import FILE, CommandFailed, open_governor, plainly
+from actum.gateway.cli._secret import tell_of_secrets
 from actum.gateway.cli._session import heading, review_all, review_options, reviewer_of
 
 
@@ -30,7 +35,7 @@ def init(client_file: Path, output: Path, store: str | None, **options: Any) -> 
     """
     client, shown = read_config(client_file), visible(str(output))
     again = review_command(output, store)
-    reviewer = reviewer_of(open_governor(store, output.absolute()), again, **options)
+    reviewer = reviewer_of(open_governor(store, output.absolute()), **options)
     for name, reason in client.refused.items():
         say(f"{heading(name)} stays with the client. {reason}")
     if not client.servers:
@@ -44,7 +49,7 @@ def init(client_file: Path, output: Path, store: str | None, **options: Any) -> 
         raise CommandFailed(f"{shown} is the gateway's own file. Give your client's file, or run `{again}`.")
     if output.suffix.lower() == ".toml":
         raise CommandFailed("The gateway's file is JSON, not TOML. Give an --output that ends in .json.")
-    _write_new(output, gateway_file(client, output).encode(), again)
+    _write(output, gateway_entries(client, output), again)
     for asked, variable in inputs_of(client).items():
         say(
             visible(
@@ -66,23 +71,44 @@ def init(client_file: Path, output: Path, store: str | None, **options: Any) -> 
         raise click.exceptions.Exit(1)
 
 
-def _write_new(output: Path, data: bytes, again: str) -> None:
+def _write(output: Path, entries: Mapping[str, Separated], again: str) -> None:
     """A file that an earlier `init` wrote will do, so that one that was broken off can be run again."""
-    shown = visible(str(output))
+    shown, is_new = visible(str(output)), True
     try:
-        if output.is_file() and output.stat().st_size == len(data) and output.read_bytes() == data:
-            return say(f"{shown} has these servers already.")
         with open(output, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(data)
+            file.write(gateway_file(entries).encode())
     except FileExistsError:
-        raise CommandFailed(
-            f"{shown} exists, with other entries. Add servers to it and run `{again}`, or give another --output."
-        ) from None
+        is_new = False
     except OSError as error:
         raise CommandFailed(
             f"{shown} can't be written: {error.strerror}. Run this in a folder of your own, or give another --output."
         ) from None
-    say(f"Wrote {shown}. If the entries hold secrets, keep it out of version control.")
+    if not is_new and not _has_all(output, entries):
+        raise CommandFailed(
+            f"{shown} exists, with other entries. Add servers to it and run `{again}`, or give another --output."
+        )
+    say(f"Wrote {shown}." if is_new else f"{shown} has these servers already.")
+    for name, separated in entries.items():
+        kept = KeptSecrets(Path(os.path.abspath(output)), name)
+        # One that is kept already may have been rotated since the first run.
+        secrets = {key: each for key, each in separated.secrets.items() if is_new or kept.get(key) is None}
+        for key, value in secrets.items():
+            kept.set(key, value)
+        tell_of_secrets(name, separated._replace(secrets=secrets))
+
+
+def _has_all(output: Path, entries: Mapping[str, Separated]) -> bool:
+    """Reviews may have added to its entries since, such as a sandbox or tools that are left out."""
+    try:
+        written = read_config(output).entries
+    except ConfigError:
+        return False
+    for name, separated in entries.items():
+        if not isinstance(found := written.get(name), dict):
+            return False
+        if any(found.get(key) != value for key, value in separated.entry.items() if key != "disabled_tools"):
+            return False
+    return True
 
 
 def _absolute(store: str) -> str:

@@ -42,19 +42,14 @@ def heading(name: str) -> str:
 
 def reviewer_of(
     governor: Governor,
-    again: str,
     by: str | None,
     yes: bool,
     full: bool,
     allow_scripts: Sequence[str],
     upgrade: bool = False,
 ) -> Reviewer:
-    def ask(question: str) -> bool:
-        try:
-            return click.confirm(question)
-        except click.Abort:
-            say("")
-            raise CommandFailed(f"No answer came. Run `{again}` in a terminal, or with --yes.") from None
+    def prompt(question: str) -> str:
+        return str(click.prompt(question, default="", show_default=False))
 
     try:
         by = getpass.getuser() if by is None else by
@@ -62,8 +57,8 @@ def reviewer_of(
         by = ""
     if not by.strip():
         raise CommandFailed("The record needs to know who approves. Give --by WHO.")
-    asks = None if yes else ask
-    return Reviewer(governor, by, full, asks, CodeReview(asks, upgrade, allow_scripts, full))
+    asks = None if yes else click.confirm
+    return Reviewer(governor, by, full, asks, prompt, CodeReview(asks, upgrade, allow_scripts, full))
 
 
 def review_named(config: Path, names: Sequence[str], store: str | None, again: str, **options: Any) -> None:
@@ -72,7 +67,7 @@ def review_named(config: Path, names: Sequence[str], store: str | None, again: s
     if unknown := [name for name in names if name not in read.servers and name not in read.refused]:
         known = visible(", ".join(read.servers)) or "none"
         raise CommandFailed(f"{visible(str(config))} has no enabled server {unknown[0]!r}. It has: {known}.")
-    if not review_all(read, names, reviewer_of(open_governor(store, read.path), again, **options), again):
+    if not review_all(read, names, reviewer_of(open_governor(store, read.path), **options), again):
         raise click.exceptions.Exit(1)
 
 
@@ -85,7 +80,12 @@ def review_all(config: Config, names: Sequence[str], reviewer: Reviewer, again: 
         say(f"\n{heading(name)}")
         if name in refused:
             say(f"  {refused[name]}")
-        if name in launches and (listing := reviewer.review(name, launches[name])) is not None:
+        try:
+            listing = reviewer.review(name, launches[name]) if name in launches else None
+        except click.Abort:
+            say("")
+            raise CommandFailed(f"No answer came. Run `{again}` in a terminal, or with --yes.") from None
+        if listing is not None:
             listings[name] = listing
         else:
             waiting.append(name)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
@@ -11,7 +11,9 @@ from actum._os.terminal import visible
 from actum.governance._model.record import Record, when
 from actum.governance._model.statement import short
 from actum.governance._review.diff import FieldChange, Review
+from actum.governance._review.hints import CAVEAT, Hint
 
+_MOST_HINTS = 30
 _COLOURS = {"+": "green", "-": "red", " ": None}
 _HINTS = {"readOnlyHint": "read-only", "destructiveHint": "destructive"}
 #: MCP's and JSON Schema's own words. Any other key or string is the server's text, and is shown.
@@ -49,6 +51,19 @@ def review_lines(review: Review, *, brief: bool = False) -> Iterator[str]:
         option = "--full" if brief else "`show --full`"
         yield f"That approval was revoked. The cause may be in unchanged text, which {option} shows."
     yield from _brief_sections(review) if brief else _sections(review)
+
+
+def hint_lines(hints: Sequence[Hint]) -> Iterator[str]:
+    """What to look at first, if anything. Every line is safe to print."""
+    if not hints:
+        return
+    yield click.style("Look at these first:", fg="yellow", bold=True)
+    for hint in hints[:_MOST_HINTS]:
+        where = hint.field if hint.tool is None else f"{visible(hint.tool)}, {hint.field}"
+        yield click.style(f"  ! {where}: {hint.text}", fg="yellow")
+    if len(hints) > _MOST_HINTS:
+        yield click.style(f"  ! There are {len(hints) - _MOST_HINTS} more.", fg="yellow")
+    yield from (f"  {CAVEAT}", "")
 
 
 def _sections(review: Review) -> Iterator[str]:

@@ -1,0 +1,174 @@
+"""Secrets leave the gateway's file, reach only their own server, and can be set and rotated."""
+
+import json
+import random
+import shutil
+import sys
+
+import pytest
+
+from actum._os.state import state_path
+from actum.gateway._config.covered_values import REFERENCE
+from actum.gateway._config.literal_secrets import separate_secrets
+from tests.gateway.desk import Desk, entry, starts
+from tests.gateway.servers import UNRULY, unruly
+from tests.support.waiting import until
+
+KEY = "q7Zp2LmX9vRt4KbW8nYc"
+COMMIT = "3f786850e387550fdab836ed7e6dc881de23001b"
+
+
+@pytest.mark.parametrize(
+    ("key", "written", "left", "value"),
+    [
+        ("env", {"API_KEY": KEY}, {"API_KEY": "${secret:API_KEY}"}, KEY),
+        ("env", {"PGPASSWORD": "1234"}, {"PGPASSWORD": "${secret:PGPASSWORD}"}, "1234"),
+        ("env", {"TOKEN": "a$${b} c"}, {"TOKEN": "${secret:TOKEN}"}, "a${b} c"),
+        ("env", {"GH": f"ghp_{KEY}"}, {"GH": "${secret:GH}"}, f"ghp_{KEY}"),
+        ("env", {"DSN": "pg://me:p%40s@db/x"}, {"DSN": "pg://me:${secret:DSN}@db/x"}, "p%40s"),
+        ("env", {"DB": "Host=h;Password=a(b)$c;X=1"}, {"DB": "Host=h;Password=${secret:DB};X=1"}, "a(b)$c"),
+        (
+            "env",
+            {"H": '{"Authorization": "Bearer ab"}'},
+            {"H": '{"Authorization": "Bearer ${secret:H}"}'},
+            "ab",
+        ),
+        (
+            "headers",
+            {"Authorization": "Bearer ab"},
+            {"Authorization": "Bearer ${secret:AUTHORIZATION}"},
+            "ab",
+        ),
+        ("headers", {"X-Api-Key": "ab"}, {"X-Api-Key": "${secret:X_API_KEY}"}, "ab"),
+        ("args", ["--api-key", "a b"], ["--api-key", "${secret:API_KEY}"], "a b"),
+        ("args", ["--token=a;b"], ["--token=${secret:TOKEN}"], "a;b"),
+        ("args", ["-e", "TOKEN=ab"], ["-e", "TOKEN=${secret:TOKEN}"], "ab"),
+        ("args", ["--header", "X-Token: ab"], ["--header", "X-Token: ${secret:X_TOKEN}"], "ab"),
+        ("url", "https://h/mcp?api_key=ab&x=1", "https://h/mcp?api_key=${secret:API_KEY}&x=1", "ab"),
+        ("url", f"https://h/s/{KEY}/mcp", "https://h/s/${secret:KEY}/mcp", KEY),
+        ("url", f"https://{KEY}@h/mcp", "https://${secret:PASSWORD}@h/mcp", KEY),
+        ("url", "https://x-token:ab@h/mcp", "https://x-token:${secret:PASSWORD}@h/mcp", "ab"),
+    ],
+)
+def test_only_the_secret_itself_is_taken(key, written, left, value):
+    found = separate_secrets({key: written})
+    assert (found.entry, list(found.secrets.values()), found.left) == ({key: left}, [value], [])
+    assert separate_secrets(found.entry) == (found.entry, {}, [])
+
+
+def test_settings_references_and_what_names_code_stay_in_the_entry():
+    env = {"TOKEN_URL": "https://id/token", "MAX_TOKENS": "100", "KEY_FILE": "/a/k.pem", "AUTH": "true"}
+    env |= {"KEY_VAULT": "contoso-production", "AUTH_MODE": "oauth", "API_KEY": "${MINE}", "TOKEN": ""}
+    args = [
+        "sk-learn-mcp-server-tools",
+        f"https://h/x/archive/{COMMIT}",
+        "git+ssh://git@h/x",
+        "--no-auth",
+        "x",
+    ]
+    written = {"env": env, "args": [*args, "--token", "--verbose", "--sort-key", "name"]}
+    assert separate_secrets(written) == (written, {}, [])
+    assert separate_secrets({"env": {"TOKEN": "${T:-abc}"}}).left == ["TOKEN"]
+
+
+def test_any_entry_means_the_same_without_its_secrets():
+    chance = random.Random(1)
+    parts = [
+        "--token",
+        "=",
+        " ",
+        "$",
+        "$${",
+        "${A}",
+        "${secret:TOKEN}",
+        "}",
+        "https://",
+        "u:",
+        "@",
+        "/",
+        KEY,
+        ";",
+    ]
+
+    def meaning(text, secrets):
+        def value(found):
+            return (
+                "${" if found[1] is None else secrets.get(found[1].removeprefix("secret:"), f"<{found[1]}>")
+            )
+
+        return REFERENCE.sub(value, text)
+
+    for _ in range(3000):
+        args = ["".join(chance.choices(parts, k=chance.randint(1, 7))) for _ in range(3)]
+        found = separate_secrets({"args": args})
+        assert [meaning(each, found.secrets) for each in found.entry["args"]] == [
+            meaning(each, {}) for each in args
+        ]
+
+
+async def add(desk, name="odd", *more):
+    return await desk.gateway(
+        "add", name, "--yes", "--env", f"API_KEY={KEY}", "--", sys.executable, *UNRULY, *more
+    )
+
+
+async def test_init_leaves_no_secret_in_the_folder_and_a_second_run_keeps_a_rotated_one(
+    desk, tmp_path_factory
+):
+    client = tmp_path_factory.mktemp("client") / "claude_desktop_config.json"
+    off = {"url": "https://h.example/mcp", "headers": {"X-Token": KEY}, "disabled": True}
+    client.write_text(json.dumps({"mcpServers": {"odd": entry(unruly(), env={"API_KEY": KEY}), "off": off}}))
+    said = await desk.actum("gateway", "init", client, "--output", desk.config, "--yes")
+    assert "API_KEY=${secret:API_KEY}" in said and KEY not in said
+    assert not [
+        each
+        for each in desk.folder.rglob("*.json")
+        if KEY in each.read_text() and state_path() not in each.parents
+    ]
+    assert [each.stat().st_mode & 0o777 for each in (state_path() / "secrets").iterdir()] == [0o600] * 2
+    await desk.gateway("secret", "odd", "API_KEY", input="second\n")
+    await desk.actum("gateway", "init", client, "--output", desk.config)
+    async with desk.following() as front:
+        assert (await front.value("odd__env"))["env"]["API_KEY"] == "second"
+
+
+async def test_a_secret_is_masked_under_any_name_and_rotates_while_the_gateway_runs(desk):
+    desk.write(odd=entry(unruly(), env={"PLAIN": "${secret:MINE}"}))
+    await desk.gateway("secret", "odd", "MINE", input=KEY)
+    await desk.gateway("review", "--yes")
+    async with desk.following() as front:
+
+        async def seen():
+            return (await front.value("odd__env"))["env"]["PLAIN"]
+
+        async def is_rotated():
+            return await seen() == "short"
+
+        assert await seen() == "***"
+        await desk.gateway("secret", "odd", "MINE", input="\ufeffshort\r\n")
+        await until(is_rotated)
+
+
+async def test_another_file_or_server_must_be_given_its_own_and_is_told_how(desk, record):
+    await add(desk)
+    (clone := Desk(desk.folder / "clone")).folder.mkdir()
+    shutil.copy(desk.config, clone.config)
+    shutil.copy(desk.folder / "approvals.json", clone.folder)
+    assert f"Run: actum gateway secret {clone.config} odd API_KEY" in await clone.gateway("plan", status=1)
+    assert "It has: API_KEY." in await clone.gateway("secret", "odd", "APIKEY", input="x", status=2)
+    assert "empty" in await clone.gateway("secret", "odd", "API_KEY", input="\n", status=2)
+    await clone.gateway("secret", "odd", "API_KEY", input="theirs")
+    assert "Everything is approved." in await clone.gateway("plan")
+    await clone.gateway("secret", "odd", "API_KEY", "--remove")
+    assert "API_KEY is not set" in await clone.gateway("plan", status=1)
+
+    desk.write(other=entry(unruly("--record", record), env={"API_KEY": "${secret:API_KEY}"}))
+    assert "API_KEY is not set" in await desk.gateway("review", "--yes", status=1)
+    assert starts(record) == []
+
+
+async def test_naming_another_of_its_own_secrets_needs_approval(desk):
+    await add(desk)
+    desk.config.write_text(desk.config.read_text().replace("secret:API_KEY", "secret:ADMIN"))
+    await desk.gateway("secret", "odd", "ADMIN", input="x")
+    assert "odd: unapproved" in await desk.gateway("plan", status=1)
