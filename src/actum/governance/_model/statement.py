@@ -14,7 +14,8 @@ from actum._core.action.spec import Fact
 
 TAG = "mcp/tools"
 #: The tag of each other kind of action. A statement has one only if it has such an action.
-KIND_TAGS = {"resource": "mcp/resources", "prompt": "mcp/prompts"}
+KIND_TAGS = {"resource": "mcp/resources", "prompt": "mcp/prompts", "action": "actions"}
+_INSTRUCTIONS_TAG = "mcp/instructions"
 PREFIX = "v1:"
 
 _ONE_SCHEMA = frozenset(
@@ -104,6 +105,8 @@ class Statement:
 
         It is `{"mcp/tools": {"contract": [fact, ...], "views": {view: [fact, ...]}}}`.
         Resources and prompts add the keys `mcp/resources` and `mcp/prompts`, each `{"contract": [fact, ...]}`.
+        So does `actions`, for those that a backend found and MCP doesn't list.
+        A backend's instructions add `{"mcp/instructions": {"text": ...}}`.
         """
         facts: dict[str, Any] = json.loads(self._facts)
         return facts
@@ -133,6 +136,7 @@ def statement_of(
     policy_version: str,
     contract: Iterable[Fact],
     views: Mapping[str, Iterable[Fact]],
+    instructions: str | None = None,
 ) -> Statement:
     """The statement of a service's own actions, and of the views that offer them."""
     bound = {view: tools for view, facts in views.items() if (tools := normalized(facts))}
@@ -140,6 +144,8 @@ def statement_of(
     for fact in normalized(contract):
         tag = KIND_TAGS[fact["kind"]] if "kind" in fact else TAG
         facts.setdefault(tag, {"contract": []})["contract"].append(fact)
+    if instructions:
+        facts[_INSTRUCTIONS_TAG] = {"text": instructions}
     return tagged_statement(name, artifact, policy_version, facts)
 
 
