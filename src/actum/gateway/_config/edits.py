@@ -42,11 +42,14 @@ def can_edit(path: Path) -> bool:
 
 def add_entry(path: Path, name: str, entry: Mapping[str, Any]) -> None:
     """Add a server after the others. The file is made if there is none. Raises `ConfigError`."""
-    text, encoding = _read(path) if path.exists() else (_EMPTY, "utf-8")
+    is_new = not path.exists()
+    text, encoding = (_EMPTY, "utf-8") if is_new and can_edit(path) else _read(path)
     sections = _sections(text)
     if any(name in section.members for section in sections):
         raise ConfigError(visible(f"{path} has a server {name} already. Choose another name, or edit it."))
     _write(path, _with_member(text, sections[0], name, entry), encoding)
+    if is_new:
+        path.chmod(0o600)  # The entry may hold a secret that wasn't recognised.
 
 
 def set_option(path: Path, name: str, key: str, value: object) -> None:

@@ -87,7 +87,10 @@ def _write(output: Path, entries: Mapping[str, Separated], again: str) -> None:
         raise CommandFailed(
             f"{shown} exists, with other entries. Add servers to it and run `{again}`, or give another --output."
         )
-    say(f"Wrote {shown}." if is_new else f"{shown} has these servers already.")
+    if is_new:
+        say(f"Wrote {shown}. Before you commit it, check that no secret is left in it.")
+    else:
+        say(f"{shown} has these servers already.")
     for name, separated in entries.items():
         kept = KeptSecrets(Path(os.path.abspath(output)), name)
         # One that is kept already may have been rotated since the first run.
