@@ -22,10 +22,12 @@ REST = 0.05
 EDGE = 128
 
 _MOST_NOISE = 500
+#: Past this many bytes, reading a result's envelope costs much more than looking at its two ends.
+_LONG = 4096
 _NO_PARAMS: Params = {}
 _CHANGES = {f"notifications/{kind}/list_changed": kind for kind in KINDS}
 
-# These find the id of a message that is too long or too broken to read, so that its call fails at once.
+# These find the id of a message that is long or broken, without reading all of it.
 # The SDKs put "jsonrpc" and "id" before or after the result, in either order.
 _PLAIN = rb'(?:"jsonrpc": ?"2\.0"|"id": ?(\d{1,18}))'
 _HEAD = re.compile(rb'\{(?:%b, ?){0,2}"(result|error)": ?' % _PLAIN)
@@ -151,7 +153,7 @@ class Inbox:
     def receive(self, data: bytes) -> None:
         self._noise += 1 + len(data) // 1024
         data = data.strip().removeprefix(b"\xef\xbb\xbf")
-        if not data:
+        if not data or (len(data) > _LONG and self._take_by_edges(data)):
             return
         try:
             message = read_answer(data)
@@ -192,6 +194,21 @@ class Inbox:
     def changed(self, *kinds: str) -> None:
         for kind in kinds:
             self._call(self._changed, kind)
+
+    def _take_by_edges(self, data: bytes) -> bool:
+        """False unless the message is a result in a plain envelope, for a call that waits."""
+        head, tail = _HEAD.match(data), _TAIL.search(data[-EDGE:])
+        if head is None or head[2] != b"result" or not data.endswith(b"}"):
+            return False
+        written = data[head.end() : -len(tail[0]) if tail else -1]
+        try:
+            value = parse(written)  # If this is one value, the envelope can have no other members.
+        except ValueError:
+            return False
+        request = (tail and tail[1]) or head[1]
+        if not request or not isinstance(value, dict):
+            return False
+        return self._settle(int(request), Result(one_line(written.strip()), value))
 
     def _fail_by_edges(self, start: bytes, end: bytes, reason: str) -> bool:
         if (head := _HEAD.match(start)) is None:
