@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
-from pydantic_core import PydanticSerializationError, to_json
+from msgspec.json import encode as to_json
 
 from actum.mcp._client.inbox import NeverSent, one_line, parse
 from actum.mcp._protocol.headers import Mirror, encode_value, mirrors_of
@@ -37,7 +37,7 @@ def encode(
     members = dict(params or ())
     given = members.pop("_meta", None)
     meta: dict[str, Any] = dict(_MODERN_META) if modern else {}
-    if isinstance(given, Mapping):
+    if given and isinstance(given, Mapping):
         meta |= {key: given[key] for key in TRACE_KEYS if isinstance(given.get(key), str)}
     if progress:
         meta["progressToken"] = request
@@ -48,7 +48,7 @@ def encode(
         if arguments is not None:
             values = parse(arguments)  # Anything but one JSON value could add members of its own.
             body = b'%b%b"arguments":%b}' % (body[:-1], b"," if members else b"", one_line(arguments))
-    except (ValueError, PydanticSerializationError):
+    except (ValueError, TypeError, RecursionError):
         raise NeverSent("The request can't be written as JSON.") from None
     return b'{"jsonrpc":"2.0","id":%d,"method":%b,"params":%b}' % (request, to_json(method), body), values
 

@@ -80,6 +80,8 @@ _check_depth = SchemaValidator(core_schema.typed_dict_schema({})).validate_json
 #: The most values that a request may have outside its arguments. As Python objects they take up to thirty times
 #: the size of their JSON, and some of them, such as `_meta`, are kept for as long as the call runs.
 MOST_VALUES = 1000
+#: Every byte but the three that come before a value: the comma and the opening brackets.
+_NO_MARK = bytes(set(range(256)) - set(b",[{"))
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 
 #: An escaped backslash, a whole surrogate pair, or else half of one, whose four digits are the group.
@@ -150,7 +152,9 @@ def read_request(data: bytes) -> Message:
 
     Raises `TooManyValues` for one that would take too much memory.
     """
-    if len(data) > 2 * MOST_VALUES:
+    # Those inside strings count too, so a message that has few of them needs no closer look.
+    marks = data.translate(None, _NO_MARK) if len(data) > 2 * _FEW_BRACKETS else b""
+    if len(marks) > MOST_VALUES:
         _check_values(data)
     try:
         message = read(data)
@@ -160,7 +164,7 @@ def read_request(data: bytes) -> Message:
         ):  # msgspec would say that the input was cut short.
             raise ValueError("a string has half a surrogate pair") from None
         raise
-    may_be_deep = len(data) > 2 * _FEW_BRACKETS and data.count(b"[") + data.count(b"{") > _FEW_BRACKETS
+    may_be_deep = len(marks) > _FEW_BRACKETS and len(marks) - marks.count(b",") > _FEW_BRACKETS
     if may_be_deep and type(message) is Envelope:
         try:
             _check_depth(data)

@@ -4,7 +4,8 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic_core import SchemaSerializer, core_schema, from_json, to_json
+from msgspec.json import Encoder
+from pydantic_core import from_json, to_json
 
 from actum import ActionError, Cancelled, InputRequired, InvalidInput
 from actum._core.action.outcome import Failure, Success
@@ -29,8 +30,8 @@ from actum.mcp._server.table import TableEntry
 
 _CANT_ASK = "A person must answer first, and this client can't be asked. Use a client that has elicitation."
 _NEEDS_SESSION = "Over HTTP, before revision 2026-07-28, the server also needs sticky=True."
-#: JSON, as a string in JSON.
-_quoted = SchemaSerializer(core_schema.bytes_schema()).to_json
+#: For the parts of a usual answer, which it writes in half the time that pydantic takes.
+_encode = Encoder().encode
 
 
 @dataclass(slots=True)
@@ -68,14 +69,14 @@ def answer(request: ToolCall, outcome: Success | Failure) -> bytes:
             return ProtocolError(INTERNAL_ERROR, "The server's result is nested too deeply.").encode(
                 request.id
             )
-        return b'{"jsonrpc":"2.0","id":%b,"result":%b}' % (to_json(request.id), relayed)
+        return b'{"jsonrpc":"2.0","id":%b,"result":%b}' % (_encode(request.id), relayed)
     if entry.is_enveloped:
         value = b'{"value":%b}' % data
         return (
             b'{"jsonrpc":"2.0","id":%b,"result":{"content":[{"type":"text","text":%b}],"structuredContent":%b%b}}'
             % (
-                b"%d" % request.id if type(request.id) is int else to_json(request.id),
-                _quoted(value),
+                _encode(request.id),
+                _encode(value.decode()),
                 value,
                 request.tail,
             )

@@ -62,7 +62,8 @@ class BulkLimit:
         """About how many bytes the decoded values take, besides their text. Raises `InvalidInput`."""
         may_be_deep = self._is_recursive and len(payload) * _DEEPEST > _MOST_NESTING
         # Marks inside strings only raise the estimate, so a low one needs no closer look.
-        if not may_be_deep and (rough := sum(self._memory(payload))) <= _ROUGHLY_COUNTED:
+        rough = sum(self._memory(payload.translate(None, _NO_MARK)))
+        if not may_be_deep and rough <= _ROUGHLY_COUNTED:
             return rough
         scale = max(1, len(payload) / _USUAL_SIZE)
         marks = _STRING.sub(b"", payload).translate(None, _NO_MARK)
@@ -75,10 +76,10 @@ class BulkLimit:
             )
         return max(typed, plain)
 
-    def _memory(self, text: bytes) -> tuple[int, int]:
+    def _memory(self, marks: bytes) -> tuple[int, int]:
         """The bytes that it takes as the costliest parts of this type, and as plain dicts and lists."""
-        objects, arrays = text.count(b"{"), text.count(b"[")
-        values = text.count(b",") + objects + arrays
+        objects, arrays = marks.count(b"{"), marks.count(b"[")
+        values = marks.count(b",") + objects + arrays
         typed = objects * self._per_object + arrays * self._per_array + values * self._per_value
         return typed, objects * _PLAIN_OBJECT + arrays * _EMPTY_COLLECTION + values * _FIELD
 
