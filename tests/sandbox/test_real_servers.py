@@ -77,7 +77,10 @@ async def test_memory(tmp_path):
 
 
 async def test_fetch(tmp_path, caplog):
-    with website("granted page") as granted, website("other page") as other:
+    with (
+        website("<html><body><p>granted page</p></body></html>", "text/html") as granted,
+        website("other page") as other,
+    ):
         desk = await approved(tmp_path, "fetch", "--allow-private-ips", network=[f"localhost:{granted.port}"])
         async with desk.following() as client:
             assert "granted page" in await text(

@@ -17,7 +17,7 @@ def need_bubblewrap():
 
 
 @contextlib.contextmanager
-def website(text):
+def website(text, kind="text/plain"):
     """A server with one page. It has its `port`, and the `requests` that reached it."""
 
     class Page(http.server.BaseHTTPRequestHandler):
@@ -32,7 +32,7 @@ def website(text):
 
         def answer(self, body):
             self.send_response(200)
-            self.send_header("Content-Type", "text/plain")
+            self.send_header("Content-Type", kind)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body)

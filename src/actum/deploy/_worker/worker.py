@@ -18,6 +18,7 @@ from actum import Service
 from actum._core.action.outcome import Failure, Success
 from actum._core.action.spec import ActionSpec, conform
 from actum._core.call.invocation import Invocation
+from actum._core.idempotency.location import located
 from actum._core.questions.rounds import relay
 from actum._core.questions.state import Answers
 from actum._core.service.backend import Foundation
@@ -158,8 +159,9 @@ class _InChild:
     def _confinement(self, label: str) -> Confinement | None:
         if self._front.sandbox is None:
             return None
-        # Each release has a folder beside the last one's, and finds the same home.
-        home = home_for(self._front.contract.name, str(self._root.parent))
+        # The home goes by the host program, as its default key store does, so that each release finds it.
+        contract = self._front.contract
+        home = home_for(contract.name, located(None, contract).names[0])
         log = functools.partial(logger.warning, "%s: %s", label)
         return Confinement(self._front.sandbox, home, log, code=[self._root, ACTUM_PACKAGE])
 
