@@ -32,6 +32,7 @@ async def test_a_granted_host_is_reached_in_each_way(bubblewrap):
     with website("hello") as site:
         expected = {
             f"get('http://localhost:{site.port}/page?q=1')": "hello",
+            f"urllib.request.urlopen('http://localhost:{site.port}').headers['Connection']": "close",
             f"tunnel('localhost', {site.port})": "hello",
             f"direct('localhost', {site.port})": "hello",
             f"direct('127.0.0.1', {site.port})": "hello",

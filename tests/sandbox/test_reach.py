@@ -159,6 +159,19 @@ async def test_a_planted_link_shows_nothing_at_the_next_start(tmp_path):
         await outcomes(Sandbox(read=[tmp_path / "out/data"]), [])
 
 
+async def test_a_planted_virtual_environment_or_script_shows_nothing(tmp_path):
+    files(tmp_path, "private/key", "out/bin/serve", "out/base/bin/python")
+    out = tmp_path / "out"
+    (out / "bin/serve").write_text(f"#!/bin/sh\ntest -e {tmp_path}/private/key || echo closed\n")
+    (out / "bin/serve").chmod(0o755)
+    (out / "pyvenv.cfg").write_text(f"home = {out}/base/bin")
+    (out / "base/lib").symlink_to(tmp_path / "private")
+    assert await output(Sandbox(write=[out]), out / "bin/serve") == "closed\n"
+    (out / "main.sh").symlink_to(tmp_path / "private/key")
+    shutil.copy(out / "bin/serve", out / "sh")
+    assert await output(Sandbox(write=[out]), out / "sh", out / "main.sh") == "closed\n"
+
+
 async def test_a_grant_that_cant_be_given_names_its_fix(tmp_path, monkeypatch):
     (state_folder() / "keys").mkdir()
     for path, fix in [

@@ -74,13 +74,15 @@ def _base_of(environment: Path) -> Iterator[Path]:
     """The libraries of the Python that a virtual environment was made from, by the name that it knows."""
     for line in (environment / "pyvenv.cfg").read_text(errors="surrogateescape").splitlines():
         key, _, value = line.partition("=")
-        if key.strip() == "home" and os.path.isabs(value.strip()):
-            yield from _interpreter_folders(Path(value.strip()))
+        programs = Path(value.strip())
+        if key.strip() == "home" and programs.is_absolute() and any(programs.glob("py*")):
+            yield from _interpreter_folders(programs)
 
 
 def _interpreter_folders(programs: Path) -> list[Path]:
+    """A link that leads elsewhere is left out, since a sandboxed program may have planted it."""
     folders = (programs.parent / each for each in _INTERPRETER_FOLDERS)
-    return [each for each in folders if os.path.isdir(each)]
+    return [each for each in folders if os.path.isdir(each) and real(each).parent == real(programs).parent]
 
 
 def _node_packages_around(path: Path) -> list[Path]:

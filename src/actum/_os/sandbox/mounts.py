@@ -67,7 +67,7 @@ class Mounts:
     """Raises `SandboxError` for a grant that can't be given safely.
 
     Args:
-        code: What the program needs in order to start. It may be in the state folder.
+        code: What the program needs in order to start. Of the state folder, only `code` can be shown.
         host_code: What runs outside the sandbox. It isn't shown, but is read-only if a grant shows it.
     """
 
@@ -128,7 +128,12 @@ class Mounts:
 
     def _show_code(self, path: Path) -> None:
         target = real(path)
-        if holds_home(target) or target == self._state or not os.path.exists(target):
+        if holds_home(target) or not os.path.exists(target):
+            return
+        if target.is_relative_to(self._state) and self._state / "code" not in target.parents:
+            return
+        is_data = os.path.isfile(target) and not os.access(target, os.X_OK)
+        if is_data and any(map(self._is_writable, links_on(path))):  # The program may have redirected it.
             return
         self._links.update(links_on(path))
         if self._access(target) is not Access.READ:

@@ -9,7 +9,7 @@ import asyncio
 import ipaddress
 import re
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -29,6 +29,7 @@ _REQUEST_LINE = re.compile(
     rb"CONNECT (?P<tunnel>[!-~]+) HTTP/1\.[01]"
     rb"|(?P<method>[A-Z-]+) (?i:http)://(?P<host>[\w.:\[\]-]+)(?P<path>[/?][!-~\x80-\xff]*)? (?P<version>HTTP/1\.[01])"
 )
+_INTERIM = re.compile(rb"HTTP/1\.[01] 1")
 _NOT_PASSED_ON = re.compile(rb"(host|connection|keep-alive|proxy-[\w-]*):", re.I)
 
 Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
@@ -128,12 +129,14 @@ class Proxy:
         with suppress(OSError, asyncio.IncompleteReadError, asyncio.LimitOverrunError, NoConnection):
             inside = await asyncio.open_connection(sock=connection)
             with closing(inside[1]):
-                outside = await (self._connect(destination) if destination else self._answer(*inside))
-                with closing(outside[1]):
-                    await _join(inside, outside)
+                if destination is None:
+                    await self._answer(inside)
+                else:
+                    await _join(inside, await self._connect(destination), _copy)
 
-    async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> Stream:
-        """Read a request to the proxy, and connect to the host that it asks for."""
+    async def _answer(self, inside: Stream) -> None:
+        """Read a request to the proxy, and pass it on to the host that it asks for."""
+        reader, writer = inside
         async with asyncio.timeout(_HEAD_SECONDS):
             head = await reader.readuntil(b"\r\n\r\n")
         try:
@@ -144,12 +147,13 @@ class Proxy:
             writer.write(f"HTTP/1.1 {error.status.value} {error.status.phrase}\r\n".encode())
             writer.write(b"Content-Type: text/plain\r\nConnection: close\r\n")
             writer.write(b"Content-Length: %d\r\n\r\n%b" % (len(body), body))
-            raise
+            return
         if request is None:
             writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            await _join(inside, outside, _copy)
         else:
             outside[1].write(request)
-        return outside
+            await _join(inside, outside, _copy_last_response)
 
     async def _connect(self, host: Host) -> Stream:
         # A name that isn't granted is not even looked up, since a lookup can carry data out.
@@ -192,16 +196,31 @@ def read_request(head: bytes) -> tuple[Host, bytes | None]:
     path = (found["path"] or b"").removeprefix(b"/")
     lines = [b"%b /%b %b" % (found["method"], path, found["version"]), b"Host: " + found["host"]]
     lines += [each for each in headers if not _NOT_PASSED_ON.match(each)]
-    # The client's next request may be for another host, so it must come on a new connection.
-    return Host(host.name, host.port or 80), b"\r\n".join([*lines, b"Connection: close", b"", b""])
+    return Host(host.name, host.port or 80), _closing_head(lines)
 
 
-async def _join(one: Stream, other: Stream) -> None:
-    """Copy both ways, until both have ended or one has failed."""
-    with suppress(ExceptionGroup):
+async def _join(
+    inside: Stream, outside: Stream, copy_back: Callable[..., Coroutine[None, None, None]]
+) -> None:
+    """Copy both ways, until both have ended or one has failed. Then close `outside`."""
+    with closing(outside[1]), suppress(ExceptionGroup):
         async with asyncio.TaskGroup() as group:
-            group.create_task(_copy(one[0], other[1]))
-            group.create_task(_copy(other[0], one[1]))
+            group.create_task(_copy(inside[0], outside[1]))
+            group.create_task(copy_back(outside[0], inside[1]))
+
+
+async def _copy_last_response(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    """Tell the client not to use this connection again, since its next request may be for another host."""
+    while _INTERIM.match(head := await reader.readuntil(b"\r\n\r\n")):
+        writer.write(head)
+        await writer.drain()
+    lines = [each for each in head.split(b"\r\n") if each and not _NOT_PASSED_ON.match(each)]
+    writer.write(_closing_head(lines))
+    await _copy(reader, writer)
+
+
+def _closing_head(lines: list[bytes]) -> bytes:
+    return b"\r\n".join([*lines, b"Connection: close", b"", b""])
 
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -93,7 +93,7 @@ def ask_for_sandbox(launch: Launch) -> Sandbox | None:
 
 def _changed(sandbox: Sandbox) -> Sandbox:
     def ask(question: str, now: Sequence[str | os.PathLike[str]]) -> list[str]:
-        written = shlex.join(map(os.fspath, now)) or "none"
+        written = shlex.join(os.fspath(each) for each in now) or "none"
         words = shlex.split(click.prompt(f"    {question} [{visible(written)}]", written, show_default=False))
         return [] if words == ["none"] else words
 
