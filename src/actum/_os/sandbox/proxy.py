@@ -36,7 +36,7 @@ Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 @dataclass(frozen=True)
-class Listener:
+class InnerPort:
     """A socket inside the sandbox. With no destination, it is the HTTP proxy."""
 
     address: str
@@ -58,15 +58,15 @@ class Proxy:
         self._sockets: list[socket.socket] = []
         #: By each granted name that is forwarded, the loopback address that it has inside the sandbox.
         self._addresses = {"localhost": "127.0.0.1"}
-        forwarders: dict[tuple[str, int], Listener] = {}
+        forwarders: dict[tuple[str, int], InnerPort] = {}
         for host in grants:
             if host.port is not None and host.port >= _LOWEST_PORT and (address := self._address_for(host)):
-                forwarders[address, host.port] = Listener(address, host.port, host)
+                forwarders[address, host.port] = InnerPort(address, host.port, host)
         port = _PROXY_PORT
         while (_PROXY_ADDRESS, port) in forwarders:
             port += 1
         self.url = f"http://{_PROXY_ADDRESS}:{port}"
-        self.listeners = [Listener(_PROXY_ADDRESS, port), *forwarders.values()]
+        self.listeners = [InnerPort(_PROXY_ADDRESS, port), *forwarders.values()]
 
     def _address_for(self, host: Host) -> str | None:
         if host.address is not None:
