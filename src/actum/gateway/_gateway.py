@@ -32,9 +32,12 @@ from actum.gateway._server import swap
 from actum.gateway._server.backend import ServerBackend, Shared
 from actum.gateway._server.listing import TAG, listing_of
 from actum.gateway._server.repeated_keys import RefuseRepeatedKeys
+from actum.gateway._server.reports import GatewayReports
 from actum.gateway._server.timings import USUAL_TIMINGS, Timings
 from actum.governance import Governor, Statement
+from actum.governance._gate.heartbeat import reporting
 from actum.governance._gate.tool_gate import ToolGate
+from actum.governance._model.report import ProcessReport
 from actum.mcp import McpServer
 from actum.mcp._client.inbox import UpstreamError
 
@@ -271,7 +274,14 @@ class Gateway:
                 self._launches.clear()
                 watcher = ConfigWatcher(path, governor, self._put, self._drop)
                 await stack.enter_async_context(watcher.watching())
-            yield
+            reports = GatewayReports(path)
+
+            def look() -> list[ProcessReport]:
+                backends = [each.backend for each in self._served.values()]
+                return reports.of(backends, {})
+
+            async with reporting(governor.authority.link, look):
+                yield
 
     async def _put(self, name: str, launch: Launch) -> None:
         """Add a server, or have its edited entry swapped in once that is approved."""

@@ -5,13 +5,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from actum._core.action.spec import Fact
 from actum._core.call.request import Surface
 
 Facts = Sequence[Fact]
 """The text of some tools, with one `Fact` for each."""
+
+Condition = tuple[Literal["serving", "starting", "failing", "stopped"], str]
+"""Whether a service's code can take calls, whatever its approval, and if not, why."""
 
 
 class Gate(ABC):
@@ -49,6 +52,9 @@ class StatementGate(Gate):
 
     #: The governor that this gate belongs to.
     authority: "Authority"
+    #: For the process's report: what its service puts before its tools' names, and how to learn its condition.
+    prefix = ""
+    condition: Callable[[], Condition] | None = None
 
     @abstractmethod
     def serving(
@@ -57,8 +63,8 @@ class StatementGate(Gate):
         """Hold the governor open, with the stored facts loaded, while the service is open."""
 
     @abstractmethod
-    def set_facts(self, facts: Facts) -> None:
-        """Replace the contract's own facts, in the same step in which a service offers other actions."""
+    def set_facts(self, facts: Facts, instructions: str | None = None) -> None:
+        """Replace the contract's own facts, in the same step in which a service changes its offer."""
 
     @abstractmethod
     async def propose(self, artifact: str | None, view: str, facts: Facts) -> Any:

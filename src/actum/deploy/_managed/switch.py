@@ -9,6 +9,7 @@ from actum import ContractError, Service, Unapproved, Unavailable
 from actum._backoff import Backoff
 from actum._core.action.outcome import Failure, Success
 from actum._core.action.spec import ActionSpec
+from actum._core.call.gate import Condition
 from actum._core.call.interceptors import Interceptor
 from actum._core.call.invocation import Invocation
 from actum._core.declare.contract import Contract, contracts_of
@@ -184,6 +185,17 @@ class Switch:
             return "unavailable" if self.restarting is None else "restarting"
         return "stuck" if self.stuck else "serving"
 
+    def _condition(self) -> Condition:
+        """For the process's report. It quotes no exception, since one may hold a secret."""
+        if self.serving is not None and self.serving.service.lifetime.is_open:
+            return "serving", ""
+        if not self.front.lifetime.is_open:
+            return ("stopped", "It is closing.") if self.front.lifetime.is_closing else ("starting", "")
+        if self.step is not None:
+            return "starting", "Its code is being replaced."
+        again = ", and is being started again" if self.restarting else ""
+        return "failing", f"Its code is down{again}. The process's log says why."
+
     def why_busy(self) -> str | None:
         if self.reserved:
             return f"Another transition or release of {self.front.name} is running."
@@ -215,6 +227,7 @@ class Switch:
                 await stack.enter_async_context(surround())
             self.closing.add_done_callback(self._stop_the_idle)
             if (gate := self.front.own_gate) is not None:
+                gate.condition = self._condition
                 await stack.enter_async_context(gate.serving(self.artifact, self._revoked))
             try:
                 attempt = self.start(self.accepted)

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from actum._extras import extra
@@ -95,7 +96,16 @@ class Launch:
         tables = [server.headers] if isinstance(server, Remote) else [server.env, self.from_file]
         return sorted({name for each in tables for name in _differing(covered(each), covered_by_0_2(each))})
 
+    @property
+    def hashed(self) -> dict[str, Any]:
+        """All that `digest` covers. It may hold secrets."""
+        return self._hashed(covered)
+
     def _digest(self, cover: Callable[[Mapping[str, str]], dict[str, Covered]]) -> str:
+        text = json.dumps(self._hashed(cover), sort_keys=True, separators=(",", ":"))
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def _hashed(self, cover: Callable[[Mapping[str, str]], dict[str, Covered]]) -> dict[str, Any]:
         server = self.server
         parts: dict[str, object]
         if isinstance(server, Remote):
@@ -111,8 +121,7 @@ class Launch:
                 "env_file": cover(self.from_file),
                 "lock": self.code and self.code.digest,
             }
-        used = {key: value for key, value in parts.items() if value}
-        return hashlib.sha256(json.dumps(used, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+        return {key: value for key, value in parts.items() if value}
 
     @property
     def description(self) -> list[str]:

@@ -1,22 +1,24 @@
-"""Deciding which of one server's tools may serve.
+"""Deciding which of one server's tools may serve. Here "tool" stands for prompts and resources too.
 
-An operator approves a *statement*, which holds a server's *entry* and its *listing*. The entry is how the server
-is started (its launch) and the rules for calling it (its guards). The listing is all the text that it offers a
-model: its instructions, and the definition of each tool, prompt and resource. Here "tool" stands for all three.
+Say that an operator has approved a server with ten tools, and the server then rewrites one description. Nine
+tools go on serving. The tenth is *withheld*: it is in no list, and a client that still knows its name is told
+that it waits for approval.
 
-A server may change its listing at any time, and an operator may approve or revoke at any time. After each such
-change the backend asks two questions.
+What the operator approved is a *statement*, which has two parts:
 
-1. May the server run? `approvals_for` gives the approvals of its entry. With none, no process is started.
+- The *entry* is how the server is started (its launch), and the rules for calling it (its guards).
+- The *listing* is all the text that the server offers a model.
+
+Whenever a listing or an approval changes, the backend asks two questions.
+
+1. May the server run? `approvals_for` gives the approvals of its entry. A process is started only if there is one.
 2. What may a model see? `judge` picks one of those approvals as the *baseline*: the one that equals what the
-   server lists now, or else the newest. A tool serves only if its definition equals the baseline's. So when a
-   server rewrites one description of ten, nine tools go on serving.
+   server lists now, or else the newest. A tool serves only if its definition equals the baseline's. Until the
+   server has started, the baseline's own tools are listed, and their calls wait for it.
 
-A tool that doesn't serve is *withheld*. It is in no list, but a client that still knows its name is told that it
-waits for approval. Until a server has started, the baseline's own tools are listed, and their calls wait for it.
-
-Approving a new entry withdraws the approvals of the old one. The old process still goes on until its successor
-has started, so that no call is lost. Meanwhile a call must pass the guards of both entries.
+Approving a new entry withdraws the approvals of the old one, so the old one is never started again. But a
+process that already runs goes on until its successor has started, so that no call is lost. Meanwhile a call
+must pass the guards of both entries.
 
 A call may wait a long time, for a person's yes or for its turn. So `check` looks once more, just before it is sent.
 
@@ -24,7 +26,7 @@ Nothing here starts a process or waits. The gate follows the store, and `backend
 """
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from actum import ContractError, Unapproved, Unavailable
@@ -36,6 +38,7 @@ from actum.gateway._server.listing import LISTS, Item, Key, Listing, action_of, 
 from actum.gateway._server.processes import ServerProcess
 from actum.governance import Statement
 from actum.governance._gate.tool_gate import ToolGate
+from actum.governance._model.report import WhyHidden
 from actum.governance._review.entries import entry_of
 
 #: How many tools that were never approved are withheld by name. A server could list new ones without end, and
@@ -57,6 +60,9 @@ class Verdict:
     baseline: Statement | None
     #: The names of what is hidden for want of approval.
     hidden: list[str]
+    #: Why each item of the listing doesn't serve.
+    why_hidden: dict[Key, WhyHidden] = field(default_factory=dict)
+    hides_instructions: bool = False
 
 
 class _Offer(NamedTuple):
@@ -103,14 +109,17 @@ class ApprovedTools:
             listing = Listing(None, {key: each.item for key, each in self._offers.items()})
         else:
             listing = main.listing or approved
-        actions, withheld, hidden = self._compare(listing, approved, edit)
+        actions, withheld, why_hidden = self._compare(listing, approved, edit)
+        hidden = [key[1] for key, why in why_hidden.items() if why not in ("disabled", "malformed")]
+        hides_instructions = listing.instructions not in (None, approved.instructions)
         instructions = None
-        if listing.instructions != approved.instructions:
-            if listing.instructions is not None:
-                hidden.append("its instructions")
-        elif approved.instructions:
+        if hides_instructions:
+            hidden.append("its instructions")
+        elif listing.instructions:
             instructions = f"# {self._name}\n\n{approved.instructions}"
-        self.verdict = Verdict(actions, withheld, instructions, baseline, hidden)
+        self.verdict = Verdict(
+            actions, withheld, instructions, baseline, hidden, why_hidden, hides_instructions
+        )
         return self.verdict
 
     def check(self, call: Invocation, process: ServerProcess) -> str:
@@ -144,18 +153,19 @@ class ApprovedTools:
 
     def _compare(
         self, listing: Listing, approved: Listing, edit: Launch | None
-    ) -> tuple[dict[str, ActionSpec], set[str], list[str]]:
-        """The action of each tool, and the ids and the names of those that differ from the approved ones."""
-        actions, withheld, hidden = {}, set(), []
+    ) -> tuple[dict[str, ActionSpec], set[str], dict[Key, WhyHidden]]:
+        """The action of each tool, the ids of those that differ from the approved ones, and why each is hidden."""
+        actions, withheld, hidden = {}, set(), dict[Key, WhyHidden]()
         before = self._offers
         self._offers, self._keys = {}, {}
         for key, item in listing.items.items():
             if not is_offered(self.guards, key) or (edit and not is_offered(edit.server, key)):
+                hidden[key] = "disabled"
                 continue
             pinned = approved.items.get(key)
             is_approved = pinned is not None and pinned.text == item.text
             if not is_approved:
-                hidden.append(key[1])
+                hidden[key] = "revoked" if self._gate.is_revoked else "drifted" if pinned else "unapproved"
                 # A hidden template refuses all that fits it, so a new one could shut out others' resources.
                 is_new = pinned is None and key not in before
                 if is_new and (LISTS[key[0]][1] == "resource" or len(hidden) > _MOST_NEW):
@@ -166,6 +176,8 @@ class ApprovedTools:
                 if not is_approved:
                     withheld.add(action.id)
                 self._offers[key], self._keys[action.id] = offer, key
+            else:
+                hidden.setdefault(key, "malformed")
         return actions, withheld, hidden
 
     def _offer_of(self, key: Key, item: Item, known: _Offer | None) -> _Offer | None:

@@ -117,6 +117,11 @@ class ServerBackend:
         self.service.offer({})
         self.service.cancel_calls(reason)
 
+    @property
+    def edit(self) -> Launch | None:
+        """An edited entry that waits to be swapped in."""
+        return self._edit
+
     # Changes of the entry. `swap.py` decides when they happen.
 
     def adopt(self, launch: Launch, process: ServerProcess | None = None) -> list[ServerProcess]:

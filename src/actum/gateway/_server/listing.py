@@ -12,6 +12,7 @@ from pydantic_core import from_json
 
 from actum import ContractError
 from actum._core.action.spec import ActionSpec
+from actum.gateway._config.description import ShownLaunch
 from actum.gateway._config.launch import Launch
 from actum.gateway._config.server import Server, guards_of, plain_name, prefix_of
 from actum.gateway._lock.launches import installed_code
@@ -19,6 +20,7 @@ from actum.gateway._server.definitions import check_definition
 from actum.gateway._server.upstream import Upstream
 from actum.governance import Statement
 from actum.governance._gate.tool_gate import ToolGate
+from actum.governance._model.report import WhyHidden
 from actum.mcp._client.inbox import RpcError, UpstreamError
 from actum.mcp._relayed import relayed_action
 
@@ -52,6 +54,8 @@ class Listing:
     unguarded: list[str] = field(default_factory=list)
     #: The same, as the names in each guard. A statement holds them, so that whoever approves it elsewhere is told.
     missed: dict[str, list[str]] = field(default_factory=dict)
+    #: For reports: what the server lists that isn't in `items`, with why and any fault. Secrets are masked.
+    left_out: dict[Key, tuple[WhyHidden, str]] = field(default_factory=dict)
 
     @classmethod
     def in_(cls, statement: Statement) -> Self:
@@ -69,7 +73,8 @@ class Listing:
             "keys": guards_of(launch.server),
             "guards_that_match_no_tool": self.missed,
         }
-        return gate.statement(launch.digest, facts | {key: each for key, each in used.items() if each})
+        facts |= {key: each for key, each in used.items() if each}
+        return gate.statement(launch.digest, facts, lambda: ShownLaunch(launch).description)
 
 
 def approvals_of(gate: ToolGate, launch: Launch, *, any_keys: bool = False) -> list[Statement]:
@@ -112,6 +117,11 @@ async def listing_of(name: str, launch: Launch) -> Listing:
 async def read_listing(upstream: Upstream, before: Listing | None = None) -> Listing:
     """Raises `UpstreamError` if the tools can't be listed. What is as it was `before` isn't checked again."""
     server, items, faults = upstream.launch.server, {}, list[str]()
+    left_out: dict[Key, tuple[WhyHidden, str]] = {}
+
+    def leave_out(key: Key, why: WhyHidden, fault: str = "") -> None:
+        left_out[key[0], upstream.log.clean(key[1][:200])] = why, fault
+
     lists = await _lists(upstream, faults)
     for kind, listed in lists.items():
         counts = Counter(_key(kind, each) for each in listed)
@@ -119,6 +129,7 @@ async def read_listing(upstream: Upstream, before: Listing | None = None) -> Lis
             if number % 20 == 0:
                 await asyncio.sleep(0)  # Other servers' calls go on during a long list.
             if not is_offered(server, key := _key(kind, definition)):
+                leave_out(key, "disabled")
                 continue
             try:
                 if key[1] and counts[key] > 1:
@@ -129,6 +140,7 @@ async def read_listing(upstream: Upstream, before: Listing | None = None) -> Lis
                 faults.append(
                     upstream.log.clean(f"The {noun} {key[1][:200]!r} is left out. {str(error)[:400]}")
                 )
+                leave_out(key, "malformed", faults[-1])
     instructions = upstream.instructions and upstream.instructions.encode(errors="replace").decode()
     if upstream.mask.is_quoted_in(json.dumps(instructions)):
         instructions = None
@@ -144,8 +156,10 @@ async def read_listing(upstream: Upstream, before: Listing | None = None) -> Lis
         else:
             unguarded.append(fault)
             missed.setdefault(guard, []).append(name)
-            items.pop(("tools", near or ""), None)  # An earlier approval may have it, with no guard.
-    return Listing(instructions or None, items, list(dict.fromkeys(faults)), unguarded, missed)
+            if near is not None:  # An earlier approval may have it, with no guard.
+                items.pop(("tools", near), None)
+                leave_out(("tools", near), "unguarded", fault)
+    return Listing(instructions or None, items, list(dict.fromkeys(faults)), unguarded, missed, left_out)
 
 
 async def _lists(upstream: Upstream, faults: list[str]) -> dict[str, list[Any]]:

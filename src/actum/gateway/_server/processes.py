@@ -26,9 +26,6 @@ from actum.mcp._client.log import ServerLog
 #: A server that says without end that its list has changed is asked only this often. So that a long list
 #: leaves the loop to the other servers, the gap is also four times what the last listing took, up to a limit.
 _RELIST_GAP, _LONGEST_GAP = 0.2, 10.0
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
-#: Calls wait through a pause that is no longer than this. Through a longer one they are refused.
-_SHORT_PAUSE = 1.0
 #: The most processes of one caller, whose tokens may differ in claims that don't name a tenant at all.
 _MOST_OF_ONE_CALLER = 4
 
@@ -47,6 +44,8 @@ class ServerProcess:
     statement: Statement | None = None
     #: Why the last start failed, for an operator.
     failure: str | None = None
+    #: Why it last ended, if it has.
+    last_end: str | None = None
 
     def __init__(
         self, name: str, launch: Launch, listed: Callable[["ServerProcess"], None], timings: Timings
@@ -88,7 +87,8 @@ class ServerProcess:
         self.settled.set()
 
     async def _keep(self) -> None:
-        backoff = Backoff(_FIRST_PAUSE, _LONGEST_PAUSE)
+        timings = self._timings
+        backoff = Backoff(timings.first_pause, timings.longest_pause)
         while True:
             began = time.monotonic()
             self.settled.clear()
@@ -101,12 +101,13 @@ class ServerProcess:
                 reason = self.failure = f"The gateway failed with {type(error).__name__}."
             if self._retired.done():
                 return
-            if time.monotonic() - began > _LONGEST_PAUSE and self.failure is None:
+            self.last_end = reason
+            if time.monotonic() - began > timings.longest_pause and self.failure is None:
                 backoff.reset()
             pause = backoff.pause()
             self._upstream = None
             log(self.name, logging.ERROR, f"{reason} It is started again in {pause:g} s.")
-            if self.failure is not None or pause > _SHORT_PAUSE:
+            if self.failure is not None or pause > timings.short_pause:
                 self.settled.set()
             else:
                 self.settled.clear()
@@ -169,6 +170,8 @@ class ServerProcesses:
     def __init__(self, name: str, listed: Callable[[ServerProcess], None], timings: Timings) -> None:
         #: The one whose text is offered. It takes the calls of all who have no process of their own.
         self.main: ServerProcess | None = None
+        #: The one that was last started to take the place of the main one. It may have ended.
+        self.candidate: ServerProcess | None = None
         self._name, self._listed, self._timings = name, listed, timings
         self._callers: dict[Owner, ServerProcess] = {}
         self._has_warned = False
@@ -178,6 +181,8 @@ class ServerProcesses:
     def start(self, launch: Launch) -> ServerProcess:
         process = ServerProcess(self._name, launch, self._listed, self._timings)
         self._all.add(process)
+        if self.main is not None and launch is not self.main.launch:
+            self.candidate = process
         process.task.add_done_callback(lambda _: self._all.discard(process))
         return process
 

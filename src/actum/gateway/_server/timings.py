@@ -17,6 +17,11 @@ class Timings:
     serial_wait: float = 30
     #: How long abandoned work may keep a call waiting. That call's own wait leaves time to end the process.
     patience: float = 15
+    #: A process that has ended is started again after a pause, which doubles from the first to the longest.
+    first_pause: float = 0.25
+    longest_pause: float = 30
+    #: Calls wait through a pause that is no longer than this. Through a longer one they are refused.
+    short_pause: float = 1
 
 
 USUAL_TIMINGS = Timings()

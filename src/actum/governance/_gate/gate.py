@@ -15,7 +15,8 @@ The gate answers from memory, so a call never waits for the store. It stays curr
 4. A *revocation* voids all approvals of a name. The gate first stops admitting calls, and then tells its
    service to cancel the running ones. A *withdrawal* takes back one approval, and running calls finish.
 5. In the other direction, the gate's `Reporter` tells the store what this process runs on. That is how an
-   unapproved statement comes up for review.
+   unapproved statement comes up for review. What the process is doing at this moment is no part of the
+   journal: `heartbeat.py` keeps that in a report, which expires.
 
 `ApprovalFollower`, below, does all of that. What an approval admits is left to one of two subclasses:
 

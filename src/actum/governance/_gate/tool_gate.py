@@ -5,13 +5,15 @@ that text, and names the actions to withhold. `gate.py` says how decisions arriv
 """
 
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from actum._core.call.request import Surface
 from actum.governance._gate.gate import CUT_OFF, ApprovalFollower
 from actum.governance._governor import Governor
+from actum.governance._model.errors import StoreError
 from actum.governance._model.ledger import Ledger
+from actum.governance._model.report import LaunchDescription
 from actum.governance._model.statement import Statement, tagged_statement
 from actum.governance._review import decisions as operations
 from actum.governance._review.diff import Review, review
@@ -39,6 +41,8 @@ class ToolGate(ApprovalFollower):
         #: The store's URL, without any password.
         self.store = str(self.link.location)
         self._tag = tag
+        #: By launch hash, how to describe the launch of each statement made here.
+        self._launches: dict[str | None, Callable[[], LaunchDescription]] = {}
         self._texts: dict[str, Statement] = {}
         self._withheld: frozenset[str] = frozenset()
         self._live: Statement | None = None
@@ -98,14 +102,21 @@ class ToolGate(ApprovalFollower):
             self._live, self._others = live, [each for each in others if each != live]
             self._report()
 
-    def statement(self, artifact: str, facts: Mapping[str, Any]) -> Statement:
-        """The statement of these facts, which are any JSON. Reviews compare lists of named objects by name."""
+    def statement(
+        self, artifact: str, facts: Mapping[str, Any], describe: Callable[[], LaunchDescription] | None = None
+    ) -> Statement:
+        """The statement of these facts, which are any JSON. Reviews compare lists of named objects by name.
+
+        If it is proposed or approved here, what `describe` gives is stored too, for the console to show.
+        """
+        if describe is not None:
+            self._launches[artifact] = describe
         return tagged_statement(self.name, artifact, self.policy_version, {self._tag: facts})
 
     async def propose(self, statement: Statement) -> None:
         """Put a statement up for review, where `actum approvals` and the console find it."""
         if statement not in self.replaced:  # Nobody has asked to go back to it.
-            await self.link.run_as_command(lambda store: operations.propose(store, statement))
+            await self.link.run_as_command(lambda store: self._propose(store, statement))
 
     async def review(self, statement: Statement, *, full: bool = False) -> tuple[Review, str]:
         """How it differs from the last approved statement, and the name's token."""
@@ -117,10 +128,16 @@ class ToolGate(ApprovalFollower):
         """For a command that has asked its user. The statement need not have been proposed."""
 
         def decide(store: Store) -> None:
-            operations.propose(store, statement)
+            self._propose(store, statement)
             operations.approve(store, statement.digest, by=by, override=override, expected=expected)
 
         await self.link.run_as_command(decide)
+
+    def _propose(self, store: Store, statement: Statement) -> None:
+        if describe := self._launches.get(statement.artifact):
+            with suppress(StoreError):  # Then the console refuses to approve it, and names `review`.
+                store.reports.describe(describe())
+        operations.propose(store, statement)
 
     # Following the store.
 

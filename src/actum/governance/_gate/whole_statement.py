@@ -5,7 +5,7 @@ made again, and judged again, whenever one of those changes. `gate.py` says how 
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager
 from typing import Literal
 
@@ -14,10 +14,12 @@ from actum._core.call.gate import Authority, Facts, StatementGate, Update
 from actum._core.call.request import SURFACES, Surface
 from actum.governance._gate.approval_log import ApprovalLog
 from actum.governance._gate.gate import CUT_OFF, ApprovalFollower
+from actum.governance._gate.heartbeat import reporting
 from actum.governance._gate.reporter import store_views
 from actum.governance._gate.view_facts import ViewFacts
 from actum.governance._model.ledger import Ledger
-from actum.governance._model.record import JournalEntry
+from actum.governance._model.record import JournalEntry, this_process
+from actum.governance._model.report import HiddenTool, ProcessReport, RunState, WhyHidden
 from actum.governance._model.statement import Statement, short, statement_of
 from actum.governance._review import decisions as operations
 from actum.governance._store.session import StoreLink
@@ -45,6 +47,7 @@ class WholeStatementGate(ApprovalFollower, StatementGate):
         self.is_only_planned = False
         self._occupy_name = occupy_name
         self._contract = facts
+        self._instructions: str | None = None
         self._surfaces = surfaces
         self._reset()
 
@@ -112,13 +115,14 @@ class WholeStatementGate(ApprovalFollower, StatementGate):
                     self._restate(starting=True)
                     self._follow()
                     await self._reporter.first_report()
-                    yield
+                    async with reporting(self.link, lambda: [self._report()]):
+                        yield
                 finally:
                     self._reset()
                     log.say_now()
 
-    def set_facts(self, facts: Facts) -> None:
-        self._contract = facts
+    def set_facts(self, facts: Facts, instructions: str | None = None) -> None:
+        self._contract, self._instructions = facts, instructions
         if self.live is not None:
             self._restate()
             self._tell_watchers()
@@ -163,11 +167,46 @@ class WholeStatementGate(ApprovalFollower, StatementGate):
         self._log.note(self.live, starting=starting)
 
     def _statement(self, artifact: str | None, views: Mapping[str, Facts]) -> Statement:
-        return statement_of(self.name, artifact, self.policy_version, self._contract, views)
+        return statement_of(
+            self.name, artifact, self.policy_version, self._contract, views, self._instructions
+        )
 
     def offline(self, store: Store, artifact: str | None, views: Mapping[str, Facts]) -> Statement:
         """The statement that a fresh start would reach once it had offered `views`."""
         return self._statement(artifact, {**operations.stored_views(store, self.name, artifact), **views})
+
+    # What this process tells operators.
+
+    def _report(self) -> ProcessReport:
+        assert self.live is not None
+        state: RunState
+        state, reason = self.condition() if self.condition else ("serving", "")
+        if self._state == "revoked":
+            state, reason = "stopped", "An operator has revoked it."
+        elif self._state == "waiting" and self._surfaces is None:
+            state, reason = "stopped", "It waits for approval."
+        elif self._state == "waiting" and self._surfaces is not None:
+            guarded = ", ".join(sorted(each.name for each in self._surfaces))
+            reason = reason or f"It waits for approval, and refuses calls only on: {guarded}."
+        offered, hidden = [], []
+        why: WhyHidden = "revoked" if self._state == "revoked" else "unapproved"
+        for view, name in self._tool_names():
+            if self.shows(SURFACES["mcp"], view):
+                offered.append(name)
+            else:
+                hidden.append(HiddenTool(name, why))
+        needs_approval = self._state != "approved"
+        return ProcessReport(
+            self.name, this_process(), state, reason, self.live.digest, needs_approval, offered, hidden
+        )
+
+    def _tool_names(self) -> Iterator[tuple[str | None, str]]:
+        """Each tool's view, which is None for the contract's own, and the name that a model sees."""
+        for fact in self._contract:
+            yield None, fact.get("uri") or self.prefix + fact["name"]
+        for view, facts in self.views.published.items():
+            if self.views.offered.get(view):
+                yield from ((view, fact["name"]) for fact in facts)
 
     # Replacing the code.
 

@@ -53,7 +53,7 @@ class WaitingEdit:
 
 
 @dataclass(frozen=True)
-class Report:
+class ProcessReport:
     """One service, in one process."""
 
     name: str
@@ -64,7 +64,7 @@ class Report:
     reason: str = ""
     #: The statement that it runs on. None for a gateway's server that has not listed its tools.
     digest: str | None = None
-    #: Whether something is stopped or hidden until an operator approves it.
+    #: Whether its text, its entry or an edit of its entry waits for an operator's approval.
     needs_approval: bool = False
     #: The tools, prompts and resources that clients are shown, by the names that a model sees.
     offered: list[str] = field(default_factory=list)
@@ -76,6 +76,8 @@ class Report:
 
     #: The gateway's file, if it has one.
     config: str | None = None
+    #: What goes before the server's own name for a tool.
+    prefix: str = ""
     #: The entry that runs, or that will once it is approved. Its guards include any sandbox.
     launch: LaunchDescription | None = None
     guards: dict[str, Any] = field(default_factory=dict)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from actum.governance._model.errors import StoreError
 from actum.governance._model.ledger import NameStanding
 from actum.governance._model.record import Record
-from actum.governance._model.report import Report
+from actum.governance._model.report import ProcessReport
 from actum.governance._review.decisions import in_force
 from actum.governance._store.store import Store
 
@@ -37,7 +37,7 @@ class NameStatus:
     #: Those of the digests above that no process runs on, and whose place a newer statement has taken.
     superseded: list[str]
     #: One for each live process.
-    reports: list[Report]
+    reports: list[ProcessReport]
     #: Why the reports can't be read, if they can't. `reports` is then empty.
     reports_fault: str | None
 
@@ -82,9 +82,9 @@ def status_of(store: Store, name: str) -> NameStatus:
     return _status(store, name, reports.get(name, []), fault)
 
 
-def _reports(store: Store) -> tuple[dict[str, list[Report]], str | None]:
+def _reports(store: Store) -> tuple[dict[str, list[ProcessReport]], str | None]:
     """A fault here must not keep an operator from seeing the decisions, or from making one."""
-    by_name: dict[str, list[Report]] = {}
+    by_name: dict[str, list[ProcessReport]] = {}
     try:
         for report in store.reports.live():
             by_name.setdefault(report.name, []).append(report)
@@ -93,7 +93,7 @@ def _reports(store: Store) -> tuple[dict[str, list[Report]], str | None]:
     return by_name, None
 
 
-def _status(store: Store, name: str, reports: list[Report], fault: str | None) -> NameStatus:
+def _status(store: Store, name: str, reports: list[ProcessReport], fault: str | None) -> NameStatus:
     standing, counted = store.ledger[name], in_force(store, name)
     if reports:
         is_approved = bool(counted) and not any(_waits(each, counted) for each in reports)
@@ -117,31 +117,29 @@ def _status(store: Store, name: str, reports: list[Report], fault: str | None) -
     )
 
 
-def _waits(report: Report, approved: list[str]) -> bool:
+def _waits(report: ProcessReport, approved: list[str]) -> bool:
     """A decision counts here at once, though the process takes a moment to hear of it and report again."""
     if report.launch is None and report.digest is not None:
         return report.digest not in approved
     return report.needs_approval
 
 
-def _superseded(standing: NameStanding, reports: list[Report]) -> list[str]:
+def _superseded(standing: NameStanding, reports: list[ProcessReport]) -> list[str]:
     live = {each.digest for each in reports} | {each.edit.digest for each in reports if each.edit}
-    newest_pending = next(reversed(standing.pending), None)
-    found = []
-    for digest in {**standing.approvals, **standing.pending, **standing.voided}:
-        if digest in live:
-            continue
-        if digest == newest_pending:
-            # An old replica that restarts doesn't overtake it. Only a statement that was approved since does.
-            asked = standing.pending[digest]
-            since = standing.approvals.get(standing.latest or "")
-            is_overtaken = (
-                digest in standing.earlier
-                and since is not None
-                and (since.seq, since.at) > (asked.seq, asked.at)
-            )
-        else:
-            is_overtaken = digest in standing.pending or digest in standing.earlier
-        if is_overtaken:
-            found.append(digest)
-    return found
+    listed = {**standing.approvals, **standing.pending, **standing.voided}
+    return [digest for digest in listed if digest not in live and _is_overtaken(standing, digest)]
+
+
+def _is_overtaken(standing: NameStanding, digest: str) -> bool:
+    if digest not in standing.pending:
+        return digest in standing.earlier
+    if digest != next(reversed(standing.pending)):
+        return True
+    if digest not in standing.earlier or standing.latest is None:
+        return False
+    # The newest change ran, and then something else did. If that was an old replica, the change still waits.
+    if (approval := standing.approvals.get(standing.latest)) is not None:
+        asked = standing.pending[digest]
+        return (approval.seq, approval.at) > (asked.seq, asked.at)
+    is_turned_down = standing.latest not in standing.pending and standing.latest not in standing.voided
+    return is_turned_down

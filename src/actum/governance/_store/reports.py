@@ -18,7 +18,7 @@ from typing import Any, Protocol, TypeVar
 from pydantic import TypeAdapter
 
 from actum.governance._model.errors import StoreError, check_version
-from actum.governance._model.report import VERSION, LaunchDescription, Report
+from actum.governance._model.report import VERSION, LaunchDescription, ProcessReport
 from actum.governance._model.statement import Statement, canonical
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ class Reports:
         self._documents = documents
         self._is_swept = False
 
-    def put(self, key: str, report: Report, lifetime: float) -> None:
+    def put(self, key: str, report: ProcessReport, lifetime: float) -> None:
         self._documents.put(f"report-{key}", _written(report), lifetime)
         if not self._is_swept:  # Each process clears up once, after those that were killed.
             self._is_swept = True
@@ -59,9 +59,9 @@ class Reports:
     def remove(self, key: str) -> None:
         self._documents.remove(f"report-{key}")
 
-    def live(self) -> list[Report]:
+    def live(self) -> list[ProcessReport]:
         """The reports that have not expired, by name and process."""
-        found = self._read("report-", Report)
+        found = self._read("report-", ProcessReport)
         return sorted(found, key=lambda each: (each.name, each.process))
 
     def describe(self, launch: LaunchDescription) -> None:
@@ -90,7 +90,7 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
-def _written(document: Report | LaunchDescription) -> str:
+def _written(document: ProcessReport | LaunchDescription) -> str:
     return canonical({"version": VERSION, **asdict(document)})
 
 

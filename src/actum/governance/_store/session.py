@@ -119,7 +119,7 @@ class StoreLink:
 
     def __init__(self, location: Location, lease: float) -> None:
         self.location = location
-        self._lease = lease
+        self.lease = lease
         self._lock = threading.Lock()
         self._session: StoreSession | None = None
         self._holders = 0
@@ -127,7 +127,7 @@ class StoreLink:
     @asynccontextmanager
     async def held(self) -> AsyncIterator[StoreSession]:
         with self._lock:
-            session = self._session = self._session or StoreSession(self.location, self._lease)
+            session = self._session = self._session or StoreSession(self.location, self.lease)
             self._holders += 1
         try:
             yield session

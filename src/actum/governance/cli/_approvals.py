@@ -13,6 +13,7 @@ from actum.governance._gate.whole_statement import WholeStatementGate
 from actum.governance._model.errors import StoreError
 from actum.governance._review import decisions as operations
 from actum.governance._review.diff import Review, review
+from actum.governance._review.hints import hints_in, other_tools
 from actum.governance._review.status import statuses
 from actum.governance._store.store import Location
 from actum.governance.cli._output import statement_lines, status_lines
@@ -100,7 +101,7 @@ def _planned(
 @store_option
 @json_option
 def list_(location: Location, as_json: bool) -> None:
-    """List each service, with its pending and approved statements."""
+    """List each service, with its pending and approved statements, and what its processes report."""
     with opened(location) as store:
         found = statuses(store)
     if as_json:
@@ -118,9 +119,10 @@ def show(digest: str, full: bool, location: Location, as_json: bool) -> None:
     with opened(location) as store:
         found = review(store, operations.find(store, digest), full=full)
         token = operations.token(store, found.statement.name)
+        hints = hints_in(found, other_tools(store, found.statement.name))
     if as_json:
         return say_json({**found.to_json(), "token": token})
-    return say("\n".join(statement_lines(found, location, token)))
+    return say("\n".join(statement_lines(found, location, token, hints=hints)))
 
 
 @approvals.command()

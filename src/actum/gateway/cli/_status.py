@@ -1,0 +1,80 @@
+"""`actum gateway status`."""
+
+import asyncio
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from actum._os.terminal import say, say_json, visible
+from actum.gateway._config.client_file import Config, read_config, review_command
+from actum.gateway._config.options import ConfigError
+from actum.gateway.cli._options import FILE, open_governor, plainly, store_option
+from actum.gateway.cli._session import heading
+from actum.governance._review.report_lines import report_lines
+from actum.governance._review.status import NameStatus, status_of, statuses
+from actum.governance._store.store import Store
+
+
+@click.command(short_help="Show what each server is doing, and why a tool is hidden.")
+@click.argument("config", type=FILE)
+@click.argument("name", required=False)
+@store_option
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@plainly
+def status(config: Path, name: str | None, store: str | None, as_json: bool) -> None:
+    """Show what the running gateways report of each server in CONFIG. It starts nothing.
+
+    With NAME, it shows only that server, with its launch and all of its tools.
+    """
+    read = read_config(config)
+    link = open_governor(store, read.path).authority.link
+    found = asyncio.run(link.run_as_command(lambda store: _servers(store, read)))
+    if name is not None:
+        if name not in found:
+            known = ", ".join(map(repr, found)) or "none"
+            raise ConfigError(f"{config} has no server {name!r}. It has: {known}.")
+        found = {name: found[name]}
+    if as_json:
+        return say_json({"servers": [_as_json(each, read) for each in found.values()]})
+    lines = []
+    for each in found.values():
+        lines.append(f"{heading(each.name)}: {_headline(each, read)}")
+        lines += report_lines(each, full=name is not None)
+    if any(report.needs_approval for each in found.values() for report in each.reports):
+        lines.append(f"To approve what waits, run: {review_command(config, store)}")
+    return say("\n".join(lines) or "The file has no servers.")
+
+
+def _servers(store: Store, config: Config) -> dict[str, NameStatus]:
+    """Those in the file, and any that a gateway of this file still runs."""
+    known = {each.name: each for each in statuses(store)}
+    running = [
+        name for name, each in known.items() if any(r.config == str(config.path) for r in each.reports)
+    ]
+    return {name: known.get(name) or status_of(store, name) for name in [*config.entries, *running]}
+
+
+def _entry_state(name: str, config: Config) -> str:
+    if name in config.servers:
+        return "usable"
+    return "refused" if name in config.refused else config.skipped.get(name, "removed")
+
+
+def _headline(status: NameStatus, config: Config) -> str:
+    if status.name in config.refused:
+        return f"refused. {visible(config.refused[status.name])}"
+    if status.name not in config.servers:
+        return _entry_state(status.name, config)
+    # Only a running gateway, or `plan`, can tell whether an approval still fits the entry and its text.
+    return "has an approval" if status.state == "approved" and not status.reports else status.state
+
+
+def _as_json(status: NameStatus, config: Config) -> dict[str, object]:
+    return {
+        "name": status.name,
+        "entry": _entry_state(status.name, config),
+        "state": status.state,
+        "reports": [asdict(each) for each in status.reports],
+        "reports_fault": status.reports_fault,
+    }
