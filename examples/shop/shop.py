@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Annotated
 
-from fastapi import Depends, FastAPI
+from fastapi import Depends
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi_offline import FastAPIOffline
 from pydantic import BaseModel, Field
 
 from actum import ActionError, Actions, Identity, PerCall, Service, current_call
@@ -19,7 +20,7 @@ SETUP = """CREATE TABLE IF NOT EXISTS orders (id INTEGER PRIMARY KEY, customer T
 INSERT OR IGNORE INTO orders VALUES (1, 'Ada', 4200, NULL), (2, 'Grace', 990, NULL);"""
 OrderId = Annotated[int, Field(ge=1, le=10**15, description="The order's number.")]
 
-app = FastAPI(title="Shop")
+app = FastAPIOffline(title="Shop")  # A plain FastAPI app, whose /docs needs no network.
 bearer = HTTPBearer(scheme_name="bearer", auto_error=False)
 
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import re
+import runpy
 import subprocess
 from pathlib import Path
 
@@ -63,7 +64,7 @@ async def opened(path, assets_url):
     assert outside == []
 
 
-@pytest.mark.parametrize("assets_url", [None, "/assets"])
+@pytest.mark.parametrize("assets_url", [None, "/assets", "installed:"])
 async def test_a_call_from_swagger_ui_succeeds(assets_url):
     async with opened("/docs", assets_url) as page:
         await page.get_by_role("button", name="Authorize", exact=True).click()
@@ -110,6 +111,14 @@ async def test_with_no_internet_each_page_says_what_failed_and_links_the_documen
             await expect(page.get_by_role("alert")).to_contain_text("assets_url")
             await page.get_by_role("link", name="OpenAPI document").click()
             await expect(page.locator("body")).to_contain_text("/api/actions/desk/greet")
+
+
+async def test_the_shops_own_docs_page_needs_no_network(tmp_path, monkeypatch):
+    monkeypatch.setenv("SHOP_DB", str(tmp_path / "shop.db"))
+    shop = runpy.run_path(str(Path(__file__).parents[2] / "examples/shop/shop.py"))
+    async with offline(shop["app"], refuse) as (page, url):
+        await page.goto(f"{url}/docs")
+        await expect(page.get_by_text("Refund an order in full.")).to_be_visible(timeout=PATIENCE)
 
 
 async def test_a_network_that_never_answers_still_leaves_the_link():

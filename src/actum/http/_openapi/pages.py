@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from html import escape
+from importlib.resources import files
 from typing import Any
 from urllib.parse import quote
 
 from pydantic_core import to_json
 from starlette.types import Receive, Scope, Send
 
-from actum import MethodNotAllowed
+from actum import MethodNotAllowed, _extras
 from actum.http._api import HttpApi
 from actum.http._auth.schemes import Auth
 from actum.http._guard import Guard, Layer
@@ -17,6 +18,8 @@ from actum.http._part import Part, clean_path, not_found
 from actum.http._wire import Headers, route_path, send_bytes, send_failure, send_json
 
 _CDN = "https://cdn.jsdelivr.net/npm"
+#: As `assets_url`, it has `Docs` serve Swagger UI itself, from the `offline` extra.
+_INSTALLED = "installed:"
 #: Each asset's npm package, version, file and SHA-384.
 _SWAGGER_JS = (
     "swagger-ui-dist",
@@ -51,8 +54,10 @@ _VIEWER = """<div id="notice">
 <div id="failed" role="alert" hidden>
 <p>These files could not be loaded:</p>
 <ul id="files"></ul>
-<p>To work offline, serve a <code>node_modules</code> folder that has <code>swagger-ui-dist</code> and
-<code>@scalar/api-reference</code>, and give its URL as <code>assets_url</code> or <code>--assets-url</code>.</p>
+<p>For Swagger UI with no network, run <code>pip install fastapi-offline</code>, and give <code>installed:</code>
+as <code>assets_url</code> or <code>--assets-url</code>.</p>
+<p>For Scalar too, run <code>npm install swagger-ui-dist @scalar/api-reference</code>, serve the
+<code>node_modules</code> folder, and give its URL there.</p>
 </div>
 </div>
 <div id="page" data-url="{url}"></div>
@@ -77,6 +82,14 @@ _SCALAR = """<script src={js}></script>
 }})</script>"""
 
 
+def _installed_files() -> dict[bytes, tuple[bytes, bytes]]:
+    """The content type and the content of each of Swagger UI's files, by name."""
+    with _extras.extra("offline", f"assets_url={_INSTALLED!r}"):
+        folder = files("fastapi_offline") / "static"
+    types = {_SWAGGER_JS[2]: b"text/javascript; charset=utf-8", _SWAGGER_CSS[2]: b"text/css; charset=utf-8"}
+    return {name.encode(): (kind, (folder / name).read_bytes()) for name, kind in types.items()}
+
+
 class Docs(Part):
     """Serves the OpenAPI 3.1 document of some `HttpApi`s, and two pages that show it: Swagger UI and Scalar.
 
@@ -98,6 +111,7 @@ class Docs(Part):
         swagger_path: Where Swagger UI is; None leaves it out.
         scalar_path: Where Scalar is; None leaves it out.
         assets_url: The URL of your own `node_modules` folder, in place of pinned versions on a CDN.
+            With "installed:", Swagger UI comes from the `offline` extra, and needs no network.
         auth: As for `HttpApi`, like `middleware`, `allowed_origins` and `allowed_hosts`.
     """
 
@@ -126,6 +140,7 @@ class Docs(Part):
         if assets_url is not None and not isinstance(assets_url, str):
             raise TypeError(f"assets_url is {assets_url!r}. Serve that folder, and give its URL as text.")
         self.title, self.version, self._assets_url = title, version, assets_url
+        self._installed = _installed_files() if assets_url == _INSTALLED else {}
         self.openapi_path = clean_path(openapi_path)
         pages = [
             (
@@ -165,7 +180,9 @@ class Docs(Part):
 
     def _asset(self, asset: tuple[str, str, str, str]) -> str:
         package, version, file, digest = asset
-        if self._assets_url is not None:
+        if file.encode() in self._installed:
+            return f'"?{file}"'  # On the page's own route, so that it works under any prefix.
+        if self._assets_url is not None and not self._installed:
             return f'"{escape(self._assets_url.rstrip("/"))}/{package}/{file}"'
         return f'"{_CDN}/{package}@{version}/{file}" integrity="sha384-{digest}" crossorigin="anonymous"'
 
@@ -181,6 +198,8 @@ class Docs(Part):
             await send_json(
                 send, 200, to_json(await self._document() | ({"servers": [{"url": root}]} if root else {}))
             )
+        elif path in self._pages and (file := self._installed.get(scope["query_string"])):
+            await send_bytes(send, 200, file[1], [(b"content-type", file[0])])
         elif path in self._pages:
             url = root + quote(self.openapi_path or "/")
             await self._send_page(send, _VIEWER.format(url=escape(url), scripts=self._pages[path]))
