@@ -55,7 +55,7 @@ async def test_an_approval_that_left_out_a_secrets_reference_opens_whole_and_the
     why = "  Its last approval left out the value of API_KEY, which is now covered.\n"
     assert why in await desk.gateway("plan", status=1)
     said = await desk.gateway("review", "--yes")
-    assert why in said and "No tool changed.\n  Its launch has changed.\n\n" in said
+    assert why in said and "Launch changed.\n  Its launch has changed.\n\n" in said
     async with desk.following(auth=Bearer(verify)) as client:
         assert await client.as_("ada").value("kept_echo", a=1) == {"a": 1}
 

@@ -15,9 +15,9 @@ from tests.support.servers import serving
 
 
 @contextlib.asynccontextmanager
-async def console(store):
-    command = [sys.executable, "-m", "actum", "console", "--store", store]
-    process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
+async def console(store=None, cwd=None):
+    command = [sys.executable, "-m", "actum", "console", *(["--store", store] if store else [])]
+    process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE, cwd=cwd)
     try:
         yield (await process.stdout.readline()).decode().split()[-1]
     finally:

@@ -73,12 +73,13 @@ async def test_an_operator_reviews_approves_and_revokes_in_a_browser(governor, s
         await page.get_by_label("Your name").fill("ops")
         await page.get_by_label("Reason").fill("leaks")
         await press(page, "Revoke weather")
-        await expect(page.get_by_role("status")).to_contain_text("Reason: leaks")
+        await expect(page.get_by_role("status")).to_contain_text("leaks")
         await follow(page, "Overview")
-        await expect(page.locator("#services .tag")).to_have_text("revoked")
+        await expect(page.locator("#services .approval-state")).to_have_text("revoked")
         await until(lambda: refused(client))
 
         await follow(page, "weather", (await governor.statement("weather")).digest[:15])
+        assert "ops" not in page.url.replace(url, "")  # A link that is copied carries nobody's name.
         await expect(page.get_by_label("Your name")).to_have_value("ops")
         await page.get_by_label("Your name").fill("Åse")
         await page.get_by_role("button", name="Approve").click()

@@ -54,7 +54,6 @@ async def test_a_double_click_decides_only_what_was_seen(shop, sqlite_url, butto
             await page.mouse.down()
             await page.mouse.up()
         await expect(page.get_by_role("status")).to_contain_text(SEEN.digest[:15])
-        await expect(page.locator("#state")).to_contain_text(f"{UNSEEN.digest[:15]}, which is not approved")
         await expect(page.locator("#waiting")).to_contain_text(UNSEEN.digest[:15])
         assert await page.locator("button, form").count() == 0
         await page.reload()
@@ -67,6 +66,7 @@ async def test_a_click_that_was_meant_for_the_last_page_misses_the_buttons(shop)
         await devtools.send("Animation.enable")
         await devtools.send("Animation.setPlaybackRate", {"playbackRate": 0})
         await follow(page, "Review shop")
+        await page.get_by_role("button", name="Approve").evaluate("each => each.scrollIntoView()")
         box = await page.get_by_role("button", name="Approve").bounding_box()
         hit = f"document.elementFromPoint({box['x'] + 9}, {box['y'] + 9}).tagName"
         assert await page.evaluate(hit) != "BUTTON"
@@ -167,7 +167,7 @@ async def test_one_approval_is_withdrawn_and_the_others_stay(governor, sqlite_ur
         await expect(page.get_by_role("status")).to_contain_text("Withdrew the approval of weather")
         await until(lambda: refused(client))
 
-        await follow(page, new.digest[:15])
+        await follow(page, "weather", new.digest[:15])
         await expect(page.locator("#summary")).to_contain_text(f"Compared with {old.digest[:15]}")
         await expect(page.locator(".notice")).to_contain_text("wrong tab")
     async with governed(sqlite_url, "v1") as client:
@@ -231,19 +231,19 @@ async def test_right_to_left_text_reads_rightly_and_control_characters_move_noth
             '"safe\\u202eefasnu"',
         ]
         assert await page.locator(".revocation bdi").last.evaluate(DRAWN) == f"\\u202e{hebrew[::-1]}"
-        await expect(page.locator("summary:has(.hides) strong")).to_have_text(["get_item", "get_order"])
+        await expect(page.locator("#hints li strong")).to_have_text(["get_item:", "get_order:"])
 
 
-async def test_a_tool_with_hidden_characters_is_never_folded(governor, sqlite_url):
+async def test_a_hidden_character_among_forty_tools_is_named_first(governor, sqlite_url):
     hiding = {"input_schema": {"properties": {"id": {"description": "Id.\U000e0041"}}}}
     fleet.write(sqlite_url, [fleet.report(fleet.statement("shop", "v1", list_note=hiding))])
     async with operators(governor, "ana") as [page]:
         await follow(page, "Review shop")
-        await expect(page.locator(".tool[open] strong")).to_have_text(["Artifact and policy", "list_note"])
+        await expect(page.locator("#hints li strong")).to_have_text(["list_note:"])
         await expect(page.locator(".hidden")).to_have_text("\\U000e0041")
 
 
-async def test_a_fleet_is_found_folded_filtered_and_paged(sqlite_url):
+async def test_a_fleet_is_found_shown_filtered_and_paged(sqlite_url):
     fleet.fill(sqlite_url)
     async with console(sqlite_url) as url, chromium() as browser:
         page = await browser.new_page()
@@ -251,15 +251,13 @@ async def test_a_fleet_is_found_folded_filtered_and_paged(sqlite_url):
         await expect(page.locator("#services tbody tr")).to_have_count(15)
         await expect(page.locator("#waiting td:nth-child(2)")).to_have_text(
             [
-                "2 tools changed, 38 unchanged",
+                "Code changed; 2 tools changed, 1 added, 1 removed, 37 unchanged",
+                "Code changed; 2 tools changed, 38 unchanged",
                 "40 tools, all new",
-                "2 tools changed, 1 added, 1 removed, 37 unchanged",
             ]
         )
         await follow(page, "Review weather")
-        assert await page.evaluate("document.documentElement.scrollHeight") < 3000
-        await follow(page, "Unfold 40 more tools")
-        await expect(page.locator(".tool[open]")).to_have_count(41)
+        await expect(page.locator(".tool .diff:visible")).to_have_count(42)
         await page.set_viewport_size({"width": 380, "height": 700})
         assert await page.evaluate("document.documentElement.scrollWidth") == 380
 
@@ -271,9 +269,10 @@ async def test_a_fleet_is_found_folded_filtered_and_paged(sqlite_url):
 
         await follow(page, "Audit trail")
         assert await numbers() == list(range(2000, 1950, -1))
+        assert await page.locator(".scroll").evaluate("each => each.scrollWidth <= each.clientWidth")
         await page.get_by_label("Service").select_option("orders")
         await page.get_by_label("Event").select_option("approval")
-        await page.get_by_label("By").fill("chidi")
+        await page.get_by_label("By").fill("Chid ")
         await press(page, "Filter")
         wanted = list(range(18, 1990, 28))[::-1]
         assert await numbers() == wanted[:50]

@@ -5,10 +5,11 @@ import secrets
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any
-from urllib.parse import parse_qsl, unquote_plus, urlencode
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl, quote, unquote, unquote_plus, urlencode
 
 from starlette.datastructures import QueryParams
+from starlette.requests import HTTPConnection
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
 
@@ -17,20 +18,24 @@ from actum._core.caller.identity import caller_of, scopes_of
 from actum.governance._console.forms import DecisionForm, submit
 from actum.governance._console.markup import templates
 from actum.governance._console.pages import PARAMETERS, Page, problem, read_page
+from actum.governance._console.sign_in import as_page
 from actum.governance._governor import Governor
 from actum.governance._model.errors import StoreError
 from actum.governance._model.record import Record
 from actum.governance._store.store import Store
 from actum.http._auth.schemes import Auth
-from actum.http._guard import Guard, Layer
+from actum.http._guard import Guard, Layer, layers_of
 from actum.http._part import Part, clean_path
 from actum.http._wire import Headers, read_body, send_failure
 
 #: In characters. A longer form is still read, up to `_MAX_BODY` bytes, to hand back what was typed.
 _MAX_FORM = 16 * 1024
 _MAX_BODY = 1024 * 1024
-#: A typed name travels in the links, so that it need not be typed again.
+#: The browser keeps a typed name, so that it need not be typed again. In a link, it would go to others.
+_NAME_COOKIE = "actum_console_name"
 _LONGEST_KEPT_NAME = 100
+
+T = TypeVar("T")
 
 
 class Console(Part):
@@ -73,8 +78,9 @@ class Console(Part):
             raise TypeError("A Console needs auth=: whoever reaches it can approve anything.")
         self._governor = governor
         self._scopes = frozenset([scopes] if isinstance(scopes, str) else scopes)
+        layers = [partial(as_page, draw=self._draw_refusal), *layers_of(middleware)]
         guard = Guard(
-            self._handle, auth=auth, middleware=middleware, allowed_hosts=allowed_hosts, max_body=_MAX_BODY
+            self._handle, auth=auth, middleware=layers, allowed_hosts=allowed_hosts, max_body=_MAX_BODY
         )
         super().__init__({path: guard}, urls=[("Approvals", clean_path(path) or "/")])
 
@@ -89,6 +95,7 @@ class Console(Part):
         query = dict(QueryParams(scope["query_string"]))
         kept = {key: value for key, value in query.items() if key not in PARAMETERS}
         operator, admitted = None, False
+        signed = unquote(HTTPConnection(scope).cookies.get(_NAME_COOKIE, ""))
         try:
             if missing := self._scopes.difference(scopes_of(identity)):
                 raise Forbidden(f"The console needs the scope {' '.join(sorted(missing))}.")
@@ -99,11 +106,11 @@ class Console(Part):
                 _check_same_site(headers)
                 body = (await read_body(receive, headers, _MAX_BODY)).decode(errors="replace")
                 form = DecisionForm.of(dict(parse_qsl(body)), operator)
-                if not operator and form.by.strip() and len(form.by) <= _LONGEST_KEPT_NAME:
-                    kept["signed"] = form.by
                 outcome = await self._submit(form, len(unquote_plus(body)))
                 if isinstance(outcome, Record):
                     result = RedirectResponse(_link(kept, "result", record=outcome.seq), 303)
+                    if not operator and len(form.by) <= _LONGEST_KEPT_NAME:
+                        result.set_cookie(_NAME_COOKIE, quote(form.by), httponly=True, samesite="strict")
                     return await result(scope, receive, send)
                 page = outcome
             else:
@@ -115,17 +122,20 @@ class Console(Part):
             too_long = "Nothing was done: the form is far too long. Go back, and shorten what you typed."
             page = problem(too_long if isinstance(error, TooLarge) else str(error), error.status)
         # A large review takes a while to draw, and a host's calls share this loop.
-        response = await asyncio.to_thread(self._draw, page, kept, operator, admitted)
+        response = await asyncio.to_thread(self._draw, page, kept, operator, signed, admitted)
         return await response(scope, receive, send)
 
     async def _read(self, query: Mapping[str, str]) -> Page:
         try:
-            return await self._run_reader(lambda store: read_page(store, query))
+            return await self._run(lambda store: read_page(store, query))
         except StoreError as error:
             return problem(str(error), 503)
 
-    async def _run_reader(self, read: Callable[[Store], Page]) -> Page:
-        return await self._governor.authority.link.run(read)
+    async def _run(self, job: Callable[[Store], T]) -> T:
+        return await self._governor.authority.link.run(job)
+
+    def _is_read_only(self) -> bool:
+        return self._governor.authority.link.location.kind == "file"
 
     async def _submit(self, form: DecisionForm, length: int) -> Record | Page:
         if (excess := length - _MAX_FORM) > 0:
@@ -134,16 +144,22 @@ class Console(Part):
             )
             return form.refused({field: f"{label} is too long. Shorten it by {excess:,} characters."}, 413)
         try:
-            return await self._governor.authority.link.run(lambda store: submit(store, form))
+            return await self._run(lambda store: submit(store, form))
         except StoreError as error:
             return form.refused({"store": str(error)}, 503)
 
-    def _draw(self, page: Page, kept: Mapping[str, str], operator: str | None, admitted: bool) -> Response:
+    def _draw_refusal(self, message: str, status: int) -> Response:
+        return self._draw(Page("signed_out.html", {"message": message}, status), {}, None, "", False)
+
+    def _draw(
+        self, page: Page, kept: Mapping[str, str], operator: str | None, signed: str, admitted: bool
+    ) -> Response:
         location, nonce = self._governor.authority.link.location, secrets.token_urlsafe(16)
         html = templates.get_template(page.template).render(
             page.values,
             store=location.given if admitted else None,
-            read_only=location.kind == "file",
+            read_only=self._is_read_only(),
+            signed_as=signed,
             operator=operator,
             kept=kept,
             link=partial(_link, kept),
@@ -158,10 +174,13 @@ class Console(Part):
 
 
 class CommandConsole(Console):
-    """For `actum console`. Over a `file:` store it also shows what other processes left in `.actum`."""
+    """For `actum console`. It is one person's command, so it may edit a `file:` store as the others do."""
 
-    async def _run_reader(self, read: Callable[[Store], Page]) -> Page:
-        return await self._governor.authority.link.run_as_command(read)
+    async def _run(self, job: Callable[[Store], T]) -> T:
+        return await self._governor.authority.link.run_as_command(job)
+
+    def _is_read_only(self) -> bool:
+        return False
 
 
 def _operator_of(identity: object) -> str | None:

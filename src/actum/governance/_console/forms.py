@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from actum.governance._console.pages import Page, find
+from actum.governance._console.pages import Page, find, obstacle_to
 from actum.governance._model.errors import ApprovalError, StateChanged
-from actum.governance._model.record import Record
+from actum.governance._model.record import Filter, Record
 from actum.governance._review import decisions as operations
-from actum.governance._review.entries import fault_of
 from actum.governance._store.store import Store
 
 _EVENTS = {"approve": "approval", "dismiss": "dismissal", "withdraw": "withdrawal", "revoke": "revocation"}
@@ -59,7 +58,7 @@ def submit(store: Store, form: DecisionForm) -> Record | Page:
         return form.refused({"": "This form is out of date. Look again, and decide there."}, again=False)
     if form.expected != operations.token(store, form.name):
         return _overtaken(store, form, store.decisions_since(form.name, form.expected))
-    if form.do == "approve" and statement is not None and (fault := fault_of(statement)):
+    if form.do == "approve" and statement is not None and (fault := obstacle_to(store, statement)):
         return form.refused({"": fault}, again=False)
     if errors := _incomplete(store, form):
         return form.refused(errors)
@@ -89,14 +88,15 @@ def _decide(store: Store, form: DecisionForm) -> Record:
     match form.do:
         case "approve":
             operations.approve(store, digest, by=by, override=form.override, expected=expected)
-            return store.ledger[form.name].approvals[digest]
         case "dismiss":
-            operations.dismiss(store, digest, by=by, expected=expected)
+            operations.dismiss(store, digest, by=by, reason=form.reason, expected=expected)
         case "withdraw":
             operations.withdraw(store, digest, by=by, reason=form.reason, expected=expected)
         case _:
             operations.revoke(store, form.name, by=by, reason=form.reason, expected=expected)
-    return operations.trail(store, name=form.name, event=_EVENTS[form.do], limit=1).records[0]
+    store.refresh()  # A `file:` store numbers its records anew from what it has saved.
+    records = store.records(where=Filter(form.name, (_EVENTS[form.do],)))
+    return next(each for each in records if form.do == "revoke" or each.details["digest"] == digest)
 
 
 def _overtaken(store: Store, form: DecisionForm, since: list[Record]) -> Record | Page:

@@ -4,21 +4,24 @@ Each decision takes `expected`: the name's `token` as the operator saw it. It is
 transaction, and `StateChanged` says who decided what since. With None, nothing is checked.
 """
 
+import heapq
+import unicodedata
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Literal
 
 from actum._core.action.spec import Fact
 from actum._os.terminal import visible
 from actum.governance._model.errors import ApprovalError, StateChanged
-from actum.governance._model.record import EVENTS, Filter, JournalEntry, Record, summary, when
+from actum.governance._model.record import DECISIONS, EVENTS, Filter, JournalEntry, Record, summary, when
 from actum.governance._model.statement import PREFIX, Statement, short, views_of
 from actum.governance._review import entries as _entries
 from actum.governance._store.store import Store
 
 _SHORTEST = 4
 _DECISIONS_QUOTED = 5
+#: A journal finds an author only by the exact name. Spellings are gathered from this many recent decisions.
+_DECISIONS_SEARCHED = 5000
 
 
 def find(store: Store, digest: str) -> Statement:
@@ -68,19 +71,6 @@ def last_approved(store: Store, name: str) -> Record | None:
     return next(reversed(standing.approvals.values()), standing.last_voided)
 
 
-def usage(store: Store, name: str, digest: str) -> Literal["running", "superseded"] | None:
-    """Whether a statement is the one that a process last reported, or a newer one has taken its place.
-
-    A statement is superseded if it ran before the running one, or still waits while a later one waits too.
-    Processes report no exit, so during a rolling deployment old replicas still run a superseded statement.
-    """
-    standing = store.ledger[name]
-    if digest == standing.latest:
-        return "running"
-    overtaken = digest in standing.pending and digest != next(reversed(standing.pending))
-    return "superseded" if overtaken or digest in standing.earlier else None
-
-
 def matching(name: str | None = None, event: str | None = None, by: str | None = None) -> Filter:
     """A filter for `store.records`. Each part must match exactly, and None matches all."""
     if event is not None and event not in EVENTS:
@@ -109,15 +99,45 @@ def trail(
     after: int | None = None,
     limit: int = 50,
 ) -> Trail:
-    """The `limit` matching records just after the number `after`, else just before `before`, else the newest."""
-    where = matching(name, event, by)
-    found = store.records(before, after=after or 0, where=where, oldest_first=after is not None)
+    """The `limit` matching records just after the number `after`, else just before `before`, else the newest.
+
+    `by` is as a person types it: any part of an operator's name, in any case.
+    """
+    filters = [matching(name, event, each) for each in ([None] if by is None else _authors_like(store, by))]
+
+    def read(before: int | None, after: int, *, oldest_first: bool) -> Iterator[Record]:
+        each = (
+            store.records(before, after=after, where=where, oldest_first=oldest_first) for where in filters
+        )
+        return heapq.merge(*each, key=lambda record: record.seq, reverse=not oldest_first)
+
+    found = read(before, after or 0, oldest_first=after is not None)
     records = sorted(islice(found, limit), key=lambda each: -each.seq)
     low = records[-1].seq if records else before if after is None else after + 1
     high = records[0].seq if records else after if before is None else before - 1
-    older = low is not None and any(store.records(low, where=where))
-    newer = high is not None and any(store.records(after=high, where=where, oldest_first=True))
+    older = low is not None and any(read(low, 0, oldest_first=False))
+    newer = high is not None and any(read(None, high, oldest_first=True))
     return Trail(records, low if older else None, high if newer else None)
+
+
+def _authors_like(store: Store, typed: str) -> set[str]:
+    def folded(name: str) -> str:
+        return unicodedata.normalize("NFKC", name).casefold().strip()
+
+    recent = islice(store.records(where=Filter(events=DECISIONS)), _DECISIONS_SEARCHED)
+    known = {record.by for record in recent}
+    return {typed, typed.strip(), *(each for each in known if folded(typed) in folded(each))}
+
+
+def approval_before(store: Store, approval: Record) -> Record | None:
+    """What `last_approved` gave just before this approval, as far as the store remembers."""
+    withdrawn = set()
+    for record in store.records(approval.seq, where=Filter(approval.name, ("approval", "withdrawal"))):
+        if record.event == "withdrawal":
+            withdrawn.add(record.details["digest"])
+        elif record.details["digest"] not in withdrawn:
+            return record
+    return None
 
 
 def audit(
@@ -245,7 +265,9 @@ def forget(
     _decide(store, name, by, expected, decide)
 
 
-def dismiss(store: Store, digest: str, *, by: str, expected: str | None = None) -> Statement:
+def dismiss(
+    store: Store, digest: str, *, by: str, reason: str = "", expected: str | None = None
+) -> Statement:
     """Take a statement off the pending list, unapproved."""
     statement = find(store, digest)
 
@@ -254,7 +276,8 @@ def dismiss(store: Store, digest: str, *, by: str, expected: str | None = None) 
             raise ApprovalError(
                 f"{short(statement.digest)} is not waiting for review, so it can't be dismissed."
             )
-        return [JournalEntry.about(statement, "dismissal", by)]
+        details = {"reason": reason} if reason else {}
+        return [JournalEntry.about(statement, "dismissal", by, **details)]
 
     _decide(store, statement.name, by, expected, decide)
     return statement

@@ -12,7 +12,9 @@ from actum._core.action.spec import Fact
 from actum._os.terminal import visible
 from actum.governance._model.record import Record
 from actum.governance._model.statement import KIND_TAGS, TAG, Statement, canonical
-from actum.governance._review.decisions import in_force, last_approved
+from actum.governance._review.decisions import approval_before, in_force, last_approved
+from actum.governance._review.entries import TAG as GATEWAY_TAG
+from actum.governance._review.entries import entry_of
 from actum.governance._store.store import Store
 
 _ORDER = {field: place for place, field in enumerate(Fact.__annotations__)}
@@ -20,6 +22,11 @@ _KINDS = ("changed", "added", "removed")
 #: What a list holds, by its tag or else by its own key, which is MCP's. Any other list holds tools.
 _NOUNS = {tag: kind for kind, tag in KIND_TAGS.items()}
 _NOUNS |= {"prompts": "prompt", "resources": "resource", "resourceTemplates": "resource"}
+
+#: What a field that belongs to no tool may be about, in the order of a headline.
+TOPICS = ("launch", "code", "reach", "guards", "instructions", "policy version", "other text")
+#: How such a field's name starts in the statement of a gateway's server.
+GATEWAY_FIELD = f'facts."{GATEWAY_TAG}".'
 
 #: A tool's place, its name, and what tells it from another of that name.
 _Key = tuple[tuple[str, ...], str, str]
@@ -102,15 +109,29 @@ class Review:
     counts: Counter[str]
 
     @property
+    def topics(self) -> dict[str, list[FieldChange]]:
+        """The changes that belong to no tool, by what they are about."""
+        found: dict[str, list[FieldChange]] = {topic: [] for topic in TOPICS}
+        is_server = entry_of(self.statement) is not None
+        for section in self.sections:
+            for change in section.changes if section.tool is None else ():
+                found[_topic_of(change.field, is_server=is_server)].append(change)
+        return {topic: changes for topic, changes in found.items() if changes}
+
+    @property
     def summary(self) -> str:
-        """Such as "2 tools changed, 1 added, 37 unchanged"."""
+        """Such as "Launch and reach changed; 2 tools changed, 1 added, 37 unchanged"."""
         if self.baseline is None:
             return ", ".join(_counted(count, noun) for noun, count in self.counts.most_common()) or "0 tools"
-        changes = Counter((each.kind, each.noun) for each in self.sections if each.tool is not None)
-        if not changes:
-            return (
-                "No tool changed" if self.counts.keys() <= {"tool"} else "No tool, resource or prompt changed"
-            )
+        parts = []
+        if topics := list(self.topics):
+            listed = " and ".join(filter(None, [", ".join(topics[:-1]), topics[-1]]))
+            parts.append(f"{listed.capitalize()} changed")
+        if changes := Counter((each.kind, each.noun) for each in self.sections if each.tool is not None):
+            parts.append(self._tally(changes))
+        return "; ".join(parts) or "Only the order or the form of its text changed"
+
+    def _tally(self, changes: Counter[tuple[Any, str]]) -> str:
         words, last, unchanged = [], None, self.counts.total()
         for (kind, noun), count in changes.items():
             words.append(f"{count if noun == last else _counted(count, noun)} {kind}")
@@ -135,6 +156,20 @@ class Review:
         }
 
 
+def _topic_of(field: str, *, is_server: bool) -> str:
+    if field == "artifact":
+        return "launch" if is_server else "code"
+    if field.startswith("launch."):  # The console puts a launch's description in place of its hash.
+        return "code" if field == "launch.code" else "launch"
+    if field == "policy_version":
+        return "policy version"
+    if field == f"{GATEWAY_FIELD}instructions":
+        return "instructions"
+    if field.startswith(f"{GATEWAY_FIELD}keys.sandbox"):
+        return "reach"
+    return "guards" if field.startswith((f"{GATEWAY_FIELD}keys", f"{GATEWAY_FIELD}guards")) else "other text"
+
+
 def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
@@ -150,6 +185,20 @@ def review(store: Store, statement: Statement, *, full: bool = False) -> Review:
     baseline = None if full or approved else last_approved(store, statement.name)
     if baseline and baseline.details["digest"] == digest:
         baseline = None
+    return _compared(store, statement, baseline)
+
+
+def review_of_approval(store: Store, approval: Record) -> Review:
+    """What an approval in the journal changed, when it was given."""
+    baseline, digest = approval_before(store, approval), approval.details["digest"]
+    if baseline and baseline.details["digest"] == digest:
+        baseline = None
+    return _compared(store, store.statement(digest), baseline)
+
+
+def _compared(store: Store, statement: Statement, baseline: Record | None) -> Review:
+    standing, digest = store.ledger[statement.name], statement.digest
+    approved = digest in standing.approvals and digest in in_force(store, statement.name)
     before = _parts(store.statement(baseline.details["digest"])) if baseline else {}
     after = _parts(statement)
     sections = []

@@ -1,0 +1,63 @@
+"""A gateway server's launch in a review. A statement has only its hash, which tells a reader nothing.
+
+A gateway leaves a description of each launch beside the store, with possible secrets hidden. The console shows
+that in place of the hash. If the description doesn't show all that has changed, the console approves nothing.
+"""
+
+from dataclasses import replace
+
+from actum.governance._model.report import LaunchDescription
+from actum.governance._model.statement import Statement, canonical
+from actum.governance._review.decisions import last_approved
+from actum.governance._review.diff import FieldChange, Review
+from actum.governance._review.entries import entry_of
+from actum.governance._store.store import Store
+
+
+def why_not_shown(store: Store, statement: Statement) -> str | None:
+    """Why the console can't show all that approving the statement would allow. None if it can."""
+    approval = last_approved(store, statement.name)
+    approved = approval and store.statement(approval.details["digest"])
+    if entry_of(statement) is None or (approved and approved.artifact == statement.artifact):
+        return None
+    new, old = store.reports.launch_of(statement), store.reports.launch_of(approved) if approved else None
+    if new is None:
+        why = "No gateway has described its launch here"
+    elif new.hidden is not None and (old is None or old.hidden != new.hidden):
+        why = "Its launch has a new value that may be a secret, and is hidden here"
+    elif approved and _fields(old).get("code") != _fields(new).get("code"):
+        why = "Its code has changed, and the packages that differ aren't listed here"
+    elif old is not None and old.lines == new.lines:
+        why = "Its launch has changed in a way that its description doesn't show"
+    else:
+        return None
+    return f"{why}, so the console can't approve it. Run `actum gateway review` where the gateway's file is."
+
+
+def with_launch(store: Store, review: Review) -> Review:
+    """The review, with the lines of the launch in place of its hash."""
+    if entry_of(review.statement) is None or (new := store.reports.launch_of(review.statement)) is None:
+        return review
+    approved = review.baseline and store.statement(review.baseline.details["digest"])
+    before, after = _fields(store.reports.launch_of(approved) if approved else None), _fields(new)
+    lines = [FieldChange(f"launch.{key}", before.get(key), after.get(key)) for key in {**after, **before}]
+    if not (lines := [each for each in lines if each.before != each.after]):
+        return review
+
+    def described(changes: list[FieldChange]) -> list[FieldChange]:
+        return [line for each in changes for line in (lines if each.field == "artifact" else [each])]
+
+    sections = [
+        replace(each, changes=described(each.changes)) if each.tool is None else each
+        for each in review.sections
+    ]
+    return replace(review, sections=sections)
+
+
+def _fields(launch: LaunchDescription | None) -> dict[str, str]:
+    """Its lines by their label, such as "command" or "env", as the sides of a `FieldChange`."""
+    values: dict[str, list[str]] = {}
+    for line in launch.lines if launch else ():
+        label, _, value = line.partition(": ")
+        values.setdefault(label, []).append(value)
+    return {label: canonical("\n".join(each)) for label, each in values.items()}
