@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import astuple
 from typing import Any
 
 from actum import Overloaded
@@ -48,9 +49,16 @@ class ServerProcess:
     last_end: str | None = None
 
     def __init__(
-        self, name: str, launch: Launch, listed: Callable[["ServerProcess"], None], timings: Timings
+        self,
+        name: str,
+        launch: Launch,
+        listed: Callable[["ServerProcess"], None],
+        timings: Timings,
+        owner: Owner | None = None,
     ) -> None:
         self.name, self.launch = name, launch
+        #: As JSON. It names the home folder in a sandbox, so its form can't change.
+        self._owner = None if owner is None else [*astuple(owner[0]), owner[1]]
         #: Set while it takes calls, or will not soon.
         self.settled = asyncio.Event()
         #: How many calls wait for it or run on it, and when the last one ended.
@@ -123,6 +131,7 @@ class ServerProcess:
                 on_change=lambda _: changed.set(),
                 drain=None,
                 timings=self._timings,
+                owner=self._owner,
                 installed=installed,
             ) as upstream,
         ):
@@ -178,8 +187,8 @@ class ServerProcesses:
         #: All that have not ended: those above, a swap's candidate, and retired ones.
         self._all: set[ServerProcess] = set()
 
-    def start(self, launch: Launch) -> ServerProcess:
-        process = ServerProcess(self._name, launch, self._listed, self._timings)
+    def start(self, launch: Launch, owner: Owner | None = None) -> ServerProcess:
+        process = ServerProcess(self._name, launch, self._listed, self._timings, owner)
         self._all.add(process)
         if self.main is not None and launch is not self.main.launch:
             self.candidate = process
@@ -199,7 +208,7 @@ class ServerProcesses:
                     f"{self._name} already runs for {most} callers. Its operator can raise max_callers.",
                     retry_after=30,
                 )
-            self._callers[owner] = self.start(launch)
+            self._callers[owner] = self.start(launch, owner)
         return self._callers[owner]
 
     def _keep_to_share(self, caller: Caller, share: int) -> None:
