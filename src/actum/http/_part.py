@@ -51,10 +51,7 @@ class Part(Served):
         self.urls = list(urls)
         #: The applications that `App.install` has added it to.
         self.hosts: list[object] = []
-        # Python calls a bound method much faster than it calls an object.
-        self._by_path = {
-            path + end: app.__call__ for path, app in self.endpoints.items() for end in ("", "/")
-        }
+        self._by_path = {path + end: app for path, app in self.endpoints.items() for end in ("", "/")}
         note_built(self)
 
     @property
