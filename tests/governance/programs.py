@@ -39,6 +39,17 @@ def replica(*arguments):
     asyncio.run(_replica(*arguments))
 
 
+def briefly_leased(url):
+    """Serve until the input ends, with a report that expires two seconds after its last renewal."""
+
+    async def serve():
+        async with governed(Governor(url, lease=2)):
+            print("ready", flush=True)
+            await asyncio.to_thread(sys.stdin.readline)
+
+    asyncio.run(serve())
+
+
 def _write(url, who, numbers, acknowledge):
     # The command's way in, which every kind of store allows, without a new process for each record.
     with closing(Location.parse(url).store(command=True)) as store:

@@ -17,7 +17,7 @@ from typing import Any, Protocol, TypeVar
 
 from pydantic import TypeAdapter
 
-from actum.governance._model.errors import StoreError, check_version
+from actum.governance._model.errors import StoreDamaged, StoreError, check_version
 from actum.governance._model.report import VERSION, LaunchDescription, ProcessReport
 from actum.governance._model.statement import Statement, canonical
 
@@ -78,7 +78,7 @@ class Reports:
         found = []
         for text in self._documents.read(prefix):
             # A crash of the machine may leave half a document. A live process soon writes its own again.
-            with suppress(ValueError, LookupError, TypeError, RecursionError):
+            with suppress(ValueError, LookupError, TypeError, RecursionError, StoreDamaged):
                 data = json.loads(text)
                 check_version(data["version"], VERSION, "A process's report")
                 found.append(_adapter(kind).validate_python(data))
