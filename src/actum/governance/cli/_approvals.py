@@ -199,13 +199,16 @@ def forget(name: str, view: str, by: str, expected: str | None, location: Locati
 @approvals.command()
 @click.argument("digest")
 @_by_option
+@_reason_option
 @_expected_option
 @store_option
 @json_option
-def dismiss(digest: str, by: str, expected: str | None, location: Location, as_json: bool) -> None:
+def dismiss(
+    digest: str, by: str, reason: str, expected: str | None, location: Location, as_json: bool
+) -> None:
     """Take a statement off the pending list, unapproved. A process that runs on it will ask again."""
     with opened(location) as store:
-        statement = operations.dismiss(store, digest, by=by, expected=expected)
+        statement = operations.dismiss(store, digest, by=by, reason=reason, expected=expected)
     done = {"name": statement.name, "digest": statement.digest}
     _report(f"Dismissed {statement.name} {statement.digest}.", done, None, as_json)
 
