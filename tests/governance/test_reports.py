@@ -1,18 +1,25 @@
 """A process's report lasts as long as the process does, and a store that can't take it stops nothing."""
 
 import asyncio
-import json
 import signal
 from contextlib import closing
-
-import pytest
 
 from actum import Service
 from actum.governance import Governor
 from actum.governance._review.status import status_of
 from actum.governance._store.store import Location
 from tests.governance.test_postgresql import role
-from tests.governance.world import Sky, Weather, actum, admitted, approve_live, ask, child, events, governed, sql
+from tests.governance.world import (
+    Sky,
+    Weather,
+    actum,
+    admitted,
+    approve_live,
+    child,
+    events,
+    governed,
+    sql,
+)
 from tests.support.waiting import until
 
 
@@ -60,7 +67,11 @@ async def test_an_old_replica_that_restarts_leaves_the_newest_change_waiting(jou
     async with governed(newer := Governor(journal), "v2"), governed(journal):
         new = await newer.statement("weather")
         found = await reported(journal, "serving", "stopped")
-    assert (found.state, found.usage(old.digest), found.usage(new.digest)) == ("unapproved", "running", "running")
+    assert (found.state, found.usage(old.digest), found.usage(new.digest)) == (
+        "unapproved",
+        "running",
+        "running",
+    )
     assert [each.details["digest"] for each in status(journal).waiting] == [new.digest]
 
 

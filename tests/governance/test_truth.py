@@ -15,10 +15,10 @@ from actum import Identity, Service
 from actum._command import main
 from actum.app import App
 from actum.deploy import Managed
-from actum.governance._review.decisions import propose
 from actum.gateway import Gateway
 from actum.gateway._server.timings import Timings
 from actum.governance import Console, Governor
+from actum.governance._review.decisions import propose
 from actum.mcp import McpServer
 from tests.gateway.desk import Desk, Front, entry, front, tool
 from tests.gateway.servers import unruly
@@ -80,7 +80,11 @@ class Scene:
         self.clients[replica] = None
 
     async def check_console(self, name, reports):
-        page = (await self.browser.get("/approvals/", params={"show": "service", "service": name}, follow_redirects=True)).text
+        page = (
+            await self.browser.get(
+                "/approvals/", params={"show": "service", "service": name}, follow_redirects=True
+            )
+        ).text
         drawn = [
             (state, names_in(body, "offered"), names_in(body, "withheld"))
             for state, body in re.findall(r'report" data-state="([^"]+)">(.*?)</section>', page, re.S)
@@ -129,7 +133,9 @@ class Gateways(Scene):
         draft.replace(self.folder / f"{name}.json")
 
     async def drift(self, replica):
-        self.list_tools(self.chance.choice(self.NAMES), self.chance.choice(["rewritten", "malformed", "longer"]))
+        self.list_tools(
+            self.chance.choice(self.NAMES), self.chance.choice(["rewritten", "malformed", "longer"])
+        )
 
     async def spoil(self, replica):
         """The server exits whenever it is asked for its tools, until it drifts or is approved."""
@@ -176,7 +182,9 @@ class Gateways(Scene):
             own = [each for reports in by_name.values() for each in reports if each["config"] == config]
             assert sorted(each["name"] for each in own) == sorted(self.entries[replica] if client else [])
             if client:
-                assert sorted(name for each in own for name in each["offered"]) == sorted(await client.tools())
+                assert sorted(name for each in own for name in each["offered"]) == sorted(
+                    await client.tools()
+                )
                 for report in own:
                     await self.check_calls(client, report)
         for name, reports in by_name.items():
@@ -289,7 +297,9 @@ async def test_status_and_the_console_agree_with_what_clients_see(kind, tmp_path
         # A scene mostly waits, so the three run side by side.
         async with asyncio.TaskGroup() as scenes:
             for number, url in enumerate(stores):
-                scene = kind(folder / str(number), url, commands, random.getrandbits(32) if SECONDS else number)
+                scene = kind(
+                    folder / str(number), url, commands, random.getrandbits(32) if SECONDS else number
+                )
                 steps = kind.STEPS.split()
                 scene.chance.shuffle(steps)
                 scenes.create_task(scene.play(steps))

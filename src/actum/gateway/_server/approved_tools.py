@@ -19,6 +19,7 @@ Whenever a listing or an approval changes, the backend asks two questions.
 Approving a new entry withdraws the approvals of the old one, so the old one is never started again. But a
 process that already runs goes on until its successor has started, so that no call is lost. Meanwhile a call
 must pass the guards of both entries.
+A sandbox can't be put on a process that runs, so if the new entry's is narrower, the old one gets no more calls.
 
 A call may wait a long time, for a person's yes or for its turn. So `check` looks once more, just before it is sent.
 
@@ -33,7 +34,7 @@ from actum import ContractError, Unapproved, Unavailable
 from actum._core.action.spec import ActionSpec
 from actum._core.call.invocation import Invocation
 from actum.gateway._config.launch import Launch
-from actum.gateway._config.server import GUARDS, Command, Server, guards_of, tightened
+from actum.gateway._config.server import GUARDS, Command, Server, fits_sandbox_of, guards_of, tightened
 from actum.gateway._server.listing import LISTS, Item, Key, Listing, action_of, approvals_of, is_offered
 from actum.gateway._server.processes import ServerProcess
 from actum.governance import Statement
@@ -79,6 +80,8 @@ class ApprovedTools:
     def __init__(self, gate: ToolGate, server: Server) -> None:
         #: What calls must pass: the guards of the entry that serves, and those of the newest approved entry.
         self.guards = server
+        #: Whether the entry that serves reaches more than the sandbox of the newest approved entry allows.
+        self.reaches_too_far = False
         self.verdict = Verdict({}, set(), None, None, [])
         self._gate, self._name = gate, gate.name
         self._offers: dict[Key, _Offer] = {}
@@ -103,6 +106,8 @@ class ApprovedTools:
         # Equal guards stay the same object, so that their actions need not be built again.
         if (guards := self._guards_in_force(launch.server)) != self.guards:
             self.guards = guards
+        newest = entry_of(self._gate.approvals[-1]) if self._gate.approvals else None
+        self.reaches_too_far = newest is not None and not fits_sandbox_of(launch.server, newest[1])
         baseline = self._baseline(launch, main)
         approved = Listing.in_(baseline) if baseline else Listing(None, {})
         if main is None:  # What clients were shown still answers, and says why it doesn't serve.

@@ -259,6 +259,8 @@ class ServerBackend:
         """None if the caller needs a new process, and must wait for a swap to get it."""
         if self.processes.main is None:
             raise Unapproved(self.gate.why_withheld)
+        if self.tools.reaches_too_far:
+            return None
         owner = self._owner_of(call)
         if owner is None:
             return self.processes.main

@@ -124,6 +124,8 @@ def _scrubbed(text: str, launch: ShownLaunch | None) -> str:
 
 def _state_of(backend: ServerBackend) -> tuple[RunState, str]:
     if (main := backend.processes.main) is not None:
+        if backend.tools.reaches_too_far:
+            return "stopped", "A narrower sandbox has been approved, so the old process takes no calls."
         return _process_state(main)
     if backend.gate.is_revoked:
         return "stopped", "An operator has revoked it."
