@@ -75,14 +75,13 @@ def listening(command, environment=()):
         port = probe.getsockname()[1]
     command = [str(port) if each == "{port}" else str(each) for each in command]
     with running(on_core(0, *command), environment, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            try:
-                socket.create_connection(("127.0.0.1", port)).close()
-                break
-            except ConnectionRefusedError:
-                time.sleep(0.05)
-        else:
-            raise RuntimeError(f"This did not start, with {dict(environment)}: {' '.join(command)}")
+        accepted = 0
+        while accepted < 2:  # `actum` listens for a moment as it starts, to see that the port is free.
+            if process.poll() is not None:
+                raise RuntimeError(f"This did not start, with {dict(environment)}: {' '.join(command)}")
+            time.sleep(0.1)
+            with socket.socket() as probe:
+                accepted = 0 if probe.connect_ex(("127.0.0.1", port)) else accepted + 1
         yield Server(process, port)
 
 
