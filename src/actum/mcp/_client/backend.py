@@ -11,7 +11,6 @@ from actum._core.codec.raw_json import JsonObject
 from actum._core.errors import TransportError, Unavailable
 from actum.mcp._client.inbox import NeverSent, Result, RpcError, UpstreamError, parse
 from actum.mcp._client.log import ServerLog
-from actum.mcp._client.requests import TRACE_KEYS
 from actum.mcp._relayed import McpError
 
 _METHODS = {"tool": "tools/call", "prompt": "prompts/get"}
@@ -31,8 +30,7 @@ class RelayedRequest(NamedTuple):
 
 def request_for(call: Invocation, own_name: str) -> RelayedRequest:
     """`own_name` is what the server calls the tool or prompt."""
-    sent = call.meta or {}
-    meta = trace_headers() or {key: sent[key] for key in TRACE_KEYS if key in sent}
+    meta = trace_headers() or call.meta  # The session sends only its trace context.
     if call.spec.mcp.kind == "resource":
         return RelayedRequest("resources/read", {"uri": call.arguments.get("uri"), "_meta": meta}, None)
     return RelayedRequest(_METHODS[call.spec.mcp.kind], {"name": own_name, "_meta": meta}, call.payload)

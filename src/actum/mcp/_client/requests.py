@@ -35,10 +35,11 @@ def encode(
 ) -> tuple[bytes, Any]:
     """The request, and the value of its arguments."""
     members = dict(params or ())
-    given = members.pop("_meta", None)
+    given = members.pop("_meta", None) or ()
     meta: dict[str, Any] = dict(_MODERN_META) if modern else {}
-    if given and isinstance(given, Mapping):
-        meta |= {key: given[key] for key in TRACE_KEYS if isinstance(given.get(key), str)}
+    for key in TRACE_KEYS:
+        if key in given and isinstance(given, Mapping) and isinstance(given[key], str):
+            meta[key] = given[key]
     if progress:
         meta["progressToken"] = request
     if meta:

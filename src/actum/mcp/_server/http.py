@@ -114,8 +114,10 @@ class McpEndpoint(Part):
     async def _handle(
         self, scope: Scope, receive: Receive, send: Send, headers: Headers, identity: Any
     ) -> None:
-        if self._needed and self._unopened():
-            await self._open_what_can_be()
+        for lifetime in self._needed:
+            if not lifetime.is_open:
+                await self._open_what_can_be()
+                break
         if scope["method"] != "POST":
             return await self._not_a_post(scope, receive, send, headers)
         try:
