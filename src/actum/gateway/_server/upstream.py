@@ -74,7 +74,7 @@ def _confinement(
     expansion = Expansion(server)
 
     def paths(written: Sequence[str | os.PathLike[str]]) -> list[str]:
-        for each in map(os.fspath, written):
+        for each in [os.fspath(path) for path in written]:
             if not expansion.text(each):  # It would stand for the whole workspace.
                 raise ConfigError(f"The sandbox's path {each!r} is empty. Set its variable.")
         return [expansion.path(os.fspath(each)) for each in written]

@@ -19,7 +19,7 @@ from actum.gateway._config.client_file import (
 from actum.gateway._config.edits import add_entry
 from actum.gateway._config.kept_secrets import KeptSecrets
 from actum.gateway._config.literal_secrets import separate_secrets
-from actum.gateway.cli._options import FILE, CommandFailed, open_governor, plainly
+from actum.gateway.cli._options import FILE, GatewayFailed, open_governor, plainly
 from actum.gateway.cli._secret import tell_of_secrets
 from actum.gateway.cli._session import review_all, review_options, reviewer_of
 
@@ -54,9 +54,9 @@ def add(
     before = read_config(path) if path.exists() else Config.empty(path)
     again = review_command(config, store)
     if not before.expands:
-        raise CommandFailed(f"{shown} is {before.client}'s own file. Run `init` on it, and add to the copy.")
+        raise GatewayFailed(f"{shown} is {before.client}'s own file. Run `init` on it, and add to the copy.")
     if name in before.entries:
-        raise CommandFailed(
+        raise GatewayFailed(
             f"{shown} has a server {visible(name)} already. Choose another name, or edit it and run `{again}`."
         )
     separated = separate_secrets(_entry(command, url, env, header, workspace_of(path)))

@@ -16,7 +16,7 @@ from actum.gateway._config.init import client_entry, gateway_entries, gateway_fi
 from actum.gateway._config.kept_secrets import KeptSecrets
 from actum.gateway._config.literal_secrets import Separated
 from actum.gateway._config.options import ConfigError
-from actum.gateway.cli._options import FILE, CommandFailed, open_governor, plainly
+from actum.gateway.cli._options import FILE, GatewayFailed, open_governor, plainly
 from actum.gateway.cli._secret import tell_of_secrets
 from actum.gateway.cli._session import heading, review_all, review_options, reviewer_of
 
@@ -42,13 +42,13 @@ def init(client_file: Path, output: Path, store: str | None, **options: Any) -> 
         fix = "Add one to it, or give another file."
         if "the gateway itself" in client.skipped.values():
             fix = "It starts the gateway already. Add servers to the gateway's own file, and review that."
-        raise CommandFailed(
+        raise GatewayFailed(
             f"{visible(str(client_file))} has no server that the gateway can take over. {fix}"
         )
     if Path(os.path.abspath(output)) == client.path:
-        raise CommandFailed(f"{shown} is the gateway's own file. Give your client's file, or run `{again}`.")
+        raise GatewayFailed(f"{shown} is the gateway's own file. Give your client's file, or run `{again}`.")
     if output.suffix.lower() == ".toml":
-        raise CommandFailed("The gateway's file is JSON, not TOML. Give an --output that ends in .json.")
+        raise GatewayFailed("The gateway's file is JSON, not TOML. Give an --output that ends in .json.")
     _write(output, gateway_entries(client, output), again)
     for asked, variable in inputs_of(client).items():
         say(
@@ -80,11 +80,11 @@ def _write(output: Path, entries: Mapping[str, Separated], again: str) -> None:
     except FileExistsError:
         is_new = False
     except OSError as error:
-        raise CommandFailed(
+        raise GatewayFailed(
             f"{shown} can't be written: {error.strerror}. Run this in a folder of your own, or give another --output."
         ) from None
     if not is_new and not _has_all(output, entries):
-        raise CommandFailed(
+        raise GatewayFailed(
             f"{shown} exists, with other entries. Add servers to it and run `{again}`, or give another --output."
         )
     if is_new:

@@ -18,7 +18,7 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 store_option = click.option("--store", metavar="URL", help="[default: file:approvals.json beside the file]")
 
 
-class CommandFailed(click.ClickException):
+class GatewayFailed(click.ClickException):
     """Status 1 is kept for a finding: something is not approved."""
 
     exit_code = 2
@@ -30,7 +30,7 @@ def plainly(command: Callable[..., None]) -> Callable[..., None]:
         try:
             command(**options)
         except (ConfigError, ApprovalError, StoreError) as error:
-            raise CommandFailed(visible(str(error))) from error
+            raise GatewayFailed(visible(str(error))) from error
 
     return run
 

@@ -11,7 +11,7 @@ from actum.gateway._config.client_file import read_config, server_of
 from actum.gateway._config.kept_secrets import KeptSecrets, secrets_named_in
 from actum.gateway._config.launch import texts_of
 from actum.gateway._config.literal_secrets import Separated
-from actum.gateway.cli._options import FILE, CommandFailed, plainly
+from actum.gateway.cli._options import FILE, GatewayFailed, plainly
 
 _LONGEST_SECRET = 64 * 1024
 
@@ -31,15 +31,15 @@ def secret(config: Path, name: str, secret_name: str, remove: bool) -> None:
     kept, whose = KeptSecrets(read.path, name), visible(f"{secret_name} of {name}")
     if remove:
         if not kept.remove(secret_name):
-            raise CommandFailed(f"There is no secret {whose}. Check both names.")
+            raise GatewayFailed(f"There is no secret {whose}. Check both names.")
         return say(f"Removed {whose}.")
     if not isinstance(entry := read.entries.get(name), dict):
         known = ", ".join(read.entries) or "none"
-        raise CommandFailed(visible(f"{config} has no server {name!r}. It has: {known}."))
+        raise GatewayFailed(visible(f"{config} has no server {name!r}. It has: {known}."))
     if secret_name not in (used := secrets_named_in(texts_of(server_of(entry, read)))):
         # The name that was given isn't repeated, as it may be the value by mistake.
         fix = f"It has: {', '.join(used)}." if used else "Write ${secret:NAME} in its entry first."
-        raise CommandFailed(f"{visible(name)} has no secret of that name. {fix}")
+        raise GatewayFailed(f"{visible(name)} has no secret of that name. {fix}")
     kept.set(secret_name, _read_value(whose))
     say(f"Set {whose}.")
 
@@ -59,11 +59,11 @@ def _read_value(whose: str) -> str:
         try:
             value = sys.stdin.buffer.read(_LONGEST_SECRET).decode("utf-8-sig")
         except UnicodeDecodeError:
-            raise CommandFailed("The value is not UTF-8 text. Save it as UTF-8.") from None
+            raise GatewayFailed("The value is not UTF-8 text. Save it as UTF-8.") from None
         if sys.stdin.buffer.read(1):
-            raise CommandFailed(
+            raise GatewayFailed(
                 f"The value is over {_LONGEST_SECRET >> 10} KiB. Give the server a file's path."
             )
     if not (value := value.rstrip("\r\n")):
-        raise CommandFailed("The value is empty. Type it at the prompt, or pipe it in.")
+        raise GatewayFailed("The value is empty. Type it at the prompt, or pipe it in.")
     return value

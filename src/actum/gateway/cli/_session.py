@@ -15,7 +15,7 @@ from actum.gateway._config.client_file import (
 )
 from actum.gateway._lock.review import CodeReview
 from actum.gateway._review.review import Reviewer, clashes_in
-from actum.gateway.cli._options import CommandFailed, open_governor, store_option
+from actum.gateway.cli._options import GatewayFailed, open_governor, store_option
 from actum.governance import Governor
 
 
@@ -56,7 +56,7 @@ def reviewer_of(
     except (KeyError, OSError):
         by = ""
     if not by.strip():
-        raise CommandFailed("The record needs to know who approves. Give --by WHO.")
+        raise GatewayFailed("The record needs to know who approves. Give --by WHO.")
     asks = None if yes else click.confirm
     return Reviewer(governor, by, full, asks, prompt, CodeReview(asks, upgrade, allow_scripts, full))
 
@@ -66,7 +66,7 @@ def review_named(config: Path, names: Sequence[str], store: str | None, again: s
     read = read_config(config)
     if unknown := [name for name in names if name not in read.servers and name not in read.refused]:
         known = visible(", ".join(read.servers)) or "none"
-        raise CommandFailed(f"{visible(str(config))} has no enabled server {unknown[0]!r}. It has: {known}.")
+        raise GatewayFailed(f"{visible(str(config))} has no enabled server {unknown[0]!r}. It has: {known}.")
     if not review_all(read, names, reviewer_of(open_governor(store, read.path), **options), again):
         raise click.exceptions.Exit(1)
 
@@ -84,7 +84,7 @@ def review_all(config: Config, names: Sequence[str], reviewer: Reviewer, again: 
             listing = reviewer.review(name, launches[name]) if name in launches else None
         except click.Abort:
             say("")
-            raise CommandFailed(f"No answer came. Run `{again}` in a terminal, or with --yes.") from None
+            raise GatewayFailed(f"No answer came. Run `{again}` in a terminal, or with --yes.") from None
         if listing is not None:
             listings[name] = listing
         else:

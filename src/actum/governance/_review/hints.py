@@ -125,7 +125,7 @@ def look_alikes(text: str) -> dict[int, str]:
 
     Only a word that reads as Latin counts, so that Russian or Greek text raises nothing.
     """
-    found = {}
+    found: dict[int, str] = {}
     for word in () if text.isascii() else _WORD.finditer(text):
         latin = {place: _latin_for(char) for place, char in enumerate(word[0], word.start())}
         if any(map(str.isascii, word[0])) or (len(word[0]) > 1 and _is_styled(word[0])):
@@ -185,7 +185,7 @@ def _examples(found: list[str]) -> str:
 
 def _foreign_names(others: ToolNames, own: Collection[str]) -> dict[str, str]:
     """For each way to write the name of another server's tool, whose tool that is."""
-    names = {}
+    names: dict[str, str] = {}
     for server, tools in others.items():
         for tool in tools:
             spellings = [f"{server}__{tool}", f"mcp__{server}__{tool}", f"{server}.{tool}"]
