@@ -38,7 +38,7 @@ def with_its_lock(launch: Launch, name: str, file: LockFile) -> Launch:
     if server.lock is True and request is None:
         raise LockError('Its command names no package or image. List its files, as in "lock": ["./server"].')
     written = () if server.lock is None or server.lock is True else server.lock
-    paths = {each: Path(launch.path_of(each)) for each in map(os.fspath, written)}
+    paths = {os.fspath(each): Path(launch.path_of(os.fspath(each))) for each in written}
     return replace(launch, code=Code.found_in(file, name, request, paths))
 
 
