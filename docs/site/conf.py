@@ -17,6 +17,7 @@ from sphinx.util.inspect import stringify_signature
 
 import actum
 from actum.http.parts import Part, Settings
+from actum.mcp._server.http import McpEndpoint
 
 project, release = "Actum", importlib.metadata.version("actum")
 root_doc = "README"
@@ -38,7 +39,7 @@ html_theme, html_title = "furo", "Actum"
 html_show_copyright = html_copy_source = False
 
 #: Names that some annotations use, and that their modules import only for type checkers.
-_IMPORTED_LATE = {"httpx2": httpx2, "Settings": Settings, "Part": Part}
+_IMPORTED_LATE = {"httpx2": httpx2, "Settings": Settings, "Part": Part, "McpEndpoint": McpEndpoint}
 
 
 def _constants(module):
@@ -69,13 +70,26 @@ def _public_names():
     return found
 
 
+def _forget_overloads(value):
+    """They are for type checkers. Autodoc would show them as written, and `_signature` would not be asked."""
+    if inspect.isfunction(value) or isinstance(value, type):
+        analyzer = ModuleAnalyzer.for_module(value.__module__)
+        analyzer.analyze()
+        for name, overloads in list(analyzer.overloads.items()):
+            if "Unpack[" in str(overloads):
+                del analyzer.overloads[name]
+
+
 def _write_reference(app, config):
     """Write a page for each module. Git ignores their folder."""
     folder = Path(__file__).with_name("modules")
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     for name, own in _public_names().items():
-        constants = _constants(importlib.import_module(name))
+        module = importlib.import_module(name)
+        constants = _constants(module)
+        for each in own:
+            _forget_overloads(getattr(module, each))
         text = f"{name}\n{'=' * len(name)}\n\n.. automodule:: {name}\n"
         if members := [each for each in own if each not in constants]:
             text += f"   :members: {', '.join(members)}\n"

@@ -144,7 +144,7 @@ async def test_a_second_revocation_shows_the_first_and_never_hides_its_reason(sh
             await follow(page, "shop")
         await revoke(bo, "leaks addresses")
         await revoke(ana, "and phone numbers")
-        await expect(ana.locator(".audit tbody tr")).to_contain_text("revocation bo leaks addresses")
+        await expect(ana.locator(".audit tbody tr")).to_contain_text("bo voided=1 leaks addresses")
         assert await decisions(shop) == [("revocation", "bo", None)]
 
         await press(ana, "Revoke shop")
