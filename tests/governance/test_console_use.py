@@ -269,7 +269,8 @@ async def test_a_fleet_is_found_shown_filtered_and_paged(sqlite_url):
 
         await follow(page, "Audit trail")
         assert await numbers() == list(range(2000, 1950, -1))
-        assert await page.locator(".scroll").evaluate("each => each.scrollWidth <= each.clientWidth")
+        spills = "all => all.filter(each => each.scrollWidth > each.clientWidth + 1).length"
+        assert await page.locator(".scroll, .audit td").evaluate_all(spills) == 0
         await page.get_by_label("Service").select_option("orders")
         await page.get_by_label("Event").select_option("approval")
         await page.get_by_label("By").fill("Chid ")

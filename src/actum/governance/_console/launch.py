@@ -4,7 +4,9 @@ A gateway leaves a description of each launch beside the store, with possible se
 that in place of the hash. If the description doesn't show all that has changed, the console approves nothing.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from actum.governance._model.report import LaunchDescription
 from actum.governance._model.statement import Statement, canonical
@@ -52,6 +54,11 @@ def with_launch(store: Store, review: Review) -> Review:
         for each in review.sections
     ]
     return replace(review, sections=sections)
+
+
+def lacks_sandbox(launch: LaunchDescription | None, guards: Mapping[str, Any]) -> bool:
+    """A remote server runs elsewhere, so only a command can lack one."""
+    return "command" in _fields(launch) and "sandbox" not in guards
 
 
 def _fields(launch: LaunchDescription | None) -> dict[str, str]:

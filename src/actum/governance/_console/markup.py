@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from actum import _extras
 from actum._os.terminal import visible
+from actum.governance._console.launch import lacks_sandbox
 from actum.governance._model.record import Record, summary, when
 from actum.governance._model.statement import short
 from actum.governance._review.diff import GATEWAY_FIELD, FieldChange, Review, ReviewSection
@@ -158,4 +159,4 @@ templates.filters.update(
     pieces=_pieces,
     with_code=_with_code,
 )
-templates.globals.update(CAVEAT=CAVEAT, NO_REPORT=NO_REPORT)
+templates.globals.update(CAVEAT=CAVEAT, NO_REPORT=NO_REPORT, lacks_sandbox=lacks_sandbox)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from actum.governance._console.launch import why_not_shown, with_launch
+from actum.governance._console.launch import lacks_sandbox, why_not_shown, with_launch
 from actum.governance._model.errors import ApprovalError, StoreError
 from actum.governance._model.record import DECISIONS, EVENTS, Filter, Record
 from actum.governance._model.report import LaunchDescription, ProcessReport
@@ -168,15 +168,19 @@ def _review(store: Store, query: Query) -> Page:
         review_of_approval(store, approval) if approval else review(store, statement, full="full" in query)
     )
     found, status, standing = with_launch(store, found), status_of(store, name), store.ledger[name]
+    entry = entry_of(statement)
+    guards = entry[1] if entry else {}
+    usual_prefixes = (each.prefix for each in status.reports if "prefix" not in each.guards)
     is_open = found.state != "approved" and approval is None
     values = {
         "review": found,
         "approval": approval,
-        "hints": hints_in(found, other_tools(store, name) if entry_of(statement) else None),
+        "hints": hints_in(found, other_tools(store, name) if entry else None),
         "row": _row(store, status, digest, summarize=False),
         "service": status,
-        "is_server": entry_of(statement) is not None,
-        "prefix": next((each.prefix for each in status.reports), ""),
+        "is_server": entry is not None,
+        "has_no_sandbox": lacks_sandbox(_launch_of(store, statement), guards),
+        "prefix": guards.get("prefix", next(usual_prefixes, "")),
         "obstacle": obstacle_to(store, statement) if is_open else None,
         "revocations": standing.last_revocations if is_open and found.needs_override else [],
         "objection": objection(store, statement) if is_open else None,

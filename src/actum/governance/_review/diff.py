@@ -163,7 +163,7 @@ def _topic_of(field: str, *, is_server: bool) -> str:
         return "code" if field == "launch.code" else "launch"
     if field == "policy_version":
         return "policy version"
-    if field == f"{GATEWAY_FIELD}instructions":
+    if re.fullmatch(r'facts\."[^"]+"\.instructions', field):
         return "instructions"
     if field.startswith(f"{GATEWAY_FIELD}keys.sandbox"):
         return "reach"
