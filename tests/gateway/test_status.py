@@ -94,6 +94,16 @@ async def test_a_failure_has_its_reason_and_nothing_that_the_server_printed(desk
     assert not [each for each in ("swordfish", "opensesame", "own-file") if each in json.dumps(report)]
 
 
+async def test_a_failure_that_quotes_the_launch_has_no_variables_secret(desk, monkeypatch):
+    (folder := desk.folder / "swordfish").mkdir()
+    monkeypatch.setenv("ODD_PASSWORD", "swordfish")
+    await desk.approve(odd=entry(unruly(), cwd="${ODD_PASSWORD}"))
+    folder.rmdir()
+    async with desk.following():
+        report = await reported(desk, "odd", lambda each: each["state"] == "failing")
+    assert "*** does not exist" in report["reason"]
+
+
 async def test_a_review_leaves_the_description_of_the_launch_that_it_proposes(desk):
 
     url = f"sqlite:///{desk.folder}/actum.db"

@@ -14,10 +14,12 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from actum._os.terminal import visible
 from actum.gateway._config.covered_values import Covered
 from actum.gateway._config.launch import Launch
+from actum.gateway._config.options import ConfigError
 from actum.gateway._config.secrets import HIDDEN, hidden, may_be_secret
 from actum.gateway._lock.changes import releases_in
 from actum.governance._model.report import LaunchDescription
@@ -52,6 +54,7 @@ class ShownLaunch:
     """A launch's `description`, and a way to keep what that hides out of other text."""
 
     def __init__(self, launch: Launch) -> None:
+        self._launch = launch
         self._hidden: list[str] = []
         lines = [visible(line) for line in self._lines(launch)]
         digest = hashlib.sha256(json.dumps(self._hidden).encode()).hexdigest() if self._hidden else None
@@ -59,7 +62,10 @@ class ShownLaunch:
 
     def scrubbed(self, text: str) -> str:
         """A message about this launch, which may quote any part of it."""
-        for each in sorted(self._hidden, key=len, reverse=True):
+        values = set(self._hidden)
+        with suppress(ConfigError):  # Then no variable's value has been put anywhere.
+            values |= self._launch.expand().secrets.suspected
+        for each in sorted(values, key=len, reverse=True):
             if len(each) >= 4:  # Hiding a very short value would garble every message.
                 text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(each)}(?![A-Za-z0-9])", HIDDEN, text)
         return scrubbed(text)

@@ -1,6 +1,5 @@
 """`actum gateway status`."""
 
-import asyncio
 from dataclasses import asdict
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from actum.gateway.cli._session import heading
 from actum.governance._review.report_lines import report_lines
 from actum.governance._review.status import NameStatus, status_of, statuses
 from actum.governance._store.store import Store
+from actum.governance.cli._stores import opened
 
 
 @click.command(short_help="Show what each server is doing, and why a tool is hidden.")
@@ -28,8 +28,10 @@ def status(config: Path, name: str | None, store: str | None, as_json: bool) -> 
     With NAME, it shows only that server, with its launch and all of its tools.
     """
     read = read_config(config)
-    link = open_governor(store, read.path).authority.link
-    found = asyncio.run(link.run_as_command(lambda store: _servers(store, read)))
+    location = open_governor(store, read.path).authority.link.location
+    # A gateway runs before its approvals.json exists. A database that is missing has been misnamed.
+    with opened(location, create=location.kind == "file") as decisions:
+        found = _servers(decisions, read)
     if name is not None:
         if name not in found:
             known = ", ".join(map(repr, found)) or "none"
