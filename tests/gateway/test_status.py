@@ -77,6 +77,7 @@ async def test_clashing_new_edited_unusable_and_removed_servers(desk):
         new = await reported(desk, "new")
         assert (new["state"], new["needs_approval"], new["digest"]) == ("stopped", True, None)
         assert new["launch"]["lines"][0] == "command: ./new"
+        assert "NEVER_SET is not set" in (await reported(desk, "unset"))["reason"]
         assert "two" not in await desk.gateway("status")
 
 

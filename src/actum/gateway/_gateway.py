@@ -267,6 +267,7 @@ class Gateway:
             if self._call_log_path is not None:
                 self._shared.call_log = stack.enter_context(closing(_open_call_log(self._call_log_path)))
             stack.push_async_callback(lambda: outlast(detached(self._remove_all())))
+            watcher = None
             if path is None:
                 for name, launch in self._launches.items():
                     await self._put(name, launch)
@@ -278,7 +279,7 @@ class Gateway:
 
             def look() -> list[ProcessReport]:
                 backends = [each.backend for each in self._served.values()]
-                return reports.of(backends, {})
+                return reports.of(backends, watcher.faults if watcher else {})
 
             async with reporting(governor.authority.link, look):
                 yield

@@ -38,6 +38,11 @@ class ConfigWatcher:
         #: What was last logged of the entries whose edited rate waits for a review.
         self._notices: dict[str, str] = {}
 
+    @property
+    def faults(self) -> dict[str, str]:
+        """Why each entry that can't be used is refused."""
+        return self._faults
+
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
         """Take up the file as it is, and then each edit until the block ends."""
