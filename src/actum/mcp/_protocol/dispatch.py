@@ -93,7 +93,11 @@ class Protocol:
             "resources/read": self._of_table.read_resource,
             "completion/complete": self._of_table.suggest,
         }
-        modern = in_both_eras | {"server/discover": self._discover, "subscriptions/listen": self._listen}
+        modern: dict[str, _Handler] = {
+            **in_both_eras,
+            "server/discover": self._discover,
+            "subscriptions/listen": self._listen,
+        }
         legacy = in_both_eras | {"initialize": self._initialize, "ping": self._ping}
         self._methods: _Methods = {True: modern, False: legacy}
         self._batched: _Methods = {True: {}, False: in_both_eras | {"ping": self._ping}}
