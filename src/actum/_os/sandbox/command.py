@@ -8,6 +8,7 @@ import os
 import re
 import socket
 import sys
+import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
@@ -86,10 +87,12 @@ async def confined(
         descriptors: list[int] = []
 
         def inherited_file(data: bytes) -> str:
-            descriptors.append(descriptor := os.memfd_create("actum-sandbox"))
-            stack.callback(os.close, descriptor)
-            os.pwrite(descriptor, data, 0)
-            return str(descriptor)
+            """The file has no name, so nobody else can open it."""
+            file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            file.write(data)
+            file.seek(0)
+            descriptors.append(file.fileno())
+            return str(file.fileno())
 
         orders: dict[str, object] = {"listeners": [], "shares_network": confinement.sandbox.network == "any"}
         if hosts := confinement.sandbox.hosts:

@@ -73,8 +73,7 @@ def ask_for_sandbox(launch: Launch) -> Sandbox | None:
     """The sandbox that the person at the terminal wants in its entry, if any. Raises `click.Abort`."""
     if not sys.stdin.isatty() or (sandbox := proposal_for(launch)) is None:
         return None
-    say("  It has no sandbox, so it could reach all your files and the network.")
-    say("  This one is a guess from its entry. Add the hosts that it calls, if any. If it keeps data")
+    say("  Its entry suggests this sandbox. Add the hosts that it calls, if any. If it keeps data")
     say("  beside its code, have it use /actum/home, since its code will be read-only.")
     assert isinstance(launch.server, Command)
     if any(each.startswith("~") for each in [*launch.server.args, *launch.server.env.values()]):
