@@ -13,12 +13,12 @@ from importlib.metadata import version
 
 import click
 
-from benchmarks.against import COMPARED, compare, programs_of
 from benchmarks.groups import GROUPS, run
 from benchmarks.report import Figure, markdown
 from benchmarks.rounds import Settings
 from tests.support.state import use_temporary_state
 
+COMPARED = ["http", "mcp", "gateway", "stdio"]
 PACKAGES = ["pydantic", "uvicorn", "fastapi", "litestar", "fastmcp", "mcp", "httpx2"]
 
 
@@ -36,7 +36,7 @@ PACKAGES = ["pydantic", "uvicorn", "fastapi", "litestar", "fastmcp", "mcp", "htt
 )
 def main(groups, rounds, seconds, chart, against):
     groups = groups or list(COMPARED if against else GROUPS)
-    if against and (chart or not COMPARED.keys() >= set(groups)):
+    if against and (chart or not set(COMPARED) >= set(groups)):
         raise click.UsageError(f"--against takes no --chart, and only these groups: {', '.join(COMPARED)}.")
     if not against and not shutil.which("wrk"):
         raise click.ClickException("wrk is not installed. On Debian: apt-get install wrk")
@@ -48,6 +48,9 @@ def main(groups, rounds, seconds, chart, against):
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     use_temporary_state()
     if against:
+        # Importing it copies the environment for the servers, so that comes after the changes above.
+        from benchmarks.against import compare, programs_of
+
         click.echo(markdown([compare(groups, programs_of(against), Settings(rounds, seconds))]))
         return
     results = []

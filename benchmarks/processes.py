@@ -15,7 +15,7 @@ import psutil
 ROOT = Path(__file__).parents[1]
 ACTUM = str(Path(sys.executable).with_name("actum"))
 CORES = sorted(os.sched_getaffinity(0))
-ENVIRONMENT = {
+ENVIRONMENT = os.environ | {
     "PYTHONPATH": str(ROOT),
     "FASTMCP_LOG_ENABLED": "false",
     "FASTMCP_TELEMETRY_MODE": "off",
@@ -45,7 +45,7 @@ def peak_mib(process):
 
 @contextmanager
 def running(command, environment=(), **options):
-    with subprocess.Popen(command, env=os.environ | ENVIRONMENT | dict(environment), **options) as process:
+    with subprocess.Popen(command, env=ENVIRONMENT | dict(environment), **options) as process:
         try:
             yield process
         finally:
