@@ -116,6 +116,11 @@ FLOODS = {
     "union of lists": alike(list[Row] | list[Record] | str | int | None, array),
     "last row": (list[Row], rows, lambda size: rows(size)[:-1] + ",{}]"),
     "unknown keys": (list[Closed], rows, lambda size: f"[{keyed('1', size)}]"),
+    "nested arrays under an unknown key": (
+        list[Row],
+        rows,
+        lambda size: f'[{{"x":{array("[" * 100 + "]" * 100, size)}}}]',
+    ),
     "long key": (dict[str, Closed], lambda size: keyed(ROW, size), lambda size: f'{{"{"k" * size}":{{}}}}'),
     "unknown key in each row": (
         list[Row],

@@ -11,7 +11,10 @@ import pytest
 from pydantic import BaseModel, Field, create_model
 
 from actum import InvalidInput, Overloaded
+from actum.core import schema_action
+from actum.mcp._relayed import relayed_action
 from actum.toolkit import Toolkit
+from tests.contracts import floods
 from tests.contracts.test_recursive_unions import Leaf, Reads, codec
 from tests.support.actions import declare
 
@@ -48,6 +51,49 @@ async def test_calls_in_flight_share_one_budget_for_their_decoded_input():
             assert await toolkit.call("run", {"rows": [{}] * 10_000}) == 10_000
             with pytest.raises(InvalidInput):
                 await toolkit.call("run", {"rows": [{}] * 10_000 + [1]})
+
+
+@pytest.mark.parametrize(
+    "action",
+    [
+        schema_action("far", "run", "Run.", {"type": "object"}),
+        relayed_action("far", "tool", {"name": "run", "inputSchema": {"type": "object"}}),
+    ],
+    ids=["from a schema", "relayed"],
+)
+def test_untyped_input_takes_its_share_of_the_budget(action, monkeypatch):
+    monkeypatch.setattr("actum._core.codec.input.budget.MOST_MEMORY", 1024 * 1024)
+
+    def body():
+        return json.dumps({"rows": [{}] * 4000}).encode()
+
+    held = action.input.decode(body())
+    with pytest.raises(Overloaded):
+        action.input.decode(body())
+    assert action.input.decode(b'{"rows": []}') == {"rows": []}
+    del held
+    assert len(action.input.decode(body())["rows"]) == 4000
+
+
+def deep_filter(tag):
+    leaves = ",".join(['{"op":"eq"}'] * 30_000)
+    return (f'{{{tag}"args":[' * 80 + leaves + "]}" * 80).encode()
+
+
+def test_a_large_filter_whose_tags_have_defaults_is_not_copied_at_each_level(monkeypatch):
+    monkeypatch.setattr(
+        "actum._core.codec.input.unions._Member.fit", lambda *_: pytest.fail("It was copied.")
+    )
+    found = codec(floods.And | floods.Or | floods.Cond).decode(deep_filter('"op":"or",'))["it"]
+    assert type(found) is type(found.args[0]) is floods.Or
+
+
+def test_one_that_leaves_its_tags_out_must_be_smaller_or_flatter():
+    filters = codec(floods.And | floods.Or | floods.Cond)
+    with pytest.raises(InvalidInput, match="Send each object's tag"):
+        filters.decode(deep_filter(""))
+    flat = json.dumps({"op": "or", "args": [{"args": []}] * 5000}).encode()
+    assert filters.decode(flat)["it"].args == [floods.And(args=[])] * 5000
 
 
 @pytest.mark.parametrize("tag", [{"kind": "c"}, {}])

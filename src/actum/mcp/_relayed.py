@@ -10,6 +10,7 @@ from pydantic_core import from_json
 from actum._core.action.declared_errors import ActionError, ContractError
 from actum._core.action.spec import ActionSpec, JsonCodec, Kind, McpSpec, Tool
 from actum._core.action.uri import UriTemplate
+from actum._core.codec.input.budget import UNTYPED, Share, share_for
 from actum._core.codec.raw_json import JsonObject
 from actum._core.declare.from_schema import schema_action
 from actum._core.errors import InvalidInput
@@ -41,10 +42,29 @@ class RelayedSpec(McpSpec):
         return isinstance(result, dict) and bool(result.get("isError"))
 
 
+class _HeldObject(JsonObject):
+    """Large arguments, with their share of the memory that all calls' input may take."""
+
+    def __init__(self, written: bytes, members: Mapping[str, Any], share: Share) -> None:
+        super().__init__(written, members)
+        self.share = share
+
+
 class _RelayedInput(JsonCodec):
     """The arguments keep their bytes, so that a person who confirms the call sees all that the server will get."""
 
     def decode(self, data: bytes) -> Any:
+        share = share_for(data, UNTYPED)
+        try:
+            return (
+                JsonObject(data, self._read(data))
+                if share is None
+                else _HeldObject(data, self._read(data), share)
+            )
+        finally:
+            del share  # An error's traceback would keep it.
+
+    def _read(self, data: bytes) -> dict[str, Any]:
         # Unlike an action's own input, it may hold a number that no float can, such as 1e999.
         try:
             value = from_json(data, allow_inf_nan=False)
@@ -52,7 +72,7 @@ class _RelayedInput(JsonCodec):
             raise InvalidInput([{"path": [], "message": f"Invalid JSON: {error}"}]) from error
         if not isinstance(value, dict):
             raise InvalidInput([{"path": [], "message": "Input should be an object"}])
-        return JsonObject(data, value)
+        return value
 
 
 def relayed_action(

@@ -32,12 +32,14 @@ def issues(error: ValidationError, payload: bytes | None = None) -> list[Issue]:
     count = error.error_count()
     if count > _MOST_READ:
         return [{"path": [], "message": _counted(error)}]
+    listed = error.errors(include_url=False, include_input=False)[:MOST_LISTED]
     data: Any = None
-    with suppress(ValueError):
-        data = from_json(payload or b"")
+    if payload and any(each["loc"] for each in listed):
+        with suppress(ValueError):
+            data = from_json(payload)
     found: list[Issue] = [
         {"path": list(each["loc"]) if data is None else _path(each, data), "message": _message(each)}
-        for each in error.errors(include_url=False, include_input=False)[:MOST_LISTED]
+        for each in listed
     ]
     if count > MOST_LISTED:
         found.append({"path": [], "message": f"{count - MOST_LISTED} more issues are not listed"})

@@ -1,13 +1,27 @@
 """An action that is described in JSON Schema, with no Python function behind it."""
 
+from copy import deepcopy
 from typing import Any
 
 from actum._core.action.declared_errors import ContractError
 from actum._core.action.spec import ActionSpec, JsonCodec
+from actum._core.codec.input.budget import UNTYPED, HeldArguments, share_for
 from actum._core.declare.contract import NAME
 from actum._core.declare.options import copied
 from actum._core.declare.signature import Builder
 from actum._core.schema.walk import Schema
+
+
+class _UntypedInput(JsonCodec):
+    """Large arguments hold a share of the memory that all calls' input may take."""
+
+    def decode(self, data: bytes) -> Any:
+        share = share_for(data, UNTYPED)
+        try:
+            arguments = super().decode(data)
+            return arguments if share is None else HeldArguments(arguments, share)
+        finally:
+            del share  # An error's traceback would keep it.
 
 
 def schema_action(
@@ -33,6 +47,7 @@ def schema_action(
         raise ContractError(
             f"{contract}.{method}: resources= is for a Python handler. Open them in the backend."
         )
+    input, output = deepcopy(input), deepcopy(output)  # What an operator has approved must not change later.
     builder, parameters = (
         Builder(contract, method, "tool", copied(options)),
         tuple(input.get("properties", ())),
@@ -40,7 +55,7 @@ def schema_action(
     return ActionSpec(
         **builder.common(description),
         **builder.abilities(input.get("properties", {})),
-        input=JsonCodec(input),
+        input=_UntypedInput(input),
         output=JsonCodec(output or {}),
         parameters=parameters,
     )

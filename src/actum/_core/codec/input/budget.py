@@ -10,7 +10,7 @@ import time
 from typing import Any
 from weakref import WeakValueDictionary
 
-from actum._core.codec.input.cost import MOST_MEMORY
+from actum._core.codec.input.cost import MOST_MEMORY, UNCOUNTED, BulkLimit
 from actum._core.errors import Overloaded
 
 #: The fewest seconds between two garbage collections that the budget asks for.
@@ -59,4 +59,12 @@ class Budget:
         return not held or held + size <= MOST_MEMORY
 
 
-BUDGET = Budget()
+_BUDGET = Budget()
+#: For input that is decoded to plain dicts and lists.
+UNTYPED = BulkLimit({"type": "any"})
+
+
+def share_for(payload: bytes, limit: BulkLimit) -> Share | None:
+    """None if the input is too cheap to count. Raises `InvalidInput` or `Overloaded`."""
+    size = limit.weigh(payload) if len(payload) > limit.harmless else 0
+    return _BUDGET.take(payload, size) if size > UNCOUNTED else None

@@ -14,8 +14,8 @@ from actum._core.codec.compiler import compile_type
 from actum._core.codec.core_schema import all_nodes
 from actum._core.codec.injected import refuse_foreign
 from actum._core.codec.input import validators as _input_variants
-from actum._core.codec.input.budget import BUDGET, HeldArguments, Share
-from actum._core.codec.input.cost import UNCOUNTED, BulkLimit
+from actum._core.codec.input.budget import HeldArguments, share_for
+from actum._core.codec.input.cost import BulkLimit
 from actum._core.codec.input.patterns import COMPILED, Compiled, is_pattern
 from actum._core.codec.issues import issues
 from actum._core.codec.numbers import ROUNDED, refuse_overflow, rounded_numbers
@@ -60,9 +60,9 @@ class InputCodec:
         share = None
         try:
             if len(payload) <= self._plain_up_to:
-                value = self._validator.validate_json(payload)
+                value = self._validator.validate_small(payload)
             else:
-                share = self._share_for(payload)
+                share = share_for(payload, self._bulk)
                 value = self._validate_with_care(payload)
         except ValidationError as error:
             del share  # The error's traceback would keep it.
@@ -76,10 +76,6 @@ class InputCodec:
         arguments = {self.names[0]: value} if self.whole else value
         return arguments if share is None else HeldArguments(arguments, share)
 
-    def _share_for(self, payload: bytes) -> Share | None:
-        size = self._bulk.weigh(payload) if len(payload) > self._bulk.harmless else 0
-        return BUDGET.take(payload, size) if size > UNCOUNTED else None
-
     def _validate_with_care(self, payload: bytes) -> Any:
         if self._has_untyped_parts:
             try:
@@ -88,7 +84,7 @@ class InputCodec:
                 raise InvalidInput([{"path": [], "message": f"Invalid JSON: {error}"}]) from error
         if not self._has_decimals and not self._has_patterns:
             if not self._has_untyped_parts:
-                self._plain_up_to = self._bulk.harmless
+                self._plain_up_to = min(self._bulk.harmless, self._validator.most_small)
             return self._validator.validate_json(payload)
         rounded = ROUNDED.set(rounded_numbers(payload) if self._has_decimals else {})
         compiled = COMPILED.set(Compiled())

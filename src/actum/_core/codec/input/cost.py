@@ -31,6 +31,8 @@ UNCOUNTED = 128 * 1024
 _ROUGHLY_COUNTED = 1024 * 1024
 #: The most that the depths of all commas and brackets may add up to.
 _MOST_NESTING = 32 * 1024 * 1024
+_MOST_NESTING_TO_CHOOSE = 8 * 1024 * 1024
+_FEW_BRACKETS, _BYTES_PER_BRACKET = 20_000, 8
 #: The most levels that pydantic's parser reads.
 _DEEPEST = 200
 
@@ -65,12 +67,11 @@ class BulkLimit:
         rough = sum(self._memory(payload.translate(None, _NO_MARK)))
         if not may_be_deep and rough <= _ROUGHLY_COUNTED:
             return rough
-        scale = max(1, len(payload) / _USUAL_SIZE)
-        marks = _STRING.sub(b"", payload).translate(None, _NO_MARK)
+        scale, marks = _scale(payload), _marks(payload)
         typed, plain = self._memory(marks)
         if typed > MOST_MEMORY * scale:
             raise _refused("The input has too many items to hold in memory. Send them in several calls")
-        if may_be_deep and sum(accumulate(array("b", marks.translate(_STEPS)))) > _MOST_NESTING * scale:
+        if may_be_deep and _nesting(marks) > _MOST_NESTING * scale:
             raise _refused(
                 "The input has too many values that are deeply nested. Send fewer, or nest them less"
             )
@@ -82,6 +83,29 @@ class BulkLimit:
         values = marks.count(b",") + objects + arrays
         typed = objects * self._per_object + arrays * self._per_array + values * self._per_value
         return typed, objects * _PLAIN_OBJECT + arrays * _EMPTY_COLLECTION + values * _FIELD
+
+
+def is_slow_to_choose(payload: bytes) -> bool:
+    """Whether it is too deep for its size, if a union copies each object to choose a member."""
+    most = _MOST_NESTING_TO_CHOOSE * _scale(payload)
+    return len(payload) * _DEEPEST > most and _nesting(_marks(payload)) > most
+
+
+def is_mostly_brackets(payload: bytes) -> bool:
+    """Whether it is large, and each copy of it takes many times what ordinary JSON of its size would."""
+    return payload.count(b"[") + payload.count(b"{") > max(_FEW_BRACKETS, len(payload) // _BYTES_PER_BRACKET)
+
+
+def _scale(payload: bytes) -> float:
+    return max(1, len(payload) / _USUAL_SIZE)
+
+
+def _marks(payload: bytes) -> bytes:
+    return _STRING.sub(b"", payload).translate(None, _NO_MARK)
+
+
+def _nesting(marks: bytes) -> int:
+    return sum(accumulate(array("b", marks.translate(_STEPS))))
 
 
 def _refused(message: str) -> InvalidInput:

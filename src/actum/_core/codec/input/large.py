@@ -31,7 +31,8 @@ from actum._core.codec.core_schema import (
     rewrite,
     without,
 )
-from actum._core.codec.input.unions import discriminated
+from actum._core.codec.input.cost import is_mostly_brackets, is_slow_to_choose
+from actum._core.codec.input.unions import copies_to_choose, discriminated
 from actum._core.codec.issues import LONGEST_KEY, MOST_LISTED, first_errors
 from actum._core.codec.rebuilding import validator_of
 
@@ -46,24 +47,38 @@ _TRUSTING = {"any", "function-before", "function-wrap", "function-plain"}
 _ONE_ERROR = {"auto_collapse": False, "custom_error_type": "no", "custom_error_message": "no"}
 _MOST_UNDER_A_KEY = 10
 _NO_REASON = PydanticCustomError("invalid", "Input is not valid. Send less of it to see why")
+_TOO_DEEP = PydanticCustomError(
+    "too_deep",
+    "Input is not valid, or is too large and deep to be read without tags. Send each object's tag, or send less",
+)
 
 
 class Decoder:
-    def __init__(self, schema: Any, config: Any = None) -> None:
-        self._schema, self._config = discriminated(schema), config
-        self._thorough = validator_of(self._schema, config)
+    def __init__(
+        self, schema: Any, config: Any = None, quick: Callable[[], Node | None] | None = None
+    ) -> None:
+        """`quick` is for a caller's input. It gives the schema as `by_sent_tags` makes it."""
+        self._schema, self._config, self._quick = discriminated(schema), config, quick
+        #: `validate_json`, for JSON that is known to have no more than `most_small` bytes.
+        self.validate_small = validator_of(self._schema, config).validate_json
 
     def validate_json(self, data: bytes) -> Any:
         """Raises `ValidationError`."""
-        if len(data) <= self._small:
-            return self._thorough.validate_json(data)
+        if len(data) <= self.most_small:
+            return self.validate_small(data)
+        if self._copies_at_each_level:
+            if self._quick_judge and (value := self._quick_judge.validate_json(data)) is not _NO_REASON:
+                return value
+            if is_slow_to_choose(data):
+                raise _refusal(_TOO_DEEP, data)
         if (value := self._judge.validate_json(data)) is not _NO_REASON:
             return value
-        self._explainer.validate_json(data)
-        raise ValidationError.from_exception_data("JSON", [{"type": _NO_REASON, "input": data}])
+        if not is_mostly_brackets(data):
+            self._explainer.validate_json(data)
+        raise _refusal(_NO_REASON, data)
 
     @cached_property
-    def _small(self) -> int:
+    def most_small(self) -> int:
         """The size up to which all of the errors take little memory."""
         copies = _most_errors(self._schema)
         has_long_paths = any(_is_map_of_containers(node) for node in all_nodes(self._schema))
@@ -74,7 +89,20 @@ class Decoder:
 
     @cached_property
     def _judge(self) -> SchemaValidator:
-        judge = rewrite(rewrite(self._schema, _cheaply_missing), _one_error)
+        return self._judge_of(self._schema)
+
+    @cached_property
+    def _copies_at_each_level(self) -> bool:
+        return self._quick is not None and is_recursive(self._schema) and copies_to_choose(self._schema)
+
+    @cached_property
+    def _quick_judge(self) -> SchemaValidator | None:
+        """It also refuses some valid JSON, which the other judge then takes."""
+        quick = None if self._quick is None else self._quick()
+        return None if quick is None else self._judge_of(quick)
+
+    def _judge_of(self, schema: Node) -> SchemaValidator:
+        judge = rewrite(rewrite(schema, _cheaply_missing), _one_error)
         judge = {"type": "default", "schema": judge, "on_error": "default", "default": _NO_REASON}
         return validator_of(judge, self._config)
 
@@ -82,6 +110,10 @@ class Decoder:
     def _explainer(self) -> SchemaValidator:
         explainer = before(lambda value: value, rewrite(self._schema, _explaining))
         return validator_of(explainer, self._config)
+
+
+def _refusal(error: PydanticCustomError, data: bytes) -> ValidationError:
+    return ValidationError.from_exception_data("JSON", [{"type": error, "input": data}])
 
 
 def _most_errors(schema: Node) -> int:

@@ -16,10 +16,13 @@ from functools import cached_property
 from itertools import combinations, product
 from typing import Any
 
+from pydantic_core.core_schema import no_info_plain_validator_function
+
 from actum._core.codec.core_schema import (
     ARRAYS,
     MAPS,
     OBJECTS,
+    VALIDATORS,
     Node,
     all_nodes,
     definitions_of,
@@ -33,6 +36,7 @@ from actum._core.codec.core_schema import (
 )
 
 _UNIONS = ("union", "tagged-union")
+_NO_OBJECTS = ARRAYS | {"str", "int", "float", "bool", "none"}
 #: The nodes that hand their whole value to another, and the key that holds that one.
 _INNER = {"json-or-python": "json_schema", "lax-or-strict": "lax_schema"}
 _INNER |= dict.fromkeys(("model", "dataclass", "nullable", "default", "custom-error"), "schema")
@@ -52,6 +56,33 @@ def discriminated(schema: Node, *, must: bool = False) -> Any:
         return unions.rewritten(schema, None)
     changed = [unions.rewritten(each, each["ref"]) for each in schema["definitions"]]
     return {**schema, "schema": unions.rewritten(schema["schema"], None), "definitions": changed}
+
+
+def by_sent_tags(schema: Node) -> Any:
+    """A quicker form of the schema, for JSON that has all its tags, even those with a default. None if it has none.
+
+    pydantic copies an object, with all that is in it, for the choice that `discriminated` adds. It reads a tag
+    with no copy. What this form accepts, the other accepts as the same value. Where it can't tell, it raises
+    `Undecided`, and the other must judge.
+    """
+    if any("on_error" in node for node in all_nodes(schema)):  # That would swallow `Undecided`.
+        return None
+    unions = _Unions(definitions_of(schema), False)
+    quick = discriminated(rewrite(schema, unions.by_sent_tag))
+    return None if copies_to_choose(quick) else quick
+
+
+def copies_to_choose(schema: Node) -> bool:
+    """Whether the schema has a choice that `discriminated` added."""
+    return any(isinstance(node.get("discriminator"), _Choose) for node in all_nodes(schema))
+
+
+class Undecided(BaseException):
+    """Not an `Exception`, so that no author's validator takes it for a verdict."""
+
+
+def _undecided(value: Any) -> Any:
+    raise Undecided
 
 
 @dataclass
@@ -129,6 +160,29 @@ class _Unions:
             return None
         choices = {tag: each.node for each in objects for tag in each.tags[key]}
         return {**_shared(union), "type": "tagged-union", "discriminator": key, "choices": choices}
+
+    def by_sent_tag(self, union: Node) -> Node:
+        if union["type"] != "union":
+            return union
+        objects, others = self._split(union)
+        if (
+            len(objects) < 2
+            or any(each.is_reshaped for each in objects)
+            or any(map(self._may_be_object, others))
+        ):
+            return union
+        if (key := _tag_of(objects, may_have_default=True)) is None:
+            return union
+        choices = {tag: each.node for each in objects for tag in each.tags[key]}
+        tried: list[Any] = [{"type": "tagged-union", "discriminator": key, "choices": choices}]
+        if others:
+            tried.append({**without(union, "ref"), "choices": others})
+        tried.append(no_info_plain_validator_function(_undecided))
+        return {**union, "choices": tried, "mode": "left_to_right"}
+
+    def _may_be_object(self, node: Node) -> bool:
+        *outer, last = self._way(node)
+        return last["type"] not in _NO_OBJECTS or any(each["type"] in VALIDATORS for each in outer)
 
     def _without_rivals(self, union: Node, name: str | None) -> Node:
         recursive = [each for each in self._flat(union) if self._leads_to(name, each)]
@@ -275,12 +329,14 @@ def _shared(union: Node) -> Node:
     return without(union, "mode", "auto_collapse")
 
 
-def _tag_of(objects: list[_Member]) -> str | None:
+def _tag_of(objects: list[_Member], *, may_have_default: bool = False) -> str | None:
     """A key that every object requires, and whose text says which of them it is."""
     for key in objects[0].tags:
         fields = [field for each in objects for field in each.fields if field.keys == {key} and field.tags]
         tags = [tag for field in fields for tag in field.tags or ()]
-        is_everywhere = len(fields) == len(objects) and all(field.is_required for field in fields)
+        is_everywhere = len(fields) == len(objects) and all(
+            field.is_required or may_have_default for field in fields
+        )
         if is_everywhere and all(type(tag) is str for tag in tags) and len(set(tags)) == len(tags):
             return key
     return None
@@ -290,15 +346,25 @@ def _choice(rivals: list[_Member]) -> Node:
     # A label shows in an error's location, where it must not be taken for a key of the input.
     labelled = {f"[{index}]": each for index, each in enumerate(rivals)}
 
-    def choose(value: Any) -> str:
+    choices = {label: each.node for label, each in labelled.items()}
+    return {"type": "tagged-union", "discriminator": _Choose(labelled), "choices": choices}
+
+
+class _Choose:
+    """Gives the label of the rival that a value was meant as."""
+
+    __name__ = "choose"
+
+    def __init__(self, labelled: dict[str, _Member]) -> None:
+        self._labelled = labelled
+
+    def __call__(self, value: Any) -> str:
+        labelled = self._labelled
         if isinstance(value, dict):
             return max(labelled, key=lambda label: labelled[label].fit(value))
         exact = [label for label, each in labelled.items() if type(value) is each.cls]
         derived = [label for label, each in labelled.items() if each.cls and isinstance(value, each.cls)]
         return [*exact, *derived, "[0]"][0]
-
-    choices = {label: each.node for label, each in labelled.items()}
-    return {"type": "tagged-union", "discriminator": choose, "choices": choices}
 
 
 #: Where a part is: under one of some keys, under any key (`dict`), at an index, or at any index (`list`).

@@ -29,7 +29,7 @@ from actum._core.codec.core_schema import (
 )
 from actum._core.codec.input.large import Decoder, with_few_errors
 from actum._core.codec.input.patterns import affordable, is_pattern
-from actum._core.codec.input.unions import discriminated
+from actum._core.codec.input.unions import by_sent_tags, discriminated
 from actum._core.codec.numbers import ROUNDED, refuse_overflow
 from actum._core.codec.rebuilding import serializer_of, validator_of
 
@@ -59,7 +59,10 @@ def decoder(schema: Any, config: Any, parameters: type | None) -> Decoder:
         )
 
     # The unions come first, while every member still shows its fields.
-    return Decoder(rewrite(discriminated(rewrite(schema, strict, has_own_rules)), _guarded), config)
+    schema = rewrite(schema, strict, has_own_rules)
+    return Decoder(
+        rewrite(discriminated(schema), _guarded), config, lambda: rewrite(by_sent_tags(schema), _guarded)
+    )
 
 
 def _guarded(node: Node) -> Node:
