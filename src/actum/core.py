@@ -56,8 +56,9 @@ from actum._core.local.threads import threaded
 from actum._core.questions.rounds import converse, relay
 from actum._core.questions.state import Answers
 from actum._core.service.backend import Backend
+from actum._core.service.given import holding, services_of
 from actum._core.service.select import select
-from actum._core.service.service import Service, holding, services_of
+from actum._core.service.service import Service
 from actum._core.service.tools import tools_of
 
 __all__ = [

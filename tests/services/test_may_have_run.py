@@ -4,9 +4,11 @@ import asyncio
 from contextlib import asynccontextmanager, nullcontext
 from types import SimpleNamespace
 
+import httpx2
 import pytest
 
 from actum import Actions, CallError, Overloaded, Service, TransportError, Unavailable, translate
+from actum.app import create_app
 from actum.client import connect
 from actum.core import Failure, Success, holding
 from actum.deploy import Managed
@@ -57,6 +59,25 @@ async def test_a_backends_refusal_frees_the_key_only_if_it_says_so(
     backend = SimpleNamespace(open=lambda: nullcontext(shop.actions), run=run)
     service = Service.of(backend, shop, interceptors=interceptors, keys=f"sqlite:///{tmp_path}/keys.db")
     assert await twice(front(service) if front else service) == [Unavailable, repeat]
+
+
+@pytest.mark.parametrize(
+    ("first", "repeat"),
+    [
+        (lambda: Failure(Unavailable("The bank has gone.")), Unavailable),
+        (lambda: Failure(Unavailable("The bank is closed."), may_have_run=False), 1),
+    ],
+)
+async def test_a_far_refusal_frees_the_key_only_if_the_server_says_so(first, repeat, tmp_path):
+    endings = [first, lambda: Success(b"1")]
+
+    async def run(call):
+        return endings.pop(0)()
+
+    far = Service.of(SimpleNamespace(open=lambda: nullcontext(shop.actions), run=run), shop)
+    async with far, httpx2.AsyncClient(transport=httpx2.ASGITransport(create_app(far))) as client:
+        near = connect(shop, "http://localhost/api/actions", client=client)
+        assert await twice(Managed(near, keys=f"sqlite:///{tmp_path}/keys.db")) == [Unavailable, repeat]
 
 
 @pytest.mark.parametrize(("tries_both", "repeat"), [(True, Overloaded), (False, 1)])

@@ -18,7 +18,8 @@ import click
 from actum import ContractError
 from actum._core.call.gate import Facts, StatementGate
 from actum._core.declare.contract import Contract
-from actum._core.service.service import Service, services_of
+from actum._core.service.given import services_of
+from actum._core.service.service import Service
 from actum._os.terminal import visible
 from actum._served import Served, recording
 from actum._target.discovery import (

@@ -14,8 +14,9 @@ from actum._core.call.request import SURFACES, Peer
 from actum._core.codec.payload import encode_payload
 from actum._core.questions.state import Answers
 from actum._core.service.client import decode_result
+from actum._core.service.given import services_of
 from actum._core.service.learned import Learned, learn, learns_its_actions
-from actum._core.service.service import Service, services_of
+from actum._core.service.service import Service
 from actum._os.stdout import diverted_stdout
 from actum._os.terminal import AS_IT_IS, help_of
 from actum.cli import _asking, _output

@@ -15,8 +15,6 @@ from pydantic_core import from_json
 
 from actum import (
     ActionError,
-    CallError,
-    Forbidden,
     NotFound,
     Service,
     TransportError,
@@ -223,26 +221,23 @@ def _failure(
         ):
             sent["text"] = message
     if (response.is_error or event) and (failure := Failure.from_json(action, sent, with_policy=True)):
-        error = failure.error
+        error, may_have_run = failure.error, response.headers.get("Actum-Not-Run") != "true"
         if isinstance(error, NotFound) and url.path == f"/{action.contract}/{action.name}":
             hint = "The URL that was given has no path; the usual one is /api/actions."
-            return Failure(NotFound(f"{error.reason} {hint}"), may_have_run=False)
+            return Failure(NotFound(f"{error.reason} {hint}"), may_have_run=may_have_run)
         if isinstance(error, Unauthenticated) and call.via.protocol:
             # A 401 would send this server's own caller to sign in again, which can't help.
             refused = (
                 f"The server behind {action.contract} refused the credentials that this server sends it."
             )
-            return Failure(Unavailable(refused), may_have_run=False)
+            return Failure(Unavailable(refused), may_have_run=may_have_run)
         if (
             isinstance(error, ActionError)
             and not call.via.is_direct
             and not as_declared(error, action.errors)
         ):
             raise error  # Only a direct caller is given the errors of the server's schema-error policy.
-        # Forbidden is the one refusal that a handler may raise.
-        if isinstance(error, CallError) and not isinstance(error, Forbidden):
-            return replace(failure, may_have_run=error.kind not in ("refused", "invalid_input"))
-        return failure
+        return replace(failure, may_have_run=may_have_run)
     match body:
         case {"kind": str(kind), "code": str(code)}:
             what = f"the {kind[:40]} error {code[:80]}, which doesn't fit {action.id} here. Compare the contracts"

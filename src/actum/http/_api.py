@@ -18,8 +18,9 @@ from actum._core.call.invocation import Invocation
 from actum._core.call.request import SURFACES, Peer
 from actum._core.errors import InvalidAnswer
 from actum._core.questions.state import Answers
+from actum._core.service.given import services_of
 from actum._core.service.learned import learns_its_actions, offered_now
-from actum._core.service.service import Service, services_of
+from actum._core.service.service import Service
 from actum._log import logger, report
 from actum.http._auth.enclosure import ENCLOSURE, Enclosure
 from actum.http._auth.schemes import Auth, EnclosingAuth, HeaderAuth
@@ -29,6 +30,7 @@ from actum.http._part import Endpoint, Part, clean_path, not_found
 from actum.http._streams import send_stream, wants_events
 from actum.http._wire import (
     JSON,
+    NOT_RUN,
     PIECE,
     Headers,
     check_json,
@@ -151,11 +153,11 @@ class HttpApi(Part):
             try:
                 found = await self._find_learned(path.removesuffix("/"))
             except CallError as error:
-                await send_failure(send, error)
+                await send_failure(send, error, [NOT_RUN])
                 return
         service, action = found
         if scope["method"] != "POST":
-            await send_failure(send, MethodNotAllowed("Use POST."), [(b"allow", b"POST")])
+            await send_failure(send, MethodNotAllowed("Use POST."), [(b"allow", b"POST"), NOT_RUN])
             return
         try:
             wanted = headers.get(b"actum-action")
@@ -171,7 +173,7 @@ class HttpApi(Part):
                 check_json(headers)
             answers = _answers(headers) if b"actum-answers" in headers or b"actum-state" in headers else None
         except CallError as error:
-            await send_failure(send, error)
+            await send_failure(send, error, [NOT_RUN])
             return
         key = _key(headers) if b"idempotency-key" in headers else None
         peer = Peer(None, MethodType(disconnected, receive))  # As `partial`, in half the time.
@@ -192,6 +194,8 @@ class HttpApi(Part):
             challenge = self._guard.challenge(outcome.error, identity)
             if outcome.replayed:
                 challenge = [*challenge, _REPLAYED]
+            if not call.may_have_run(outcome):
+                challenge = [*challenge, NOT_RUN]
             await send_failure(
                 send, _by_policy(service, action, outcome), challenge, self._guard.send_timeout
             )

@@ -29,6 +29,7 @@ from actum.http._wire import (
     BODY_TIMEOUT,
     MAX_BODY,
     NO_STORE,
+    NOT_RUN,
     SEND_TIMEOUT,
     Header,
     Headers,
@@ -136,7 +137,7 @@ class Guard:
                 if b"origin" in headers:
                     cors = self._origins.cors(headers[b"origin"], host)
             except Forbidden as error:
-                return send_failure(send, error)
+                return send_failure(send, error, [NOT_RUN])
             if cors and scope["method"] == "OPTIONS" and b"access-control-request-method" in headers:
                 granted = preflight(headers.get(b"access-control-request-headers"))
                 return send_bytes(send, 200, b"", [*cors, *granted, NO_STORE])
@@ -270,7 +271,9 @@ class Guard:
                 scope, receive, send
             )
         elif isinstance(error, CallError) and not (escaped(error) or isinstance(error, TransportError)):
-            await send_failure(send, error, challenge_for(self.auth, error, None, self._needs(scope)))
+            headers = challenge_for(self.auth, error, None, self._needs(scope))
+            # Any other error may have come after the call was admitted.
+            await send_failure(send, error, [*headers, NOT_RUN] if error.kind == "refused" else headers)
         elif isinstance(error, ClientDisconnect):
             await send_bytes(send, 400, b"")
         else:

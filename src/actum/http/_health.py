@@ -3,7 +3,8 @@
 from starlette.types import Receive, Scope, Send
 
 from actum import CallError, MethodNotAllowed, Unapproved, Unavailable
-from actum._core.service.service import Service, services_of
+from actum._core.service.given import services_of
+from actum._core.service.service import Service
 from actum._log import report
 from actum.http._part import Part
 from actum.http._wire import NO_STORE, send_failure, send_json

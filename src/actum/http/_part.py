@@ -9,9 +9,9 @@ from starlette.routing import BaseRoute, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from actum import NotFound
-from actum._core.service.service import holding
+from actum._core.service.given import holding
 from actum._served import Served, note_built
-from actum.http._wire import route_path, send_failure
+from actum.http._wire import NOT_RUN, route_path, send_failure
 
 
 class Part(Served):
@@ -106,7 +106,7 @@ class Part(Served):
 
 async def not_found(scope: Scope, receive: Receive, send: Send) -> None:
     if scope["type"] == "http":
-        await send_failure(send, NotFound("Nothing is served at this path."))
+        await send_failure(send, NotFound("Nothing is served at this path."), [NOT_RUN])
     else:
         await send({"type": "websocket.close"})
 

@@ -16,7 +16,7 @@ from actum._core.codec.payload import encode_payload
 from actum._core.questions.rounds import Ask, converse
 from actum._core.schema.walk import Schema
 from actum._core.service.client import decode_result
-from actum._core.service.service import holding, services_of
+from actum._core.service.given import holding, services_of
 from actum._core.service.tools import ServedTool, tools_now, tools_of, watching
 from actum._extras import extra
 from actum._log import report

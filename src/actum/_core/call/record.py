@@ -84,8 +84,14 @@ def check_sink(sink: object) -> None:
 
 def report_to(sink: Sink, service: str, call: Invocation) -> None:
     """Tell `sink` of the call when it is answered. It is told once, though several services on the way have it."""
-    if not any(isinstance(each, _PendingRecord) and each.sink == sink for each in call.listeners):
+    if not _is_told(sink, call):
         call.add_listener(_PendingRecord(sink, service, call))
+
+
+def _is_told(sink: Sink, call: Invocation) -> bool:
+    if any(isinstance(each, _PendingRecord) and each.sink == sink for each in call.listeners):
+        return True
+    return call.parent is not None and _is_told(sink, call.parent)
 
 
 class _PendingRecord:

@@ -104,6 +104,8 @@ class Contract:
 
 
 def by_id(contract: str, specs: Iterable[ActionSpec]) -> dict[str, ActionSpec]:
+    if not isinstance(specs, Iterable):
+        raise ContractError(f"{contract} was given a single value. Give a list of what schema_action makes.")
     by_name: dict[str, ActionSpec] = {}
     for action in specs:
         if not isinstance(action, ActionSpec):

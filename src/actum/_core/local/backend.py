@@ -56,7 +56,12 @@ class LocalBackend:
             if self._is_opened:
                 self._handlers = bind_handlers(self._contract, implementation)
             actions = self._contract.actions
-            self._runs = {each.id: self._run_of(each) for each in actions.values()}
+            # The implementation's own copy of the contract comes last, since its handlers use those resources.
+            declared = _resources_of([self._contract, *_own_copies(self._contract, implementation)])
+            self._runs = {
+                each.id: self._run_of(each, declared.get(each.id, self.resources))
+                for each in actions.values()
+            }
             self._threads = Threads(self.max_threads)
             self._stream_threads = {
                 each.id: Threads(self.max_threads) for each in actions.values() if each.item is not None
@@ -72,8 +77,9 @@ class LocalBackend:
         call.use_threads(self._threads)
         return self._runs[call.spec.id](call)
 
-    def _run_of(self, action: ActionSpec) -> Callable[[Invocation], Coroutine[Any, Any, Success]]:
-        resources = self._contract.source.resources.get(action.method, self.resources)
+    def _run_of(
+        self, action: ActionSpec, resources: Sequence[PerCall[Any]]
+    ) -> Callable[[Invocation], Coroutine[Any, Any, Success]]:
         # These take their thread first. A plain generator keeps it, as it may hold a cursor between items.
         # A call with a key has not run while it waits for one.
         is_threaded = hasattr(self._handlers[action.id], THREADED)
@@ -240,7 +246,7 @@ def bind_handlers(contract: Contract, implementation: object) -> dict[str, Handl
     functions = implementation.source.members if isinstance(implementation, Contract) else None
     owner = type(implementation).__name__ if functions is None else repr(implementation)
     contract.source.check_types(type(implementation))
-    own = [each for each in contracts_of(implementation) if each.name == contract.name]
+    own = _own_copies(contract, implementation)
     offered = {action_id: action for each in own for action_id, action in each.actions.items()}
     handlers = {}
     for action_id, action in contract.actions.items():
@@ -256,6 +262,20 @@ def bind_handlers(contract: Contract, implementation: object) -> dict[str, Handl
         _check_shape(action, method, f"{owner}.{name}")
         handlers[action_id] = method if is_async(method) or _yields_async(method) else threaded(method)
     return handlers
+
+
+def _own_copies(contract: Contract, implementation: object) -> list[Contract]:
+    return [each for each in contracts_of(implementation) if each.name == contract.name]
+
+
+def _resources_of(contracts: Sequence[Contract]) -> dict[str, Sequence[PerCall[Any]]]:
+    """By id, for the actions that have `resources=`. Where several contracts give some, the last one counts."""
+    return {
+        action.id: each.source.resources[action.method]
+        for each in contracts
+        for action in each.actions.values()
+        if action.method in each.source.resources
+    }
 
 
 def _yields_async(method: Callable[..., Any]) -> bool:

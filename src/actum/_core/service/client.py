@@ -1,10 +1,11 @@
 """A service as a Python caller sees it: an object with the contract's methods."""
 
 import functools
+from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn
 
 from actum._core.action.declared_errors import ContractError
 from actum._core.action.outcome import Failure, Outcome
@@ -22,7 +23,7 @@ from actum._core.service.lifetime import Lifetime
 _PYTHON = SURFACES["python"]
 
 
-class Callee(Protocol):
+class Callee(ABC):
     """What a client needs of its service."""
 
     contract: Contract
@@ -30,8 +31,10 @@ class Callee(Protocol):
     lifetime: Lifetime
 
     @property
+    @abstractmethod
     def name(self) -> str: ...
 
+    @abstractmethod
     async def call(self, call: Invocation) -> Outcome: ...
 
 

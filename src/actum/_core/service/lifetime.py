@@ -1,8 +1,8 @@
 """Opening a service once for all who share it, in a task of its own."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
 
 from actum._log import logger
 from actum._os.tasks import detached, outlast
@@ -30,7 +30,8 @@ class _Start:
                     self.settled.set()
                     await self.stop.wait()
                 finally:
-                    lifetime.is_open, lost = False, not self.stop.is_set()
+                    lifetime._stop_admitting()
+                    lost = not self.stop.is_set()
                     self.closing.set_result(None)
                     if lifetime._drain is not None:
                         await outlast(asyncio.ensure_future(lifetime._drain(lost)))
@@ -59,6 +60,7 @@ class Lifetime:
         self._holders = 0
         self._pinned = False
         self._start: _Start | None = None
+        self._dependents: set[Lifetime] = set()
 
     @property
     def task(self) -> asyncio.Task[None] | None:
@@ -104,6 +106,23 @@ class Lifetime:
         """End what `open_for_call` began, and close the service unless something else holds it open."""
         self._pinned = False
         await self._close_if_unheld()
+
+    @contextmanager
+    def depending_on(self, other: "Lifetime") -> Iterator[None]:
+        """Inside the block, this one dies in the same step as `other`, so no call finds only one of them open."""
+        other._dependents.add(self)
+        try:
+            yield
+        finally:
+            other._dependents.discard(self)
+
+    def _stop_admitting(self) -> None:
+        self.is_open = False
+        while self._dependents:
+            dependent = self._dependents.pop()
+            dependent._stop_admitting()
+            if dependent.task is not None:
+                dependent.task.cancel()
 
     async def _open(self) -> None:
         while not self.is_open:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Iterable
 from typing import TypedDict
 
-from actum._core.action.spec import ActionSpec, Fact
 from actum._core.call.gate import Governing
 from actum._core.call.interceptors import Interceptor
 from actum._core.call.record import Sink
@@ -70,8 +69,3 @@ def gated_surfaces(
     ):
         raise ValueError(f"gate is {gate!r}. Give a set with one or more of: {', '.join(SURFACES)}.")
     return frozenset(SURFACES[each] if isinstance(each, str) else each for each in gate)
-
-
-def facts_of(actions: Iterable[ActionSpec]) -> list[Fact]:
-    """All that a model sees of these actions, which is what an operator approves."""
-    return [action.fact(action.mcp.tool) for action in actions if action.mcp.tool is not None]

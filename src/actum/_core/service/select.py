@@ -1,9 +1,8 @@
 """`select`: some of a service's actions, as a service."""
 
-import asyncio
 import re
 import sys
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import NoReturn, TypeVar, Unpack, overload
@@ -16,8 +15,10 @@ from actum._core.errors import NotFound
 from actum._core.questions.used_answers import UsedAnswers
 from actum._core.service.action_path import ActionPath
 from actum._core.service.backend import Foundation
+from actum._core.service.given import services_of
 from actum._core.service.options import Oversight, check_options
-from actum._core.service.service import Service, services_of
+from actum._core.service.service import Service
+from actum._log import logger
 from actum._settings import listed
 
 T = TypeVar("T")
@@ -72,13 +73,6 @@ def select(
         None if tags is None else set(listed("tags", tags)),
         set(listed("exclude_tags", exclude_tags)),
     )
-    known = {tag for action in whole.contract.actions.values() for tag in action.tags}
-    # A misspelt tag would leave in what was meant to be left out.
-    if whole.contract.actions and (unknown := {*(wanted or ()), *unwanted} - known):
-        raise ValueError(
-            f"No action of {whole.name} has the tag {min(unknown)!r}. "
-            f"The tags are: {', '.join(sorted(known)) or 'none'}."
-        )
     return Selection(_SelectionBackend(whole, wanted, unwanted, read_only), prefix, options)
 
 
@@ -87,10 +81,24 @@ class _SelectionBackend:
 
     def __init__(self, whole: Service, wanted: set[str] | None, unwanted: set[str], read_only: bool) -> None:
         self.whole, self._wanted, self._unwanted, self._read_only = whole, wanted, unwanted, read_only
-        #: The selection's `offer`.
-        self.offer: Callable[[Mapping[str, ActionSpec], str | None], None]
+        self.selection: Service
+        #: The tags that were named, and that no action has had so far.
+        self._unknown = {*(wanted or ()), *unwanted}
+        self._check_tags(whole.contract.actions)
+
+    def _check_tags(self, actions: Mapping[str, ActionSpec]) -> None:
+        """Raises `ValueError`, since a misspelt tag would leave in what was meant to be left out."""
+        known = {tag for action in actions.values() for tag in action.tags}
+        self._unknown -= known
+        if actions and self._unknown:
+            raise ValueError(
+                f"No action of {self.whole.name} has the tag {min(self._unknown)!r}. "
+                f"The tags are: {', '.join(sorted(known)) or 'none'}."
+            )
 
     def chosen(self) -> Mapping[str, ActionSpec]:
+        if not self._unknown.isdisjoint(self._unwanted):
+            return {}
         return {
             action_id: action
             for action_id, action in self.whole.actions.items()
@@ -102,20 +110,21 @@ class _SelectionBackend:
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Mapping[str, ActionSpec]]:
         async with self.whole.held():
-            task, closing = asyncio.current_task(), self.whole.lifetime.closing
-            assert task is not None
-
-            def lost(_: object) -> None:
-                task.cancel()
-
-            closing.add_done_callback(lost)
-            unwatch = self.whole.watch(lambda: self.offer(self.chosen(), self.whole.instructions))
+            self._check_tags(self.whole.actions)
+            unwatch = self.whole.watch(self._offer_again)
             try:
-                self.offer(chosen := self.chosen(), self.whole.instructions)
-                yield chosen
+                with self.selection.lifetime.depending_on(self.whole.lifetime):
+                    self._offer_again()
+                    yield self.chosen()
             finally:
                 unwatch()
-                closing.remove_done_callback(lost)
+
+    def _offer_again(self) -> None:
+        try:
+            self._check_tags(self.whole.actions)
+        except ValueError as error:  # The backend that changed its offer is not at fault.
+            logger.error("A selection leaves out actions until it knows each of its tags. %s", error)
+        self.selection.offer(self.chosen(), self.whole.instructions)
 
     async def run(self, call: Invocation) -> Outcome:
         raise AssertionError("A selection's calls take the whole service's own paths.")
@@ -127,17 +136,19 @@ class Selection(Service):
     def __init__(self, chooser: _SelectionBackend, prefix: str, options: Oversight) -> None:
         whole = self.whole = chooser.whole
         self.prefix = prefix + whole.prefix
-        chooser.offer = self.offer
+        self.replaces_code = whole.replaces_code
+        chooser.selection = self
         base = Foundation(
             chooser,
-            name=whole.name,
+            name=whole.given_name,
             actions=chooser.chosen(),
             grace=0.05,
             keys=whole.keys_for_front(),
             gate=whole.gate,
         )
         super().__init__(whole.contract, base, max_in_flight=sys.maxsize, **options)
-        self._reporters.append(whole._report)
+        if self.own_gate is not None:
+            self.own_gate.prefix = self.prefix  # So that reports name tools as a model sees them.
 
     @property
     def behind(self) -> Service:

@@ -2,9 +2,7 @@
 
 import asyncio
 import hashlib
-import inspect
 import types
-import weakref
 from collections.abc import AsyncIterator, Callable, Collection, Generator, Iterable, Mapping
 from contextlib import (
     AbstractAsyncContextManager,
@@ -13,7 +11,7 @@ from contextlib import (
     asynccontextmanager,
     suppress,
 )
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, Unpack, cast, final, overload
+from typing import Any, NoReturn, Unpack, final, overload
 
 from typing_extensions import TypeVar
 
@@ -29,7 +27,7 @@ from actum._core.call.record import Sink, check_sink, report_to
 from actum._core.call.request import Surface
 from actum._core.call.telemetry import Observation, is_observed, look_for_providers
 from actum._core.call.wait import drain
-from actum._core.declare.contract import Contract, contract_of, contracts_of
+from actum._core.declare.contract import Contract, contract_of
 from actum._core.errors import CallError, NotFound, Overloaded, Unavailable
 from actum._core.idempotency.claim import Claims
 from actum._core.idempotency.location import DefaultKeys, located
@@ -37,28 +35,25 @@ from actum._core.idempotency.store import KeyStore
 from actum._core.local.backend import LocalBackend
 from actum._core.local.per_call import PerCall
 from actum._core.questions.confirmation import Dialogues
-from actum._core.questions.rounds import Ask
 from actum._core.questions.state import schema_digest_of
 from actum._core.questions.used_answers import UsedAnswers
 from actum._core.service.action_path import ActionPath, Steps
 from actum._core.service.backend import Backend, Foundation
-from actum._core.service.client import Client, ClientOptions
+from actum._core.service.client_source import ClientSource
+from actum._core.service.implementation import only_contract
 from actum._core.service.lifetime import Lifetime
+from actum._core.service.offer import checked_offer, facts_of
 from actum._core.service.options import (
     LimitedOptions,
     check_name,
     check_options,
     checked_interceptors,
-    facts_of,
     gated_surfaces,
 )
 from actum._core.service.redeclared import call_redeclared
 from actum._log import report
 from actum._os.tasks import outlast
 from actum._settings import check_counts, listed
-
-if TYPE_CHECKING:
-    from actum._core.service.blocking_client import BlockingClient
 
 T = TypeVar("T", default=Any)
 C = TypeVar("C", default=Any)
@@ -78,7 +73,7 @@ def _one_turn() -> Generator[None, None, None]:
     yield
 
 
-class Service(Generic[T]):
+class Service(ClientSource[T]):
     """An implementation in this process, behind its contract. Every surface takes one.
 
     ```python
@@ -109,8 +104,8 @@ class Service(Generic[T]):
     prefix = ""
     #: Guidance for a model, which MCP gives to the callers that are shown any of the service's actions.
     instructions: str | None = None
-    _entered = 0
-    _caller: ClientOptions | None = None
+    #: Whether it can put other code behind its actions, as a `Managed` can.
+    replaces_code = False
 
     @overload
     def __init__(
@@ -139,7 +134,7 @@ class Service(Generic[T]):
     ) -> None:
         if implementation is ...:
             contract, implementation = (
-                contract.contract if isinstance(contract, Service) else _only_contract(contract),
+                contract.contract if isinstance(contract, Service) else only_contract(contract),
                 contract,
             )
         if isinstance(implementation, Service):
@@ -155,14 +150,18 @@ class Service(Generic[T]):
             local = LocalBackend(self.contract, implementation, listed("resources", resources), max_threads)
             base = Foundation(local, keys=located(keys, self.contract, implementation))
         self._base, self._artifact = base, artifact
-        self._name = name or base.name or self.contract.name
+        #: The `name=` that it was given, or that the service behind it was.
+        self.given_name = name or base.name
+        self._name = self.given_name or self.contract.name
         self.set_limit(max_in_flight)
         self.interceptors = checked_interceptors(interceptors)
-        self.on_call = on_call
+        self._on_call = on_call
         #: Each is given every call as it arrives, and arranges for a sink to be told of its answer.
         self._reporters: list[Callable[[Invocation], None]] = []
         if on_call is not None:
             self.report_calls(on_call)
+        if self.behind is not None:
+            self._reporters.append(self._report_behind)
         #: The admitted calls, each until its cleanup has ended.
         self.calls: set[Invocation] = set()
         self.lifetime = Lifetime(self._name, self._running, self._drain)
@@ -195,7 +194,12 @@ class Service(Generic[T]):
                 raise TypeError("governor is not a Governor. Give governor=Governor(url).")
             if base.gate is not None:
                 raise ValueError(f"{self._name} is under approval already. Give governor= only once.")
-            facts = facts_of(self.actions.values())
+            if self.behind is not None and self.behind.replaces_code:
+                raise ValueError(
+                    f"The Managed behind {self._name} could replace its code without approval. "
+                    "Give governor= to the Managed that the code is given to."
+                )
+            facts = facts_of(self.contract, self.actions.values())
             self.own_gate = governor.authority.gate(self._name, facts, surfaces, lambda: self.artifact)
         #: What says whether it is approved. None if it needs no approval.
         self.gate: Gate | None = self.own_gate or base.gate
@@ -206,6 +210,7 @@ class Service(Generic[T]):
         contract: Callable[..., C] | Contract | str,
         *,
         grace: float | None = None,
+        delegates: bool = False,
         **options: Unpack[LimitedOptions],
     ) -> "Service[C]":
         """A service whose calls run on `backend`.
@@ -213,13 +218,15 @@ class Service(Generic[T]):
         Args:
             contract: The class that `@contract` declared; or only a name, if the backend finds its actions as it opens.
             grace: At closing, the seconds that cancelled calls get before the backend is closed under them.
+            delegates: The backend sends the program's own credentials to a server. That server then judges the
+                scopes and the input of the program's own calls, and keeps the idempotency keys.
             options: `interceptors`, `max_in_flight`, `keys`, `name`, `governor`, `gate` and `on_call`, as for
                 `Service`.
         """
         check_options(options, LimitedOptions, "Service.of")
         compiled = Contract(contract) if isinstance(contract, str) else contract_of(contract)
         keys = located(options.get("keys"), compiled, backend)
-        return Service(compiled, Foundation(backend, grace=grace, keys=keys), **options)
+        return Service(compiled, Foundation(backend, grace=grace, keys=keys, is_remote=delegates), **options)
 
     @property
     def name(self) -> str:
@@ -252,76 +259,17 @@ class Service(Generic[T]):
         return None
 
     @property
+    def on_call(self) -> Sink | None:
+        """Its `on_call=`, or else that of the service behind it."""
+        return self._on_call if self._on_call is not None or self.behind is None else self.behind.on_call
+
+    @property
     def limited_by(self) -> "Service":
         """The service whose `max_in_flight` decides whether a call to this one is admitted."""
         return self if self.behind is None else self.behind.limited_by
 
-    # For Python callers.
-
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
-
-    async def __aenter__(self) -> T:
-        await self.lifetime.acquire()
-        self._entered += 1
-        self._caller = self._caller or ClientOptions(is_open=lambda: self._entered > 0)
-        return cast(T, Client(self, self._caller))
-
-    async def __aexit__(self, *error: object) -> None:
-        self._entered -= 1
-        if not self._entered and self._caller is not None:
-            self._caller.stop_reading()
-            self._caller = None
-        await self.lifetime.release()
-
-    def as_(self, identity: object) -> AbstractAsyncContextManager[T]:
-        """Like `async with service`, with each call made as `identity`."""
-        return self.using(identity=identity)
-
-    @asynccontextmanager
-    async def using(
-        self, *, identity: object = None, ask: Ask | None = None, idempotency_key: str | None = None
-    ) -> AsyncIterator[T]:
-        """Like `async with service`, with settings for each call of the client.
-
-        ```py
-        async with service.using(ask=answer, idempotency_key="cart-81") as shop:
-            await shop.refund(id=7)
-        ```
-
-        Args:
-            identity: Who calls.
-            ask: Takes a `Question`, and gives the answer's fields, True for a yes, or None to decline.
-                It may be async. Without it, a question raises `InputRequired`.
-            idempotency_key: Sent with each call of an action that has `idempotency_key=True`.
-                One key is for one piece of work, so open another client for the next.
-        """
-        is_open = True
-        caller = ClientOptions(identity, ask, idempotency_key, is_open=lambda: is_open)
-        async with self.held():
-            try:
-                yield cast(T, Client(self, caller))
-            finally:
-                is_open = False
-                caller.stop_reading()
-
-    def blocking(
-        self, *, identity: object = None, ask: Ask | None = None, idempotency_key: str | None = None
-    ) -> "AbstractContextManager[BlockingClient[T]]":
-        """A client for synchronous programs. It takes the settings of `using`.
-
-        ```py
-        with service.blocking() as client:
-            client.call(Weather.forecast, city="Oslo")
-        ```
-        """
-        from actum._core.service.blocking_client import open_blocking
-
-        return open_blocking(self, ClientOptions(identity, ask, idempotency_key))
-
-    async def aclose(self) -> None:
-        """Close a service that opened at its first call, once nothing else holds it and its calls have ended."""
-        await self.lifetime.unpin()
 
     # For surfaces and backends.
 
@@ -331,7 +279,7 @@ class Service(Generic[T]):
         lifetime = self.lifetime
         observation = Observation(call, lifetime.name) if is_observed() and not call.parent else None
         if self._reporters:
-            self._report(call)
+            self.report(call)
         try:
             try:
                 # Check the call before opening the service, so that a refused call starts no backend.
@@ -378,7 +326,7 @@ class Service(Generic[T]):
                 raise Unavailable(f"{self.lifetime.name} has no running code to take the call.")
             if path.spec is call.spec:  # Its scopes and its input have been checked already.
                 if self._reporters:
-                    self._report(call)
+                    self.report(call)
                 if self.gate is not None:
                     check_approval(self.gate, call)
                 path.room.check_room()
@@ -398,19 +346,9 @@ class Service(Generic[T]):
         call.tried(outcome)
         return outcome
 
-    @asynccontextmanager
-    async def held(self) -> AsyncIterator[None]:
-        """Keep the service open, as a surface does while it serves."""
-        await self.lifetime.acquire()
-        try:
-            yield
-        finally:
-            await self.lifetime.release()
-
     def offer(self, actions: Mapping[str, ActionSpec], instructions: str | None = None) -> None:
         """For a backend that finds its actions: these are on offer from now on. Admitted calls go on."""
-        self._take_up(actions)
-        self.instructions = instructions
+        self._take_up(actions, instructions)
         for changed in list(self._watchers.values()):
             changed()
 
@@ -424,10 +362,16 @@ class Service(Generic[T]):
         check_sink(sink)
 
         def reporter(call: Invocation) -> None:
-            report_to(sink, self.lifetime.name, call)
+            report_to(sink, self.name, call)
 
         self._reporters.append(reporter)
         return lambda: self._reporters.remove(reporter)
+
+    def take_over_from(self, replaced: "Service") -> None:
+        """New code with no `on_call=` of its own keeps the old code's, so that a record of calls has no gap."""
+        if self.on_call is None and replaced.on_call is not None:
+            self._on_call = replaced.on_call
+            self.report_calls(replaced.on_call)
 
     def set_limit(self, max_in_flight: int) -> None:
         """For a backend that learns how many calls it can take at once. Admitted calls go on."""
@@ -469,9 +413,15 @@ class Service(Generic[T]):
         for call in list(self.calls):
             call.cancel(reason)
 
-    def _report(self, call: Invocation) -> None:
+    def report(self, call: Invocation) -> None:
+        """Arrange for its sinks to be told of the call's answer."""
         for reporter in self._reporters:
             reporter(call)
+
+    def _report_behind(self, call: Invocation) -> None:
+        """The service behind is told even of the calls that never reach it: refused ones, and replays."""
+        assert self.behind is not None
+        self.behind.report(call)
 
     def _refuse_unknown(self, call: Invocation) -> NoReturn:
         raise NotFound(f"This service can't reach {call.action}. Call it on a local service.")
@@ -479,12 +429,13 @@ class Service(Generic[T]):
     def _paths_of(self, actions: Mapping[str, ActionSpec]) -> dict[str, ActionPath]:
         return {action_id: self._steps.path_of(spec) for action_id, spec in actions.items()}
 
-    def _take_up(self, actions: Mapping[str, ActionSpec]) -> None:
+    def _take_up(self, actions: Mapping[str, ActionSpec], instructions: str | None) -> None:
         """Nothing here waits, so no call sees new actions under the approval of the old ones."""
+        actions = checked_offer(self.contract, actions)
         paths = self._paths_of(actions)
-        if self.own_gate is not None and actions != self.actions:
-            self.own_gate.set_facts(facts_of(actions.values()))
-        self.actions, self._paths = actions, paths
+        if self.own_gate is not None and (actions, instructions) != (self.actions, self.instructions):
+            self.own_gate.set_facts(facts_of(self.contract, actions.values()), instructions)
+        self.actions, self._paths, self.instructions = actions, paths, instructions
 
     def _revoked(self) -> None:
         self.cancel_calls(f"An operator has revoked {self.name}.")
@@ -505,7 +456,7 @@ class Service(Generic[T]):
         try:
             async with self.backend.open() as actions, AsyncExitStack() as stack:
                 # The gate opens last, so that the first statement that it reports has the backend's actions.
-                self._take_up(actions)
+                self._take_up(actions, self.instructions)
                 if self.own_gate is not None and not self._base.opens_gate:
                     await stack.enter_async_context(self.own_gate.serving(self.artifact, self._revoked))
                 yield
@@ -525,62 +476,3 @@ class Service(Generic[T]):
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._base.grace):
                     await drain(self.calls)
-
-
-@asynccontextmanager
-async def holding(services: Iterable[Service]) -> AsyncIterator[None]:
-    """Keep several services open. They close in the reverse order."""
-    async with AsyncExitStack() as stack:
-        for service in services:
-            await stack.enter_async_context(service.held())
-        yield
-
-
-# A service holds its instance, so an id here is never a dead object's.
-_bare: weakref.WeakValueDictionary[tuple[int, Contract], Service] = weakref.WeakValueDictionary()
-
-
-def services_of(*targets: object) -> list[Service]:
-    """The services that a surface was given, each once. A bare implementation has one for each contract."""
-    found: list[Service] = []
-    for target in targets:
-        if isinstance(target, Service):
-            found.append(target)
-            continue
-        for contract in _implemented(target):
-            key = (id(target), contract)
-            found.append(_bare.get(key) or _bare.setdefault(key, Service(cast(Any, contract), target)))
-    return list(dict.fromkeys(found))
-
-
-def _implemented(target: object) -> list[Contract]:
-    if isinstance(target, type) or not (contracts := contracts_of(target)):
-        raise ContractError(_not_a_service(target))
-    return contracts
-
-
-def _only_contract(implementation: object) -> Contract:
-    first, *others = _implemented(implementation)
-    if others:
-        raise ContractError(
-            f"{type(implementation).__name__} has several contracts. Give Service(Contract, implementation)."
-        )
-    return first
-
-
-def _not_a_service(target: object) -> str:
-    if isinstance(target, type):
-        return f"{target.__name__} is a class. Give an instance of an implementation, or a Service."
-    if isinstance(target, str):
-        return f"{target!r} was given in place of a service. Give settings by keyword, as in name={target!r}."
-    if isinstance(target, list | tuple | set):
-        return f"A {type(target).__name__} was given in place of a service. Unpack it: *services."
-    if inspect.isroutine(target):
-        return (
-            f"{target.__name__} is a function. Give Service(Contract, {target.__name__}) "
-            "if it opens an implementation, or add it to an Actions."
-        )
-    return (
-        f"{type(target).__name__} inherits no contract. Put @contract(name) on its class, "
-        "or give Service(Contract, implementation)."
-    )

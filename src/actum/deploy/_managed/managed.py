@@ -44,8 +44,10 @@ class Managed(Service[T]):
         service: The code to start with: any service, or a bare implementation.
         options: `name`, `governor`, `gate`, `on_call`, `interceptors` and `keys`, as for `Service`. They stay
             across transitions, and its interceptors run outside those of the code that serves. By default it
-            keeps keys where `service` does.
+            keeps keys where `service` does, and has the `name=` that `service` was given.
     """
+
+    replaces_code = True
 
     @overload
     def __init__(
@@ -75,7 +77,10 @@ class Managed(Service[T]):
             )
         switch = self._switch = Switch(self, fitting(spec, service))
         # Each attempt has its own cap on calls, and its own way with those that ignore cancellation.
-        base = Foundation(switch, grace=0.05, keys=switch.accepted.keys_for_front(), opens_gate=True)
+        first = switch.accepted
+        base = Foundation(
+            switch, name=first.given_name, grace=0.05, keys=first.keys_for_front(), opens_gate=True
+        )
         super().__init__(spec, base, max_in_flight=sys.maxsize, **options)
 
     @property
@@ -126,6 +131,12 @@ class Managed(Service[T]):
             service = fitting(self.contract, candidate, self._switch.accepted)
         except ContractError as error:
             return Aborted("incompatible", str(error))
+        if self.own_gate is not None and service.replaces_code:
+            return Aborted(
+                "incompatible",
+                f"{service!r} could replace its own code without approval. Give a service that isn't managed.",
+            )
+        service.take_over_from(self._switch.accepted)
         work = Transition(self._switch, service, timing, probe, update, by).run()
         return await reserving([self._switch], update, work)
 

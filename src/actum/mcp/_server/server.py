@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Literal, Unpack
 
 from actum import ContractError
 from actum._core.call.gate import Facts, StatementGate
+from actum._core.service.given import holding, services_of
 from actum._core.service.learned import learns_its_actions
 from actum._core.service.lifetime import Lifetime
-from actum._core.service.service import Service, holding, services_of
+from actum._core.service.service import Service
 from actum._core.service.tools import tools_now, tools_of, watching
 from actum._log import logger
 from actum._os.stdout import reserve_stdin, reserve_stdout

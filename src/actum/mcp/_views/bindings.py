@@ -8,7 +8,8 @@ from actum import Tool
 from actum._core.action.spec import ActionSpec, Fact
 from actum._core.call.gate import StatementGate
 from actum._core.schema.walk import Schema, inline, walk
-from actum._core.service.service import Service, services_of
+from actum._core.service.given import services_of
+from actum._core.service.service import Service
 from actum._core.service.tools import ServedTool, has_object_root
 from actum._settings import listed
 from actum.mcp._server.table import Owner, TableEntry, ToolTable

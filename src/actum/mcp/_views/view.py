@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 from actum import Tool
 from actum._core.call.gate import Authority, Update, running_update
 from actum._core.call.wait import drain
-from actum._core.service.service import Service, services_of
+from actum._core.service.given import services_of
+from actum._core.service.service import Service
 from actum._functions import is_async
 from actum._log import logger
 from actum._os.tasks import keep, outlast
