@@ -75,6 +75,14 @@ def test_untyped_input_takes_its_share_of_the_budget(action, monkeypatch):
     assert len(action.input.decode(body())["rows"]) == 4000
 
 
+@pytest.mark.parametrize("text", ["{{{", '"{{{', "{{{\\", '\\"{{{\\\\'])
+def test_brackets_count_only_outside_strings(text):
+    mixed = codec(list[Wide | str])
+    assert len(mixed.decode(json.dumps([text] * 10_000).encode())["it"]) == 10_000
+    with pytest.raises(InvalidInput, match="too many items"):
+        mixed.decode(json.dumps([text, {}] * 15_000).encode())
+
+
 def deep_filter(tag):
     leaves = ",".join(['{"op":"eq"}'] * 30_000)
     return (f'{{{tag}"args":[' * 80 + leaves + "]}" * 80).encode()

@@ -4,7 +4,6 @@
 copy a value once for each level above it. Both are judged before decoding, by counting brackets and commas.
 """
 
-import re
 from array import array
 from itertools import accumulate
 from typing import Any
@@ -41,10 +40,11 @@ _INSTANCE, _FIELD, _EMPTY_COLLECTION, _PARSED_VALUE = 450, 30, 70, 250
 _PLAIN_OBJECT = 160
 _ARRAY = {"deque": 800, "set": 250, "frozenset": 250}
 
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_PIECE = 8 * 1024
 #: By how much each mark changes the depth, as a signed byte.
 _STEPS = bytes.maketrans(b"[{]},", b"\x01\x01\xff\xff\x00")
 _NO_MARK = bytes(set(range(256)) - set(b"[{]},"))
+_NO_MARK_OR_QUOTE = _NO_MARK.replace(b'"', b"")
 
 
 class BulkLimit:
@@ -101,7 +101,14 @@ def _scale(payload: bytes) -> float:
 
 
 def _marks(payload: bytes) -> bytes:
-    return _STRING.sub(b"", payload).translate(None, _NO_MARK)
+    """The brackets and commas outside strings. It goes piece by piece, as a list of all strings would be large."""
+    text = payload.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NO_MARK_OR_QUOTE)
+    pieces, quotes = [], 0
+    for start in range(0, len(text), _PIECE):
+        parts = text[start : start + _PIECE].split(b'"')
+        pieces.append(b"".join(parts[quotes % 2 :: 2]))
+        quotes += len(parts) - 1
+    return b"".join(pieces)
 
 
 def _nesting(marks: bytes) -> int:
