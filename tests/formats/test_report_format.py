@@ -9,7 +9,7 @@ import pytest
 
 from actum.governance import StoreError
 from actum.governance._model.statement import tagged_statement
-from actum.governance._store.reports import DocumentFolder, Reports
+from actum.governance._store.reports.documents import DocumentFolder, Reports
 
 STORED = json.loads(Path(__file__).with_name("report-v1.json").read_text())
 

@@ -16,7 +16,7 @@ from actum.governance._model.errors import StoreDamaged, StoreError, check_versi
 from actum.governance._model.record import JournalEntry, Record
 from actum.governance._model.statement import canonical
 from actum.governance._store.old_records import event_of
-from actum.governance._store.reports import ExpiringDocuments
+from actum.governance._store.reports.documents import ExpiringDocuments
 
 VERSION = 1
 ORIGIN = "0" * 64

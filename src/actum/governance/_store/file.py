@@ -27,7 +27,7 @@ from actum.governance._review.entries import replaced_by
 from actum.governance._store import accepted as _accepted
 from actum.governance._store import file_copy as _file_copy
 from actum.governance._store.accepted import AcceptedApprovals
-from actum.governance._store.reports import DocumentFolder, Reports
+from actum.governance._store.reports.documents import DocumentFolder, Reports
 
 _IN_THE_FILE = ("approval", "withdrawal", "revocation")
 #: Decisions that leave no entry in the file.

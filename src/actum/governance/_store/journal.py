@@ -23,7 +23,7 @@ from actum.governance._store.chain import (
 from actum.governance._store.checkpoint import JournalSummary
 from actum.governance._store.migration import InlineTexts, add_tables
 from actum.governance._store.old_records import inline_text, without_text
-from actum.governance._store.reports import Reports
+from actum.governance._store.reports.documents import Reports
 from actum.governance._store.texts import Texts, split
 
 #: How many records may follow the checkpoint before it is moved up.

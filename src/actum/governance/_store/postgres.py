@@ -9,8 +9,8 @@ import psycopg
 from psycopg import sql as quoting
 
 from actum._sql.postgres import Postgres
-from actum.governance._store.postgres_reports import DocumentTable
-from actum.governance._store.reports import ExpiringDocuments
+from actum.governance._store.reports.documents import ExpiringDocuments
+from actum.governance._store.reports.table import DocumentTable
 
 _CHANNEL = "actum_journal"
 _WRITERS_LOCK = int.from_bytes(b"actum")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from actum._sql.sqlite import Sqlite
-from actum.governance._store.reports import DocumentFolder, ExpiringDocuments
+from actum.governance._store.reports.documents import DocumentFolder, ExpiringDocuments
 
 
 class SqliteJournal(Sqlite):

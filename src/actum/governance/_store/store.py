@@ -12,7 +12,7 @@ from actum._sql.url import absolute, is_postgres, sqlite_path, without_password
 from actum.governance._model.ledger import Ledger
 from actum.governance._model.record import EVERY, Decide, Filter, Record
 from actum.governance._model.statement import Statement
-from actum.governance._store.reports import Reports
+from actum.governance._store.reports.documents import Reports
 
 DEFAULT_STORE = "sqlite:///actum.db"
 DEFAULT_LEASE = 30
