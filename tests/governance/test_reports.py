@@ -94,8 +94,8 @@ async def test_a_service_that_is_guarded_on_one_surface_says_that_it_serves_the_
 
 
 async def test_a_role_that_may_not_create_tables_serves_and_reports_after_a_migration(postgresql_url, caplog):
-    async with Governor(postgresql_url):  # These are the tables that 0.2 has.
-        pass
+    async with Governor(postgresql_url):
+        sql(postgresql_url, "DROP TABLE actum_reports")  # What is left is what 0.2 has.
     _, url = role(
         postgresql_url,
         "GRANT SELECT, INSERT ON actum_journal, actum_texts, actum_index TO {}",

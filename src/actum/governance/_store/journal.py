@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
@@ -208,6 +209,8 @@ class Journal:
                 for sql in TABLES:
                     self._database.run(sql)
                 self._summary.create()
+        with suppress(StoreError):  # The first report says why.
+            self._database.documents.create()
 
     def _open(self) -> None:
         """Read from the checkpoint on. A journal of version 1 is checked whole, and then migrated."""

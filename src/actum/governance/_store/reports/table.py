@@ -38,10 +38,12 @@ class DocumentTable:
     def __init__(self, database: "PostgresJournal") -> None:
         self._database = database
         self._is_known_to_exist = False
+        self._why_missing: str | None = None
 
     def put(self, key: str, text: str, lifetime: float) -> None:
-        self.create()
         with self._failing("written"):
+            if not self._exists():
+                self._create_once()
             self._database.run(_PUT, (key, text, float(lifetime)), polling=True)
 
     def remove(self, key: str) -> None:
@@ -72,6 +74,17 @@ class DocumentTable:
                     if privilege in _GRANTS:
                         grantee = "PUBLIC" if role is None else Identifier(role).as_string()
                         self._database.send(f"GRANT {_GRANTS[privilege]} ON {table} TO {grantee}")
+
+    def _create_once(self) -> None:
+        """Creating takes the lock that decisions need, so a role that was refused doesn't try at each renewal."""
+        if self._why_missing is not None:
+            raise StoreError(self._why_missing)
+        try:
+            self.create()
+        except StoreError as error:
+            if _FIX in str(error):
+                self._why_missing = str(error)
+            raise
 
     def _exists(self) -> bool:
         if not self._is_known_to_exist:
