@@ -175,3 +175,10 @@ app = create_app(service)
 def test_a_contract_refuses_specs_that_do_not_fit_it(specs, problem):
     with pytest.raises(ContractError, match=problem):
         Contract("mirror", specs)
+
+
+async def test_a_learned_action_that_nobody_could_call_is_logged(caplog):
+    backend, action = Mirror(), schema_action("mirror", "wipe", "Wipe.", TEXT, scopes=["admin"])
+    backend.actions = {action.id: action}
+    async with create_app(Service.of(backend, "mirror")).lifespan():
+        assert "mirror.wipe@1 needs the scope admin, but its MCP route has no auth" in caplog.text

@@ -10,7 +10,7 @@ from typing import Any
 
 from starlette.types import Receive, Scope, Send
 
-from actum import CallError, Forbidden, MethodNotAllowed
+from actum import CallError, ContractError, Forbidden, MethodNotAllowed
 from actum._core.action.outcome import Failure, Success
 from actum._core.action.spec import ActionSpec
 from actum._core.service.lifetime import Lifetime
@@ -87,6 +87,10 @@ class McpEndpoint(Part):
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
         async with self._serving(self._listeners.end):
+            try:  # Learned actions are known only now. One that is out of reach doesn't stop the others.
+                self._guard.check_reachable((each.action for each in self._table.entries.values()), "mcp")
+            except ContractError as error:
+                logger.error("%s", error)
             with self._listeners.until_shutdown(), on_shutdown_signal(self._open_calls.end_questions):
                 yield
 
