@@ -72,7 +72,8 @@ def _public_names():
 
 def _forget_overloads(value):
     """They are for type checkers. Autodoc would show them as written, and `_signature` would not be asked."""
-    if inspect.isfunction(value) or isinstance(value, type):
+    function = value.__init__ if isinstance(value, type) else value
+    if inspect.isfunction(function) and typing.get_overloads(function):
         analyzer = ModuleAnalyzer.for_module(value.__module__)
         analyzer.analyze()
         for name, overloads in list(analyzer.overloads.items()):
