@@ -4,7 +4,6 @@ Each is a small document with a key and a lifetime. They are kept apart from the
 their locks, so a process that freezes while it reports can't hold up a revocation.
 """
 
-import functools
 import hashlib
 import json
 import os
@@ -13,7 +12,7 @@ import uuid
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from pydantic import TypeAdapter
 
@@ -75,19 +74,14 @@ class Reports:
         return next((each for each in found if each.digest == statement.artifact), None)
 
     def _read(self, prefix: str, kind: type[T]) -> list[T]:
-        found = []
+        found, adapter = [], TypeAdapter(kind)
         for text in self._documents.read(prefix):
             # A crash of the machine may leave half a document. A live process soon writes its own again.
             with suppress(ValueError, LookupError, TypeError, RecursionError, StoreDamaged):
                 data = json.loads(text)
                 check_version(data["version"], VERSION, "A process's report")
-                found.append(_adapter(kind).validate_python(data))
+                found.append(adapter.validate_python(data))
         return found
-
-
-@functools.cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
 
 
 def _written(document: ProcessReport | LaunchDescription) -> str:
