@@ -100,7 +100,7 @@ def names_in(section, kind):
 
 
 class Gateways(Scene):
-    STEPS = "drift drift edit edit edit crash spoil revoke approve approve approve restart restart stop"
+    STEPS = "drift drift edit edit edit clash crash spoil revoke approve approve approve restart restart stop"
     NAMES = ("one", "two")
 
     async def begin(self):
@@ -143,7 +143,7 @@ class Gateways(Scene):
         await self.crash(replica)
 
     async def edit(self, replica):
-        how = self.chance.choice(["plain", "clashing", "clashing", "narrow", "relaunched", "removed"])
+        how = self.chance.choice(["plain", "clashing", "narrow", "relaunched", "removed"])
         for name in self.NAMES if how == "clashing" else [self.chance.choice(self.NAMES)]:
             self.entries[replica][name] = self.entry(name, how)
             if how == "removed":
@@ -151,6 +151,13 @@ class Gateways(Scene):
         self.desks[replica].write(**self.entries[replica])
         if self.chance.random() < 0.5:
             await self.approve(replica)
+
+    async def clash(self, replica):
+        self.entries[replica] = {name: self.entry(name, "clashing") for name in self.NAMES}
+        self.desks[replica].write(**self.entries[replica])
+        await self.approve(replica)
+        if self.clients[replica] is None:
+            await self.restart(replica)
 
     async def crash(self, replica):
         if client := self.clients[replica]:
