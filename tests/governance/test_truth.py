@@ -44,12 +44,15 @@ class Scene:
         self.chance, self.story = random.Random(seed), [f"seed {seed} on {url}"]
         self.holds = [contextlib.AsyncExitStack(), contextlib.AsyncExitStack()]
         self.clients = [None, None]
+        #: Each state, and each reason for hiding, that has been checked.
+        self.met = set()
 
     async def actum(self, *arguments):
         """The commands of all scenes take turns, since each replaces this process's standard output."""
         async with self.commands:
             words = [*map(str, arguments), "--store", self.url]
             done = await asyncio.to_thread(CliRunner().invoke, main, words, catch_exceptions=False)
+        assert "Usage:" not in done.output, done.output
         return done.stdout
 
     async def play(self, steps):
@@ -91,6 +94,9 @@ class Scene:
         ]
         told = [(each["state"], each["offered"], [t["name"] for t in each["hidden"]]) for each in reports]
         assert sorted(drawn) == sorted(told)
+        self.met |= {each["state"] for each in reports} | {
+            t["why"] for each in reports for t in each["hidden"]
+        }
 
 
 def names_in(section, kind):
@@ -101,6 +107,7 @@ def names_in(section, kind):
 
 class Gateways(Scene):
     STEPS = "drift drift edit edit edit clash crash spoil revoke approve approve approve restart restart stop"
+    MUST_MEET = frozenset({"serving", "stopped", "failing", "clashing", "disabled"})
     NAMES = ("one", "two")
 
     async def begin(self):
@@ -171,7 +178,9 @@ class Gateways(Scene):
         for name in self.NAMES:
             if not (self.folder / f"{name}.json").exists():
                 self.list_tools(name, "plain")
-        await self.actum("gateway", "review", self.desks[replica].config, "--yes", "--override")
+        gateway = Gateway.from_file(self.desks[replica].config, governor=(governor := Governor(self.url)))
+        for statement in await asyncio.gather(*map(gateway.review, self.entries[replica])):
+            await governor.approve(statement.digest, by="ann", override=True)
 
     async def restart(self, replica):
         await self.stop(replica)
@@ -216,6 +225,7 @@ class Services(Scene):
     """The first replica is a plain service, and the second a managed one whose code can die."""
 
     STEPS = "redeploy redeploy reword crash mend revoke withdraw approve approve approve restart stop"
+    MUST_MEET = frozenset({"serving", "stopped"})
 
     async def begin(self):
         self.artifacts, self.governors, self.views = ["v1", "v1"], [None, None], [None, None]
@@ -297,6 +307,7 @@ class Services(Scene):
 @pytest.mark.parametrize("kind", [Gateways, Services])
 async def test_status_and_the_console_agree_with_what_clients_see(kind, tmp_path, postgres):
     commands, end, rounds = asyncio.Lock(), time.monotonic() + SECONDS, 0
+    met = set()
     while not rounds or time.monotonic() < end:
         folder = tmp_path / str(rounds := rounds + 1)
         folder.mkdir()
@@ -307,6 +318,8 @@ async def test_status_and_the_console_agree_with_what_clients_see(kind, tmp_path
                 scene = kind(
                     folder / str(number), url, commands, random.getrandbits(32) if SECONDS else number
                 )
+                scene.met = met
                 steps = kind.STEPS.split()
                 scene.chance.shuffle(steps)
                 scenes.create_task(scene.play(steps))
+    assert met >= kind.MUST_MEET
