@@ -1,6 +1,7 @@
 """With the default store, no edit to the files in the gateway's folder loosens anything."""
 
 import json
+import re
 import shutil
 import subprocess
 
@@ -192,6 +193,22 @@ async def test_another_env_file_with_the_same_names_needs_a_review(desk, caplog)
         await desk.gateway("review", "--yes")
         await until(lambda: client.shows("odd__env"))
         assert (await client.value("odd__env"))["env"]["API_KEY"] == "deploy"
+
+
+async def test_a_new_server_that_is_approved_outside_a_review_is_held_to_its_settings_too(desk, caplog):
+    for name in "docs", "deploy":
+        (desk.folder / f"{name}.env").write_text(f"API_KEY={name}")
+    await desk.approve()
+    for rate in "9/hour", "1/hour":  # Until its first approval, its settings may change freely.
+        desk.write(odd=ODD | {"rate": rate, "envFile": "docs.env"})
+        assert "has changed" not in await desk.gateway("review", input="y\nn\n", status=1)
+    digest = re.search(r"v1:\w+", await desk.actum("approvals", "list", "--store", desk.store))[0]
+    await Governor(desk.store).approve(digest, by="ada")  # The same decision as the console's button.
+
+    desk.write(odd=ODD | {"envFile": "docs.env"})
+    assert "odd__echo" in await offered(desk) and "from 1/hour to none. The old one holds" in caplog.text
+    desk.write(odd=ODD | {"envFile": "deploy.env"})
+    assert await offered(desk) == {} and "changed from docs.env to deploy.env" in caplog.text
 
 
 async def test_a_record_that_cannot_be_used_refuses_and_names_the_fix(desk, monkeypatch):

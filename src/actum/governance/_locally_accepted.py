@@ -32,10 +32,18 @@ class LocallyAcceptedGovernor(Governor):
         self._record = _accepted.record_path(Path(plain.address))
         return _LocallyAcceptedFile(plain.kind, plain.address, plain.given, self._record)
 
-    def reviewed(self, config: str, *, at_first_use: Mapping[str, Reviewed]) -> dict[str, Reviewed]:
-        """By server, the settings that its last review saw."""
+    def reviewed(self, config: str, *, now: Mapping[str, Reviewed]) -> dict[str, Reviewed]:
+        """By server, the settings that it is held to. `now` has those in the gateway's file.
+
+        Until a server's first approval, the record follows the file. So wherever that approval is given,
+        as in the console, the server is held to the settings that it had then.
+        """
         with _accepted.locked(self._record) as accepted:
-            return accepted.reviewed.setdefault(config, dict(at_first_use))
+            held = accepted.reviewed.setdefault(config, {})
+            for name, settings in now.items():
+                if name not in held or name not in (accepted.names or ()):
+                    held[name] = settings
+            return held
 
     def note_review(self, config: str, name: str, settings: Reviewed) -> None:
         """Remember the settings that a review of this server has just accepted."""

@@ -21,9 +21,9 @@ def settings_of(server: Server) -> Reviewed:
 
 
 def last_reviewed(config: Config, governor: LocallyAcceptedGovernor) -> dict[str, Reviewed]:
-    """By server. The first use of the file on this machine takes its settings as they are."""
+    """By server. One that this machine has never approved has its settings as they are."""
     now = {name: settings_of(server) for name, server in config.servers.items()}
-    return governor.reviewed(config.path.name, at_first_use=now)
+    return governor.reviewed(config.path.name, now=now)
 
 
 def changes_since(before: Reviewed, server: Server) -> dict[str, str]:
