@@ -13,6 +13,7 @@ import pytest
 from actum import Identity
 from actum.gateway import Command, ConfigError, Sandbox
 from actum.gateway._config.launch import launch_of
+from actum.gateway._config.reach import fits_sandbox_of
 from actum.gateway._review.sandbox import proposal_for
 from actum.http import Bearer
 from tests.gateway.desk import Desk, Front, approved, front
@@ -61,6 +62,25 @@ async def test_a_looser_sandbox_needs_approval(desk, looser):
         assert await client.tools() == {}
 
 
+@pytest.mark.parametrize("looser", [{"sandbox": {"write": ["./docs", "./private"]}}, {}])
+async def test_only_a_yes_starts_a_server_in_a_sandbox_that_is_not_approved(desk, looser):
+    mark = desk.folder / "docs/started"
+    script = f"open({str(mark)!r}, 'w').close()\n{Path(SERVER).read_text()}"
+    marking = {"command": sys.executable, "args": ["-S", "-c", script]}
+    await desk.approve(one=marking | {"sandbox": {"write": ["./docs"]}})
+    mark.unlink()
+    desk.write(one=marking | looser)
+    planned = await desk.gateway("plan", status=1)
+    asked = await desk.gateway("review", input="n\n", status=1)
+    assert not mark.exists()
+    for printed in planned, asked:
+        assert (
+            'Its sandbox has changed. The approved one is {"network": "none", "write": ["./docs"]}' in printed
+        )
+    await desk.gateway("review", input="y\ny\n")
+    assert mark.exists()
+
+
 async def test_once_a_narrower_sandbox_is_approved_the_old_process_gets_no_calls(tmp_path):
     gateway, governor = await approved(tmp_path, {"one": Command(sys.executable, ["-S", SERVER])})
     narrow = Command(sys.executable, ["-S", SERVER], sandbox=Sandbox())
@@ -88,12 +108,21 @@ async def test_once_a_narrower_sandbox_is_approved_the_old_process_gets_no_calls
         ({"write": ["a"]}, {"read": ["a"]}, False),
         ({"write": ["a", "a/.git"]}, {"write": ["a"]}, False),
         ({"write": ["a"]}, {"write": ["a"], "read": ["a/kept"]}, False),
+        ({"read": ["~/.ssh"]}, {"read": ["."]}, False),
+        ({"read": ["${userHome}"]}, {"read": ["."]}, False),
+        ({"read": ["../other"]}, {"read": ["."]}, False),
+        ({"read": ["link"]}, {"read": ["."]}, False),
+        ({"read": ["a"]}, {"read": ["${NO_SUCH_VARIABLE}"]}, False),
+        ({"write": ["${workspaceFolder}"]}, {"write": ["${workspaceFolder}"], "read": ["./kept"]}, False),
+        ({"write": ["${workspaceFolder}/a"]}, {"write": ["./a"]}, True),
         ({"network": "any"}, {"network": ["example.com"]}, False),
         ({"network": ["example.com"]}, {}, False),
     ],
 )
-def test_which_old_sandboxes_may_serve_until_the_new_one_starts(old, new, fits):
-    assert Sandbox(**old).is_within(Sandbox(**new)) == fits
+def test_which_old_sandboxes_may_serve_until_the_new_one_starts(tmp_path, old, new, fits):
+    (tmp_path / "link").symlink_to(tmp_path.parent)
+    server = Command("server", sandbox=Sandbox(**old), workspace=tmp_path)
+    assert fits_sandbox_of(server, {"sandbox": new}) == fits
 
 
 async def test_each_server_and_each_caller_has_a_lasting_home_of_its_own(desk):

@@ -65,10 +65,11 @@ class Sandbox:
 
     @property
     def hosts(self) -> list[Host]:
+        """The hosts that `network` lists. There are none if it is "none" or "any"."""
         return [] if isinstance(self.network, str) else [Host.parse(each) for each in self.network]
 
     def is_within(self, other: "Sandbox") -> bool:
-        """Whether `other` is sure to grant all that this one does."""
+        """Whether `other` is sure to grant all that this one does. The paths of both must be real ones."""
         has_its_hosts = self.network != "any" and all(is_granted(other.hosts, each) for each in self.hosts)
         if other.network != "any" and not has_its_hosts:
             return False
@@ -82,7 +83,7 @@ class Sandbox:
 
 
 def _is_under(path: str | os.PathLike[str], folders: Iterable[str | os.PathLike[str]]) -> bool:
-    return any(PurePath(os.path.normpath(path)).is_relative_to(os.path.normpath(each)) for each in folders)
+    return any(PurePath(path).is_relative_to(each) for each in folders)
 
 
 def _as_list(key: str, values: object, example: str) -> list[str]:

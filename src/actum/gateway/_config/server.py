@@ -156,13 +156,6 @@ def sandbox_of(server: Server) -> Sandbox | None:
     return server.sandbox if isinstance(server, Command) else None
 
 
-def fits_sandbox_of(server: Server, guards: Mapping[str, Any]) -> bool:
-    """Whether a process of `server` reaches no more than these approved guards allow."""
-    if "sandbox" not in guards or isinstance(server, Remote):
-        return True
-    return server.sandbox is not None and server.sandbox.is_within(Sandbox.from_json(guards["sandbox"]))
-
-
 def guards_of(server: Server) -> dict[str, Any]:
     """The keys that approval covers, as JSON. Defaults are left out, so that a new key changes no digest."""
     plain = _Guards()

@@ -1,6 +1,7 @@
 """The work of `review` and `plan`: starting servers to read their text, and comparing it with approvals."""
 
 import asyncio
+import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
@@ -13,7 +14,7 @@ from actum._os.terminal import say, visible
 from actum.gateway._config.client_file import Config
 from actum.gateway._config.edits import can_edit, set_option
 from actum.gateway._config.launch import Launch
-from actum.gateway._config.server import Command, prefix_of
+from actum.gateway._config.server import Command, guards_of, prefix_of
 from actum.gateway._lock.request import LockError
 from actum.gateway._lock.review import CodeReview, approved_lock, install_and_tell_of_data, save_lock
 from actum.gateway._review.leaving_out import leave_tools_out
@@ -24,7 +25,9 @@ from actum.gateway._server.listing import TAG, Listing, approvals_of, listing_of
 from actum.governance import Governor, StoreError
 from actum.governance._gate.tool_gate import ToolGate
 from actum.governance._locally_accepted import LocallyAcceptedGovernor
+from actum.governance._model.statement import Statement
 from actum.governance._review.diff import Review
+from actum.governance._review.entries import entry_of
 from actum.governance._review.hints import Hint, hints_in, other_tools
 from actum.governance._store.accepted import Reviewed
 from actum.mcp._client.inbox import UpstreamError
@@ -87,7 +90,7 @@ class Reviewer:
         if (locked := self.code_review.locked(launch, approved_lock(gate, launch))) is None:
             return None
         launch = locked
-        if not approvals_of(gate, launch, any_keys=True):
+        if not _may_start(gate, launch):
             state = "was revoked" if gate.is_revoked else "has no approval"
             if not self._agrees(f"This launch {state}. Start it, to read its text?"):
                 return None
@@ -109,7 +112,7 @@ class Reviewer:
             return None
         if found.state != "approved" or self.full:
             hints = asyncio.run(_hints(gate, found))
-            say("\n".join(review_lines(found, hints, full=self.full)) + "\n")
+            say("\n".join(review_lines(found, launch, hints, full=self.full)) + "\n")
         if found.state == "approved":
             save_lock(launch, in_file, is_approved=True)
             say("  It is approved.")
@@ -204,7 +207,7 @@ async def plan_all(launches: Mapping[str, Launch], governor: Governor) -> list[P
 
 async def _plan(name: str, launch: Launch, gate: ToolGate) -> Planned:
     details: dict[str, Any] = {"launch": launch.description}
-    if not approvals_of(gate, launch, any_keys=True):
+    if not _may_start(gate, launch):
         state = "revoked" if gate.is_revoked else "unapproved"
         reason = "Its launch has no approval, so it was not started."
         lines = [*launch_lines(launch), *_why_no_longer_approved(gate, launch)]
@@ -224,10 +227,24 @@ async def _plan(name: str, launch: Launch, gate: ToolGate) -> Planned:
     found, token = await gate.review(statement)
     if found.state != "approved":
         hints = await _hints(gate, found)
-        lines += [*review_lines(found, hints, full=False), f"\n  Its digest is {statement.digest}.\n"]
+        lines += [*review_lines(found, launch, hints, full=False), f"\n  Its digest is {statement.digest}.\n"]
         details["hints"] = [asdict(each) for each in hints]
     details |= {**found.to_json(), "token": token, "faults": [*listing.faults, *listing.unguarded]}
     return Planned(name, found.state, "", lines, details, listing)
+
+
+def _may_start(gate: ToolGate, launch: Launch) -> bool:
+    """Whether an approval covers running it, to read its text.
+
+    Its other guards may differ, since they only concern calls. A sandbox that was approved may not.
+    """
+    own = guards_of(launch.server).get("sandbox")
+    return any(_sandbox_in(each) in (None, own) for each in approvals_of(gate, launch, any_keys=True))
+
+
+def _sandbox_in(statement: Statement) -> object:
+    entry = entry_of(statement)
+    return entry[1].get("sandbox") if entry else None
 
 
 async def _loaded(governor: Governor, name: str) -> ToolGate:
@@ -241,10 +258,15 @@ async def _hints(gate: ToolGate, review: Review) -> list[Hint]:
 
 
 def _why_no_longer_approved(gate: ToolGate, launch: Launch) -> list[str]:
-    names = launch.newly_covered(gate.approvals[-1].artifact) if gate.approvals else []
-    if not names:
+    if not gate.approvals:
         return []
-    return [visible(f"  Its last approval left out the value of {', '.join(names)}, which is now covered.")]
+    last, lines = gate.approvals[-1], []
+    if names := launch.newly_covered(last.artifact):
+        lines.append(f"  Its last approval left out the value of {', '.join(names)}, which is now covered.")
+    if (sandbox := _sandbox_in(last)) not in (None, guards_of(launch.server).get("sandbox")):
+        written = json.dumps(sandbox, ensure_ascii=False, sort_keys=True)
+        lines.append(f"  Its sandbox has changed. The approved one is {written}.")
+    return [visible(each) for each in lines]
 
 
 def _warnings(name: str, launch: Launch, listing: Listing) -> list[str]:

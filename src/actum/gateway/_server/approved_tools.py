@@ -34,7 +34,8 @@ from actum import ContractError, Unapproved, Unavailable
 from actum._core.action.spec import ActionSpec
 from actum._core.call.invocation import Invocation
 from actum.gateway._config.launch import Launch
-from actum.gateway._config.server import GUARDS, Command, Server, fits_sandbox_of, guards_of, tightened
+from actum.gateway._config.reach import fits_sandbox_of
+from actum.gateway._config.server import GUARDS, Command, Server, guards_of, tightened
 from actum.gateway._server.listing import LISTS, Item, Key, Listing, action_of, approvals_of, is_offered
 from actum.gateway._server.processes import ServerProcess
 from actum.governance import Statement

@@ -4,12 +4,12 @@ import functools
 import logging
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from actum._os.sandbox.command import Confinement, home_for
 from actum.gateway._config.launch import ExpandedCommand, ExpandedRemote, Expansion, Launch
 from actum.gateway._config.options import ConfigError
+from actum.gateway._config.reach import expanded_sandbox
 from actum.gateway._config.server import Remote, Server, sandbox_of
 from actum.gateway._lock.code import Installed
 from actum.gateway._log import logger
@@ -71,18 +71,8 @@ def _confinement(
     """Raises `ConfigError` if a variable in a granted path has no value."""
     if (sandbox := sandbox_of(server)) is None:
         return None
-    expansion = Expansion(server)
-
-    def paths(written: Sequence[str | os.PathLike[str]]) -> list[str]:
-        for each in [os.fspath(path) for path in written]:
-            if not expansion.text(each):  # It would stand for the whole workspace.
-                raise ConfigError(f"The sandbox's path {each!r} is empty. Set its variable.")
-        return [expansion.path(os.fspath(each)) for each in written]
-
-    home = home_for(name, os.path.realpath(expansion.workspace), owner)
-    return Confinement(
-        replace(sandbox, read=paths(sandbox.read), write=paths(sandbox.write)), home, log, code
-    )
+    home = home_for(name, os.path.realpath(Expansion(server).workspace), owner)
+    return Confinement(expanded_sandbox(sandbox, server), home, log, code)
 
 
 def _transport_for(

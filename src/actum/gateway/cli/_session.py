@@ -28,7 +28,7 @@ def review_options(command: Callable[..., None]) -> Callable[..., None]:
             "--allow-scripts",
             metavar="PACKAGE",
             multiple=True,
-            help="Let this package run its install script, or be built from source. Repeatable.",
+            help="Let this package run its install script, or be built from source, outside any sandbox. Repeatable.",
         ),
         click.option("--by", metavar="WHO", help="Who approves.  [default: your login name]"),
     ):

@@ -5,13 +5,12 @@ that in place of the hash. If the description doesn't show all that has changed,
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from actum.governance._model.report import LaunchDescription
 from actum.governance._model.statement import Statement, canonical
 from actum.governance._review.decisions import last_approved
-from actum.governance._review.diff import FieldChange, Review
+from actum.governance._review.diff import CODE_LABELS, FieldChange, Review
 from actum.governance._review.entries import entry_of
 from actum.governance._store.store import Store
 
@@ -27,8 +26,15 @@ def why_not_shown(store: Store, statement: Statement) -> str | None:
         why = "No gateway has described its launch here"
     elif new.hidden is not None and (old is None or old.hidden != new.hidden):
         why = "Its launch has a new value that may be a secret, and is hidden here"
-    elif approved and _fields(old).get("code") != _fields(new).get("code"):
-        why = "Its code has changed, and the packages that differ aren't listed here"
+    elif approved and old is None and _code_of(new):
+        why = (
+            "Its last approved launch isn't described here, and that leaves open whether its code has changed"
+        )
+    elif approved and _code_of(old) != _code_of(new):
+        why = (
+            "Its code has changed. Only a review in a terminal asks about install scripts and warns of data "
+            "that the new code won't find"
+        )
     elif old is not None and old.lines == new.lines:
         why = "Its launch has changed in a way that its description doesn't show"
     else:
@@ -42,23 +48,20 @@ def with_launch(store: Store, review: Review) -> Review:
         return review
     approved = review.baseline and store.statement(review.baseline.details["digest"])
     before, after = _fields(store.reports.launch_of(approved) if approved else None), _fields(new)
+    if approved and not before:  # Its code may well be the same, so that isn't shown as a change.
+        after = {key: value for key, value in after.items() if key not in CODE_LABELS}
     lines = [FieldChange(f"launch.{key}", before.get(key), after.get(key)) for key in {**after, **before}]
-    if not (lines := [each for each in lines if each.before != each.after]):
-        return review
-
-    def described(changes: list[FieldChange]) -> list[FieldChange]:
-        return [line for each in changes for line in (lines if each.field == "artifact" else [each])]
-
-    sections = [
-        replace(each, changes=described(each.changes)) if each.tool is None else each
-        for each in review.sections
-    ]
-    return replace(review, sections=sections)
+    lines = [each for each in lines if each.before != each.after]
+    return review.with_artifact_as(lambda change: lines or [change])
 
 
 def lacks_sandbox(launch: LaunchDescription | None, guards: Mapping[str, Any]) -> bool:
     """A remote server runs elsewhere, so only a command can lack one."""
     return "command" in _fields(launch) and "sandbox" not in guards
+
+
+def _code_of(launch: LaunchDescription | None) -> dict[str, str]:
+    return {label: text for label, text in _fields(launch).items() if label in CODE_LABELS}
 
 
 def _fields(launch: LaunchDescription | None) -> dict[str, str]:

@@ -3,8 +3,8 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
 from difflib import SequenceMatcher
 from typing import Any, Literal
 
@@ -27,6 +27,8 @@ _NOUNS |= {"prompts": "prompt", "resources": "resource", "resourceTemplates": "r
 TOPICS = ("launch", "code", "reach", "guards", "instructions", "policy version", "other text")
 #: How such a field's name starts in the statement of a gateway's server.
 GATEWAY_FIELD = f'facts."{GATEWAY_TAG}".'
+#: The labels of those lines of a launch's description that are about its code.
+CODE_LABELS = ("code", "lock", "locked")
 
 #: A tool's place, its name, and what tells it from another of that name.
 _Key = tuple[tuple[str, ...], str, str]
@@ -131,6 +133,20 @@ class Review:
             parts.append(self._tally(changes))
         return "; ".join(parts) or "Only the order or the form of its text changed"
 
+    def with_artifact_as(self, parts: Callable[[FieldChange], list[FieldChange]]) -> "Review":
+        """With the change of a launch's hash replaced by its parts, whose fields start with "launch."."""
+
+        def split(changes: list[FieldChange]) -> list[FieldChange]:
+            return [
+                part for each in changes for part in (parts(each) if each.field == "artifact" else [each])
+            ]
+
+        sections = [
+            replace(each, changes=split(each.changes)) if each.tool is None else each
+            for each in self.sections
+        ]
+        return replace(self, sections=sections)
+
     def _tally(self, changes: Counter[tuple[Any, str]]) -> str:
         words, last, unchanged = [], None, self.counts.total()
         for (kind, noun), count in changes.items():
@@ -159,8 +175,8 @@ class Review:
 def _topic_of(field: str, *, is_server: bool) -> str:
     if field == "artifact":
         return "launch" if is_server else "code"
-    if field.startswith("launch."):  # The console puts a launch's description in place of its hash.
-        return "code" if field == "launch.code" else "launch"
+    if field.startswith("launch."):  # See `Review.with_artifact_as`.
+        return "code" if field.removeprefix("launch.") in CODE_LABELS else "launch"
     if field == "policy_version":
         return "policy version"
     if re.fullmatch(r'facts\."[^"]+"\.instructions', field):
