@@ -30,6 +30,7 @@ MAX_WAITING = 4096
 #: blamed for the time in which a handler blocked the event loop.
 TICK = 2.0
 
+_INVALID = "Invalid HTTP request received."
 _REASON = b"The URL and headers are over %d bytes, or there are over %d headers." % (MAX_HEAD, MAX_HEADERS)
 _TOO_LARGE = (
     b"HTTP/1.1 431 Request Header Fields Too Large\r\n"
@@ -45,35 +46,24 @@ def _most_connections() -> int:
     return descriptor_limit() * 3 // 4
 
 
-class _Parser(httptools.HttpRequestParser):
-    """httptools stops after the headers of a request that offers an upgrade. This keeps what it left unread."""
-
-    #: Once an offer is declined: the request without its offer, and all that came after it.
-    to_read_again: bytes | None = None
-
-    def feed_data(self, data: Any) -> None:
-        try:
-            super().feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            if self.to_read_again is None:
-                raise
-            self.to_read_again += data[upgrade.args[0] :]
-
-
 class LimitedConnection(HttpToolsProtocol):
-    """One client's connection. Give the class to uvicorn as `http=`."""
+    """One client's connection. Give the class to uvicorn as `http=`.
+
+    The methods that run for each request name the base class, since `super()` is slow before Python 3.12.
+    """
 
     #: Bytes received since the parser last finished some headers or found some of a body.
     _pending = 0
     #: Once this is set, no more requests are taken, and whatever arrives is thrown away.
     _is_deaf = False
+    #: The head of a request whose offer of an upgrade was declined, without that offer.
+    _declined: bytes | None = None
     _idle_for = 0.0
     _unread_for = 0.0
     _unsent = 0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._new_parser()
         if _waiting and (len(_waiting) >= MAX_WAITING or len(self.connections) > _most_connections()):
             longest = next(iter(_waiting))
             del _waiting[longest]
@@ -94,10 +84,15 @@ class LimitedConnection(HttpToolsProtocol):
         if self._is_deaf:
             return
         self._pending += len(data)
-        super().data_received(data)
-        while (again := self._parser.to_read_again) is not None and not self._is_deaf:
-            self._new_parser()
-            super().data_received(again)
+        while data and not self._is_deaf:
+            try:
+                self.parser.feed_data(data)
+                break
+            except httptools.HttpParserUpgrade as upgrade:
+                data = self._after_upgrade(data[upgrade.args[0] :])
+            except httptools.HttpParserError:
+                self.logger.warning(_INVALID)
+                return self.send_400_response(_INVALID)
         # This also bounds the trailers of a chunked body, which the parser gathers as it does headers.
         if self._pending > MAX_HEAD or len(self.headers or ()) > MAX_HEADERS:
             self._refuse_head()
@@ -105,48 +100,59 @@ class LimitedConnection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         if self._is_deaf:
             return
-        if len(self.headers) > MAX_HEADERS or (self._may_be_large() and self._head_size() > MAX_HEAD):
+        # Adding up the headers takes time. `_pending` is 0 if they came in one read with an earlier request.
+        may_be_large = not 0 < self._pending <= MAX_HEAD
+        if len(self.headers) > MAX_HEADERS or (may_be_large and self._head_size() > MAX_HEAD):
             return self._refuse_head()
         if len(self.pipeline) >= MAX_PIPELINED:
             # The last answer says that the connection closes, so the client knows that the rest never ran.
             self._is_deaf, self.cycle.keep_alive = True, False
             return
-        if self._parser.should_upgrade() and not self._should_upgrade():
+        if self.parser.should_upgrade() and not self._should_upgrade():
             return self._decline_upgrade()
         self._pending, self._idle_for = 0, 0.0
-        super().on_headers_complete()
+        HttpToolsProtocol.on_headers_complete(self)
 
     def on_body(self, body: bytes) -> None:
         if not self._is_deaf:
             self._pending = 0
-            super().on_body(body)
+            HttpToolsProtocol.on_body(self, body)
 
     def on_message_complete(self) -> None:
-        if not self._is_deaf and self._parser.to_read_again is None:
-            super().on_message_complete()
+        if not self._is_deaf and self._declined is None:
+            HttpToolsProtocol.on_message_complete(self)
             if not self._is_idle():
                 _waiting.pop(self, None)
 
     def on_response_complete(self) -> None:
-        super().on_response_complete()
+        if self.pipeline:
+            HttpToolsProtocol.on_response_complete(self)
+        else:
+            # uvicorn would also set a timer to close the idle connection, and cancel it at the next request.
+            # That is costly, and `_tick` closes an idle connection anyway.
+            self.server_state.total_requests += 1
+            if not self.transport.is_closing():
+                self.flow.resume_reading()
         if (self.cycle.response_complete or self.cycle.more_body) and not self.transport.is_closing():
             _waiting[self] = None
 
-    def _new_parser(self) -> None:
-        self.parser = self._parser = _Parser(self)
+    def _after_upgrade(self, unread: bytes) -> bytes:
+        """httptools stops after the headers of a request that offers an upgrade. Returns what to read next."""
+        head, self._declined = self._declined, None
+        if head is None:
+            self.handle_websocket_upgrade()
+            return b""
+        self.parser = httptools.HttpRequestParser(self)
         # As uvicorn does: a request is still answered if more data follows its `Connection: close`.
-        self._parser.set_dangerous_leniencies(lenient_data_after_close=True)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
+        return head + unread
 
     def _decline_upgrade(self) -> None:
-        method, version = self._parser.get_method(), self._parser.get_http_version().encode()
+        method, version = self.parser.get_method(), self.parser.get_http_version().encode()
         if method == b"CONNECT":  # It is an upgrade whatever its headers say.
             raise httptools.HttpParserError("This server is no proxy.")
         headers = b"".join(b"%b: %b\r\n" % each for each in self.headers if each[0] != b"upgrade")
-        self._parser.to_read_again = b"%b %b HTTP/%b\r\n%b\r\n" % (method, self.url, version, headers)
-
-    def _may_be_large(self) -> bool:
-        """Adding up the headers takes time. `_pending` is 0 if they came in one read with an earlier request."""
-        return not 0 < self._pending <= MAX_HEAD
+        self._declined = b"%b %b HTTP/%b\r\n%b\r\n" % (method, self.url, version, headers)
 
     def _head_size(self) -> int:
         return len(self.url) + sum(len(name) + len(value) for name, value in self.headers)
