@@ -8,9 +8,10 @@ from fractions import Fraction
 from typing import Literal
 
 import pytest
-from pydantic import BaseModel, Field, create_model
+from pydantic import BaseModel, Field, TypeAdapter, create_model
 
 from actum import InvalidInput, Overloaded
+from actum._core.codec.input.cost import UNCOUNTED, BulkLimit
 from actum.core import schema_action
 from actum.mcp._relayed import relayed_action
 from actum.toolkit import Toolkit
@@ -137,3 +138,13 @@ def test_a_fraction_of_millions_of_digits_is_refused():
     assert codec(Fraction).decode(b'"1e3"')["it"] == 1000
     with pytest.raises(InvalidInput, match="at most three digits"):
         codec(Fraction).decode(b'"1e3000000"')
+
+
+@pytest.mark.parametrize("item", [b"{}", b"[]", b"0", b'{"":0}', b"[[[0]]]"])
+@pytest.mark.parametrize("kind", [Row, Wide, Fraction, set[int], dict[str, int], int])
+def test_the_quick_look_spares_only_input_that_weighs_little(kind, item):
+    limit = BulkLimit(TypeAdapter(list[kind]).core_schema)
+    inputs = [b"[%b]" % b",".join([item] * round(1.3**power)) for power in range(36)]
+    spared = [each for each in inputs if limit.is_cheap(each)]
+    assert 0 < len(spared) < len(inputs)
+    assert max(map(limit.weigh, spared)) <= UNCOUNTED

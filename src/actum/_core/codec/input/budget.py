@@ -66,5 +66,7 @@ UNTYPED = BulkLimit({"type": "any"})
 
 def share_for(payload: bytes, limit: BulkLimit) -> Share | None:
     """None if the input is too cheap to count. Raises `InvalidInput` or `Overloaded`."""
-    size = limit.weigh(payload) if len(payload) > limit.harmless else 0
+    if limit.is_cheap(payload):
+        return None
+    size = limit.weigh(payload)
     return _BUDGET.take(payload, size) if size > UNCOUNTED else None

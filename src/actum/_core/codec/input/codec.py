@@ -37,6 +37,8 @@ class InputCodec:
         self.whole = bool(parameters) and parameters[0].kind is inspect.Parameter.POSITIONAL_ONLY
         #: Input of up to this size needs no look at its bulk or its numbers. The first call works it out.
         self._plain_up_to = -1
+        #: Up to this size, it needs only a quick look at its bulk.
+        self._small_up_to = -1
         self.schema: Schema
         if self.whole:
             self._core, self.schema = compile_type(parameters[0].annotation, "validation")
@@ -59,7 +61,8 @@ class InputCodec:
         """The arguments by name. Raises `InvalidInput`, or `Overloaded` if there is no memory for them now."""
         share = None
         try:
-            if len(payload) <= self._plain_up_to:
+            size = len(payload)
+            if size <= self._plain_up_to or (size <= self._small_up_to and self._bulk.is_cheap(payload)):
                 value = self._validator.validate_small(payload)
             else:
                 share = share_for(payload, self._bulk)
@@ -84,7 +87,8 @@ class InputCodec:
                 raise InvalidInput([{"path": [], "message": f"Invalid JSON: {error}"}]) from error
         if not self._has_decimals and not self._has_patterns:
             if not self._has_untyped_parts:
-                self._plain_up_to = min(self._bulk.harmless, self._validator.most_small)
+                self._small_up_to = self._validator.most_small
+                self._plain_up_to = min(self._bulk.harmless, self._small_up_to)
             return self._validator.validate_json(payload)
         rounded = ROUNDED.set(rounded_numbers(payload) if self._has_decimals else {})
         compiled = COMPILED.set(Compiled())

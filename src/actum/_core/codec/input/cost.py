@@ -59,6 +59,20 @@ class BulkLimit:
         per_byte = max(self._per_object, self._per_array) + self._per_value + _PLAIN_OBJECT
         #: Input of up to this many bytes can't pass a limit or cost much, so it needs no `weigh`.
         self.harmless = UNCOUNTED // per_byte
+        self._per_bracket = max(self._per_object + _PLAIN_OBJECT, self._per_array + _EMPTY_COLLECTION)
+
+    def is_cheap(self, payload: bytes) -> bool:
+        """True only if it takes too little memory to be counted. This is many times quicker than `weigh`."""
+        size = len(payload)
+        if size <= self.harmless:
+            return True
+        # Commas aren't counted: JSON can't have more than one value in every two bytes.
+        spare = UNCOUNTED - size // 2 * (self._per_value + _FIELD)
+        if spare < 0:
+            return False
+        # `replace` skips to each bracket, where `count` would look at every byte.
+        brackets = size - len(payload.replace(b"{", b"").replace(b"[", b""))
+        return brackets * self._per_bracket <= spare
 
     def weigh(self, payload: bytes) -> int:
         """About how many bytes the decoded values take, besides their text. Raises `InvalidInput`."""
