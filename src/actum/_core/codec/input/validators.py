@@ -198,7 +198,8 @@ def _through_own_init(cls: Any) -> Node:
 def _unless_digits(value: object) -> str | None:
     """pydantic reads any number as Unix time, also one in a string."""
     if isinstance(value, str):
-        return None if _NOT_UNIX_TIME.fullmatch(value) else "[date]"
+        # Most have a time of day, and its colon is found much sooner than the pattern fails.
+        return None if ":" not in value and _NOT_UNIX_TIME.fullmatch(value) else "[date]"
     return None if isinstance(value, int | float) and _CALENDAR.fullmatch(str(value)) else "[date]"
 
 

@@ -184,7 +184,10 @@ class _Compiler:
             tests, body = scalar
         else:
             return self._unsettled(node, config, depth)
-        return _block(f"if {' and '.join(tests)}", body) + _block("else", self._aside(node, config, depth))
+        passes, aside = " and ".join(tests), self._aside(node, config, depth)
+        if not body:
+            return _block(f"if not ({passes})", aside)
+        return _block(f"if {passes}", body) + _block("else", aside)
 
     def _fields(self, node: Node, config: Node, depth: int, source: str) -> list[str]:
         self.is_plain &= _is_written_plainly(node, config)
@@ -220,7 +223,7 @@ class _Compiler:
         else:
             return None
         if kind == "float":  # From here on pydantic writes `1e+16`, and msgspec `1e16`. NaN fails this too.
-            tests.append(f"-1e16 < {value} < 1e16")
+            tests += [f"{value} > -1e16", f"{value} < 1e16"]
         if kind == "decimal":
             tests.append(f"{value}.is_finite()")
         if kind == "datetime":
