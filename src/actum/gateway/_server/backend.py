@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -209,8 +209,14 @@ class ServerBackend:
         except CallError as refusal:  # Whatever follows the sending of a request is returned, not raised.
             return Failure(refusal, may_have_run=False)
 
-    async def _send(self, call: Invocation) -> Success | Failure:
+    def _send(self, call: Invocation) -> Awaitable[Success | Failure]:
         # From the last check until the request counts as running, nothing waits. So no swap comes between.
+        process = self._process_for(call)
+        if process is None or process.upstream is None or self.tools.guards.serial:
+            return self._send_when_ready(call)
+        return self._request(call, process, serial=False)
+
+    async def _send_when_ready(self, call: Invocation) -> Success | Failure:
         process = await self._started(call)
         if not self.tools.guards.serial:
             return await self._request(call, process, serial=False)
@@ -278,7 +284,9 @@ class ServerBackend:
     def _owner_of(self, call: Invocation) -> Owner | None:
         """None if the call goes to the main process, which callers share."""
         per_caller = self.tools.guards.per_caller
-        if per_caller is False or any(call.identity is each for each in self._shared.stdio_identities):
+        if per_caller is False or (per_caller is None and call.identity is None):
+            return None
+        if any(call.identity is each for each in self._shared.stdio_identities):
             return None
         try:
             caller = caller_of(call.identity)
@@ -287,11 +295,11 @@ class ServerBackend:
                 f"{self.name} keeps its callers apart, and the identity has no subject. Have auth give an "
                 'actum.Identity, or write "per_caller": false if callers may share what the server keeps.'
             ) from None
-        if caller is None and per_caller:
+        if caller is None:
             raise Forbidden(
                 f"{self.name} has per_caller, and this call has no identity. Give auth=, or --auth."
             )
-        return None if caller is None else (caller, lasting_claims_of(call.identity))
+        return caller, lasting_claims_of(call.identity)
 
     def _log_call(self, call_log: CallLog, record: CallRecord) -> None:
         uri, baseline = record.spec.mcp.uri, self.tools.verdict.baseline
