@@ -11,6 +11,8 @@ def run() -> None:
     from actum._command import main
 
     gc.freeze()
+    # With the default of 700, a dozen calls in flight start a collection that finds nothing to free.
+    gc.set_threshold(10_000)
     gc.enable()
     main(prog_name="actum")
 
