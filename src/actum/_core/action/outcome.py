@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NoReturn, Self
 
+from msgspec import Struct
+
 from actum._core.action.declared_errors import ActionError, Failed, spec_of
 from actum._core.action.spec import ActionSpec
 from actum._core.codec.output.codec import BadResult
@@ -23,14 +25,13 @@ from actum._core.errors import (
 BEFORE_ANY_WORK = (InputRequired, Declined, InvalidAnswer)
 
 
-@dataclass(slots=True)
-class Success:
+class Success(Struct):
     """A result, encoded as JSON. A backend that has the Python `value` gives it too, for interceptors."""
 
     data: bytes
     value: Any = ...
     #: Whether it is the stored outcome of an earlier call with the same key.
-    replayed: bool = field(default=False, kw_only=True)
+    replayed: bool = False
 
     def unwrap(self) -> bytes:
         """The encoded result."""

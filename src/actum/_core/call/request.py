@@ -7,6 +7,8 @@ from contextvars import ContextVar
 from dataclasses import KW_ONLY, asdict, dataclass
 from typing import Any, Protocol, Self, TypeVar, overload
 
+from msgspec import Struct
+
 from actum._core.caller.identity import Caller
 from actum._core.questions.state import Answers
 
@@ -102,8 +104,7 @@ SURFACES: Mapping[str, Surface] = {
 """Actum's own surfaces, by name: "python", "http", "mcp", "toolkit" and "cli"."""
 
 
-@dataclass(slots=True)
-class McpRequest:
+class McpRequest(Struct):
     """What telemetry records of the MCP request that a call answers.
 
     Args:
@@ -117,8 +118,7 @@ class McpRequest:
     error_code: Callable[[Any], int | None]
 
 
-@dataclass(slots=True)
-class Peer:
+class Peer(Struct):
     """The way back to a caller, which its surface supplies.
 
     Args:

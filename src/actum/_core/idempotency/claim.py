@@ -23,7 +23,7 @@ import asyncio
 import functools
 import json
 from collections.abc import Awaitable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from actum._core.action.outcome import Failure, Outcome, Success
 from actum._core.call.interceptors import BackendError
@@ -78,7 +78,9 @@ class Claims:
         try:
             with call.before_work():
                 if not claim.entry.is_held and (taken := await self._claim(call, claim)) is not None:
-                    return replace(_replay(call, claim.entry, taken), replayed=True)
+                    outcome = _replay(call, claim.entry, taken)
+                    outcome.replayed = True
+                    return outcome
             return await _run(call, claim, run)
         finally:
             claim.is_busy = False

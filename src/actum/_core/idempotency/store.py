@@ -18,7 +18,8 @@ import threading
 import time
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from actum._core.idempotency.location import DefaultKeys
 from actum._log import logger
@@ -80,8 +81,7 @@ _SQLITE_WORDS = "((julianday('now') - 2440587.5) * 86400)", ""
 _POSTGRES_WORDS = "extract(epoch FROM now())::float8", "FOR UPDATE SKIP LOCKED"
 
 
-@dataclass(eq=False)
-class Entry:
+class Entry(Struct, eq=False):
     """One call's attempt at a key. `naming.py` makes it."""
 
     #: It starts with `group`, so that transactions lock groups and rows in the same order.
@@ -107,8 +107,7 @@ class Entry:
         return self.owner is not None
 
 
-@dataclass(frozen=True)
-class Taken:
+class Taken(Struct, frozen=True):
     """What is known of a key that another call has."""
 
     id: str

@@ -8,8 +8,9 @@ the steps that it needs, so a plain one goes straight to its backend. A new abil
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Protocol
+
+from msgspec import Struct
 
 from actum._core.action.spec import ActionSpec
 from actum._core.call.checks import Checks, RemoteChecks, UndecodedChecks
@@ -26,8 +27,7 @@ class Room(Protocol):
     def check_room(self) -> None: ...
 
 
-@dataclass(frozen=True, slots=True)
-class ActionPath:
+class ActionPath(Struct, frozen=True):
     spec: ActionSpec
     checks: Checks
     room: Room
@@ -38,8 +38,7 @@ class ActionPath:
     run_forwarded: Run
 
 
-@dataclass(frozen=True)
-class Steps:
+class Steps(Struct, frozen=True):
     """What all the paths of one service share. `claims` is None if a server behind it keeps the keys."""
 
     backend: Run

@@ -4,8 +4,9 @@ import re
 import sys
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import replace
 from typing import NoReturn, TypeVar, Unpack, overload
+
+from msgspec.structs import replace
 
 from actum._core.action.declared_errors import ContractError
 from actum._core.action.outcome import Outcome

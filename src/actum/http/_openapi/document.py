@@ -2,9 +2,10 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
+
+from msgspec import Struct
 
 from actum import (
     CallError,
@@ -36,8 +37,7 @@ _HEADERS = {
 }
 
 
-@dataclass(frozen=True)
-class ApiSection:
+class ApiSection(Struct, frozen=True):
     """One contract's share of an OpenAPI document, for `document` and `add_sections`.
 
     Args:

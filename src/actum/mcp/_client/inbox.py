@@ -5,8 +5,9 @@ import json
 import logging
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from pydantic_core import from_json
 
 from actum._core.codec.raw_json import JsonObject
@@ -80,7 +81,7 @@ class RpcError(UpstreamError):
         self.data: Any = error.get("data")
 
 
-class Result(NamedTuple):
+class Result(Struct):
     #: The result object byte for byte, except that line breaks between its tokens are spaces.
     json: bytes
     value: dict[str, Any]

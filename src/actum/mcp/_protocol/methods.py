@@ -1,8 +1,8 @@
 """The methods that list and use a server's tools, prompts and resources. They are the same in both eras."""
 
-from dataclasses import dataclass
 from typing import Any, Literal
 
+from msgspec import Struct
 from pydantic_core import to_json
 
 from actum._core.action.spec import ActionSpec
@@ -36,8 +36,7 @@ LISTS = {
 }
 
 
-@dataclass(slots=True)
-class Request:
+class Request(Struct):
     """A request that has passed the rules of its era."""
 
     id: RequestId

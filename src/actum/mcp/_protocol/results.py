@@ -1,9 +1,9 @@
 """A call's outcome as the message that answers a tools/call, a prompts/get or a resources/read."""
 
 import json
-from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
 from msgspec.json import Encoder
 from pydantic_core import from_json, to_json
 
@@ -34,8 +34,7 @@ _NEEDS_SESSION = "Over HTTP, before revision 2026-07-28, the server also needs s
 _encode = Encoder().encode
 
 
-@dataclass(slots=True)
-class ToolCall:
+class ToolCall(Struct):
     """Make this call, of a tool, a prompt or a resource, and send its outcome with `tail`."""
 
     id: RequestId

@@ -1,14 +1,14 @@
 """What the protocol tells a transport to do about a message. `ToolCall` is beside the code that answers it."""
 
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from actum.mcp._protocol.messages import RequestId
 from actum.mcp._protocol.results import ToolCall
 
 
-@dataclass(slots=True)
-class Reply:
+class Reply(Struct):
     """Send this."""
 
     body: bytes
@@ -19,8 +19,7 @@ class Reply:
     may_ask: bool = False
 
 
-@dataclass(slots=True)
-class Listen:
+class Listen(Struct):
     """Open a stream: send `first`, one of `changed` when that list changes, and `last` when the server ends it."""
 
     id: RequestId | None
@@ -29,23 +28,20 @@ class Listen:
     last: bytes | None
 
 
-@dataclass(slots=True)
-class Cancel:
+class Cancel(Struct):
     """The client gives up this request."""
 
     id: RequestId
 
 
-@dataclass(slots=True)
-class Response:
+class Response(Struct):
     """The client answers a request of the server's. `result` is JSON, or empty if it could not."""
 
     id: RequestId
     result: bytes
 
 
-@dataclass(slots=True)
-class Batch:
+class Batch(Struct):
     """Take all of these steps, and send their answers as one array."""
 
     steps: "list[Step]"

@@ -10,7 +10,8 @@ read afresh each time, since a transition or an edit of a gateway's file may cha
 import asyncio
 import itertools
 from collections import deque
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from actum._core.action.outcome import Failure, Success
 from actum._core.call.invocation import Invocation
@@ -28,8 +29,7 @@ _CALL_SIZE = 4096
 _LOOK_EVERY = 0.05
 
 
-@dataclass(slots=True)
-class _Waiting:
+class _Waiting(Struct):
     #: Its place in the order of arrival.
     number: int
     call: Invocation
