@@ -42,7 +42,7 @@ class PostgresJournal(Postgres):
         #: Whether the URL says where the journal is, so that it means the same to every role.
         self._named = self.schema is not None
         self._closed = threading.Event()
-        self.documents: ExpiringDocuments = DocumentTable(self)
+        self.documents: ExpiringDocuments = DocumentTable(self, self.tables, self.grants_on)
 
     def _journals(self) -> dict[str, tuple[set[str], int | None]]:
         """By schema: its tables, and its place on this role's search path."""

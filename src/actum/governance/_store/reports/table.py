@@ -3,17 +3,14 @@
 Only the database's own clock says what has expired, so replicas need not agree on the time.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import psycopg
 from psycopg.sql import Identifier
 
+from actum._sql.postgres import Postgres
 from actum.governance._model.errors import StoreError
-
-if TYPE_CHECKING:
-    from actum.governance._store.postgres import PostgresJournal
 
 _TABLE = "CREATE TABLE actum_reports (key TEXT PRIMARY KEY, body TEXT NOT NULL, expires TIMESTAMPTZ NOT NULL)"
 _EXISTS = """
@@ -33,10 +30,18 @@ _FIX = (
 
 
 class DocumentTable:
-    """Implements `ExpiringDocuments`. Each statement commits by itself, so no lock outlasts it."""
+    """Implements `ExpiringDocuments`. Each statement commits by itself, so no lock outlasts it.
 
-    def __init__(self, database: "PostgresJournal") -> None:
-        self._database = database
+    `find_schema` sets the database's schema to the journal's. `grants_on` gives a table's privileges and roles.
+    """
+
+    def __init__(
+        self,
+        database: Postgres,
+        find_schema: Callable[[], object],
+        grants_on: Callable[[str], list[tuple[str, str | None]]],
+    ) -> None:
+        self._database, self._find_schema, self._grants_on = database, find_schema, grants_on
         self._is_known_to_exist = False
         self._why_missing: str | None = None
 
@@ -70,7 +75,7 @@ class DocumentTable:
                     return
                 self._database.run(_TABLE)
                 table = self._database.qualified("actum_reports")
-                for privilege, role in self._database.grants_on("actum_journal"):
+                for privilege, role in self._grants_on("actum_journal"):
                     if privilege in _GRANTS:
                         grantee = "PUBLIC" if role is None else Identifier(role).as_string()
                         self._database.send(f"GRANT {_GRANTS[privilege]} ON {table} TO {grantee}")
@@ -88,7 +93,7 @@ class DocumentTable:
 
     def _exists(self) -> bool:
         if not self._is_known_to_exist:
-            self._database.tables()  # This finds the journal's schema.
+            self._find_schema()
             found = self._database.run(_EXISTS, ("actum_reports", self._database.schema), polling=True)
             self._is_known_to_exist = bool(found)
         return self._is_known_to_exist
