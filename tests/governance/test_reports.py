@@ -4,8 +4,10 @@ import asyncio
 import signal
 from contextlib import closing
 
-from actum import Service
+from actum import Service, select
 from actum.governance import Governor
+from actum.governance._gate.heartbeat import reporting
+from actum.governance._model.report import LaunchDescription, ProcessReport
 from actum.governance._review.status import status_of
 from actum.governance._store.store import Location
 from tests.governance.test_postgresql import role
@@ -18,6 +20,7 @@ from tests.governance.world import (
     child,
     events,
     governed,
+    sky,
     sql,
 )
 from tests.support.waiting import until
@@ -119,3 +122,39 @@ async def test_a_folder_that_cannot_take_reports_stops_no_call_and_no_command(sq
         await until(lambda: "operators can't see its state" in caplog.text)
         assert await admitted(client)
     assert "actum.db-reports can't be read" in (await actum("approvals", "list", "--store", sqlite_url)).out
+
+
+async def test_a_selection_reports_the_names_that_a_model_sees(sqlite_url):
+    governor = Governor(sqlite_url)
+    async with select(select(sky(), prefix="sky_"), prefix="my_", name="weather", governor=governor):
+        await approve_live(governor)
+        [report] = (await reported(sqlite_url, "serving")).reports
+    assert report.offered == ["my_sky_forecast"]
+
+
+async def test_a_statement_can_be_approved_as_soon_as_its_service_offers_it(journal):
+    service = Service(Weather, Sky(), name="weather", governor=(governor := Governor(journal)))
+    async with service as client:
+        for number in range(5):
+            service.offer(service.actions, f"Instructions {number}.")
+            await approve_live(governor)
+            assert await admitted(client)
+
+
+async def test_reporting_goes_on_after_a_fault_of_any_kind(sqlite_url, caplog):
+    unwritable = LaunchDescription("launch", [object()], None)
+    reports = [
+        ProcessReport("weather", "here", "serving", ""),
+        ProcessReport("other", "here", "serving", "", launch=unwritable),
+    ]
+    looks = []
+
+    def look():
+        looks.append(None)
+        if len(looks) < 3:
+            raise KeyError("odd")
+        return reports
+
+    async with reporting(Governor(sqlite_url).authority.link, look):
+        await until(lambda: status(sqlite_url).reports, 5)
+    assert caplog.text.count("KeyError: 'odd'") == 1

@@ -92,6 +92,7 @@ class Governor:
         Raises:
             ApprovalError: No service of that name is known.
         """
+        await self.authority.until_recorded()
         gate = self.authority.by_name.get(name)
         if gate is not None and gate.live is not None:
             return gate.live
@@ -152,6 +153,7 @@ class Governor:
         def decide(store: Store) -> Statement:
             return operations.approve(store, digest, by=by, override=override, expected=expected)
 
+        await self.authority.until_recorded()
         if not await self._is_gateways_file(lambda store: operations.find(store, digest)):
             return await self._link.run(decide)
         statement = await self._link.run_as_command(decide)

@@ -1,13 +1,17 @@
 """A governor's gates in one process, and the views that publish through them."""
 
+import asyncio
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, contextmanager, suppress
 from typing import cast
 
 from actum._core.call.gate import Facts, StatementGate
 from actum._core.call.request import Surface
 from actum.governance._gate.whole_statement import WholeStatementGate
 from actum.governance._store.session import StoreLink
+
+#: Seconds that a request waits for statements to be recorded.
+_LONGEST_WAIT = 2.0
 
 
 class Gates:
@@ -46,6 +50,13 @@ class Gates:
             yield
         finally:
             del self._serving[gate.name]
+
+    async def until_recorded(self) -> None:
+        """Gates record their statements in the background. It polls, since they may be on another event loop."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LONGEST_WAIT):
+                while any(gate.is_recording for gate in list(self._serving.values())):
+                    await asyncio.sleep(0.005)
 
     def claim(self, view: str) -> bool:
         is_free = view not in self._claimed_views

@@ -7,8 +7,8 @@ reports of a process whose loop is stuck expire too.
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from time import monotonic
 
 from actum._log import logger
@@ -26,7 +26,7 @@ _SHORTEST_LIFE, _LONGEST_LIFE = 2.0, 15.0
 
 @asynccontextmanager
 async def reporting(link: StoreLink, look: Callable[[], Sequence[ProcessReport]]) -> AsyncIterator[None]:
-    """Keep what `look` gives in the store until the block ends. No fault of the store's reaches the block."""
+    """Keep what `look` gives in the store until the block ends. No fault in reporting reaches the block."""
     async with link.held() as session:
         heartbeat = _Heartbeat(session, min(max(link.lease, _SHORTEST_LIFE), _LONGEST_LIFE))
         task = detached(heartbeat.keep(look))
@@ -43,23 +43,25 @@ async def reporting(link: StoreLink, look: Callable[[], Sequence[ProcessReport]]
 class _Heartbeat:
     def __init__(self, session: StoreSession, lifetime: float) -> None:
         self._session, self._lifetime = session, lifetime
+        #: The faults that have been logged.
+        self._logged: set[str] = set()
         # The rest belongs to the store's thread.
         #: By name, the key of each report that may be in the store.
         self._keys: dict[str, str] = {}
         self._launches: list[LaunchDescription] = []
-        self._fault: str | None = None
 
     async def keep(self, look: Callable[[], Sequence[ProcessReport]]) -> None:
         written: dict[str, ProcessReport] = {}
         renews_at = 0.0
         while True:
-            reports = look()
-            if monotonic() >= renews_at:
-                written, renews_at = {}, monotonic() + self._lifetime / 3
-            now = {each.name: each for each in reports}
-            if now != written or not now.keys() >= self._keys.keys():
-                await self.write(reports, [each for each in reports if each == written.get(each.name)])
-                written = now
+            with self._logging_faults():
+                reports = look()
+                if monotonic() >= renews_at:
+                    written, renews_at = {}, monotonic() + self._lifetime / 3
+                now = {each.name: each for each in reports}
+                if now != written or not now.keys() >= self._keys.keys():
+                    await self.write(reports, [each for each in reports if each == written.get(each.name)])
+                    written = now
             await asyncio.sleep(_LOOK)
 
     async def write(self, reports: Sequence[ProcessReport], unchanged: Sequence[ProcessReport] = ()) -> None:
@@ -71,19 +73,18 @@ class _Heartbeat:
     def _write(
         self, store: Store, reports: Sequence[ProcessReport], unchanged: Sequence[ProcessReport]
     ) -> None:
-        try:
-            for name in self._keys.keys() - {each.name for each in reports}:
+        for name in self._keys.keys() - {each.name for each in reports}:
+            with self._logging_faults():
                 store.reports.remove(self._keys.pop(name))
+        # Descriptions go first, so that whoever reads a report finds them. Reports don't depend on them.
+        with self._logging_faults():
             self._describe_launches(store, reports)
+        with self._logging_faults():
             for report in reports:
                 if report not in unchanged:
                     key = self._keys.get(report.name) or uuid.uuid4().hex
                     store.reports.put(key, report, self._lifetime)
                     self._keys[report.name] = key
-        except StoreError as error:
-            if str(error) != self._fault:
-                logger.warning("This process serves on, but operators can't see its state. %s", error)
-            self._fault = str(error)
 
     def _describe_launches(self, store: Store, reports: Sequence[ProcessReport]) -> None:
         launches = [each.launch for each in reports if each.launch]
@@ -92,3 +93,16 @@ class _Heartbeat:
             if launch not in self._launches:
                 store.reports.describe(launch)
         self._launches = launches
+
+    @contextmanager
+    def _logging_faults(self) -> Iterator[None]:
+        """A fault ends only the block, and is logged once."""
+        try:
+            yield
+        except Exception as error:
+            is_expected = isinstance(error, StoreError)
+            fault = str(error) if is_expected else f"Reporting failed with {type(error).__name__}."
+            if fault not in self._logged:
+                self._logged.add(fault)
+                text = "This process serves on, but operators can't see its state. %s"
+                logger.warning(text, fault, exc_info=not is_expected)

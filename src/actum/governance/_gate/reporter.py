@@ -67,6 +67,11 @@ class Reporter:
         """Wait until the first report has been written, or has failed."""
         await self._tried.wait()
 
+    @property
+    def is_writing(self) -> bool:
+        """Whether something is on its way to the store, and the store has not been failing."""
+        return self._task is not None and not self._task.done() and self._fault is None
+
     async def close(self) -> None:
         """Try once more to write what is due, since a process may end within moments of a change."""
         self._closing.set()

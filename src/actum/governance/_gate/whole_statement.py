@@ -177,6 +177,11 @@ class WholeStatementGate(ApprovalFollower, StatementGate):
 
     # What this process tells operators.
 
+    @property
+    def is_recording(self) -> bool:
+        """Whether the live statement may not have reached the store yet."""
+        return self.live is not None and self._reporter.is_writing
+
     def _report(self) -> ProcessReport:
         assert self.live is not None
         state: RunState
