@@ -4,6 +4,7 @@ import json
 import random
 import re
 import string
+import sys
 
 import pytest
 
@@ -153,3 +154,78 @@ def test_a_change_that_an_approval_covers_shows_in_the_lines_or_in_the_hidden_ha
     assert launch(key="rotated") == launch()
     assert launch(folder="/").hidden == launch().hidden and launch(folder="/").lines != launch().lines
     assert launch(word="two").hidden != launch().hidden and launch(word="two").lines == launch().lines
+
+
+@pytest.mark.parametrize(
+    ("words", "secret"),
+    [
+        ("-y --pw correct-horse pkg", "correct-horse"),
+        ("-y pkg -p mcp-admin2024", "admin2024"),
+        ("-y pkg -p @home/sesame", "sesame"),
+        ("-y pkg --pin /Sesame2024", "Sesame2024"),
+        ("-y pkg --pin=/Sesame2024", "Sesame2024"),
+    ],
+)
+def test_a_flags_value_is_not_mistaken_for_a_package_or_a_path(words, secret):
+    assert secret not in repr(described(Command("npx", words.split())))
+
+
+_COMPLAINER = """
+import json, pathlib, sys
+refused = pathlib.Path(sys.argv[1]).read_text()
+for asked in map(json.loads, sys.stdin):
+    method = asked["method"]
+    opening = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}, "prompts": {}}}
+    if refused == "revision":
+        opening["protocolVersion"] = "correct-horse"
+    answer = {"result": {**opening, "tools": [], "prompts": []}}
+    if method in (refused, "server/discover"):
+        answer = {"error": {"code": -32603, "message": "Login failed with correct-horse"}}
+    if "id" in asked:
+        print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], **answer}), flush=True)
+"""
+
+
+async def test_what_a_server_says_in_an_error_stays_in_the_log(desk, caplog):
+    ways = {"opens": "initialize", "tools": "tools/list", "prompts": "prompts/list", "speaks": "revision"}
+    (script := desk.folder / "complainer.py").write_text(_COMPLAINER)
+    for name in ways:
+        (desk.folder / name).write_text("")
+    await desk.approve(
+        **{name: entry(Command(sys.executable, [str(script), str(desk.folder / name)])) for name in ways}
+    )
+    for name, refused in ways.items():
+        (desk.folder / name).write_text(refused)
+    async with desk.following():
+        for name in ways:
+            report = json.dumps(await reported(desk, name, lambda each: each["state"] != "starting"))
+            assert "horse" not in report and "log has what it" in report
+            assert name == "speaks" or "error -32603" in report
+    assert "Login failed with correct-horse" in caplog.text
+
+
+async def test_a_broken_file_is_in_each_report_and_status_still_shows_them(desk):
+    await desk.approve(odd=entry(unruly()))
+    whole = desk.config.read_text()
+
+    async def noted():
+        printed = await desk.gateway("status", status=2)
+        return "Edits to the gateway's file are not taken up" in printed and printed
+
+    async with desk.following():
+        await reported(desk, "odd", lambda each: each["state"] == "serving")
+        desk.config.write_text("{ broken")
+        printed = await until(noted, 30)
+        assert "serving" in printed and "removed" not in printed and printed.count("not valid JSON") == 2
+        desk.config.write_text(whole)
+        await reported(desk, "odd", lambda each: not each["notes"])
+
+
+async def test_a_server_that_is_slow_to_start_says_what_it_waits_for(desk):
+    script, server = desk.folder / "server.sh", unruly()
+    script.write_text(f"exec {server.command} {' '.join(server.args)}")
+    await desk.approve(odd={"command": "sh", "args": [str(script)]})
+    script.write_text("exec cat 3>&1 > /dev/null")
+    async with Gateway.from_file(desk.config):
+        report = await reported(desk, "odd", lambda each: "answer" in each["reason"])
+    assert report["state"] == "starting"

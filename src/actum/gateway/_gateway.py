@@ -279,7 +279,7 @@ class Gateway:
 
             def look() -> list[ProcessReport]:
                 backends = [each.backend for each in self._served.values()]
-                return reports.of(backends, watcher.faults if watcher else {})
+                return reports.of(backends, watcher)
 
             async with reporting(governor.authority.link, look):
                 yield

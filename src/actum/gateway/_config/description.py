@@ -5,7 +5,8 @@ A report leaves the machine, so here the rule is the reverse: only what is recog
 
 The description is made from exactly what the launch's hash covers. Each piece is either shown, or goes into one
 hash of all the hidden pieces. So whoever compares two descriptions knows if something changed that they can't
-see. That hash gives away no more than the launch's own does, and a secret that may rotate is in neither.
+see. A weak password that is written out in a launch can be guessed from that hash, as it can from the launch's
+own. A secret that may rotate is in neither.
 """
 
 import hashlib
@@ -45,6 +46,8 @@ _URL = re.compile(
 _USUAL_URL_PATH = re.compile(r"(?:/(?:mcp|sse|api|v[0-9]{1,2}))*/?")
 #: The first plain word after one of these names a package or a module.
 _RUNNERS = {"npx", "bunx", "uvx", "pipx", "-m", "--from", "--with", "--package", "--spec"}
+#: These take no value. The word after any other flag may be that flag's value, and so a password.
+_SWITCHES = {"-y", "--yes", "-q", "--quiet", "-i", "--interactive", "-it", "--rm", "--init", "--no-cache"}
 _USUAL_WORDS = {"run", "tool", "exec", "dlx", "serve", "start", "stdio", "true", "false", "--", ""}
 #: In a message, a long run of letters and digits that has both.
 _JUMBLE = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*+[0-9])(?=[0-9]*+[A-Za-z])[A-Za-z0-9]{16,}")
@@ -94,11 +97,12 @@ class ShownLaunch:
         wants_package, flag_before = os.path.basename(command) in _RUNNERS, ""
         for arg in args:
             flag = _FLAG.fullmatch(arg)
+            may_be_package = arg not in _USUAL_WORDS and flag_before in {"", *_SWITCHES, *_RUNNERS}
             if may_be_secret(flag_before) and not (flag and arg.startswith("--") and flag[2] is None):
                 yield _quoted(self._value(arg, flag_before))
             elif flag and _is_made_of_words(flag[1]):
                 yield flag[1] if flag[2] is None else f"{flag[1]}={_quoted(self._value(flag[2], flag[1]))}"
-            elif arg not in _USUAL_WORDS and _is_package(arg, is_expected=wants_package):
+            elif may_be_package and _is_package(arg, is_expected=wants_package):
                 wants_package = False
                 yield _quoted(arg)
             else:
@@ -149,6 +153,8 @@ def _is_path(text: str) -> bool:
     """A random key may start with a slash too, and a shell's whole command may start with a path."""
     if os.path.isabs(text) and os.path.lexists(text):
         return True
+    if re.fullmatch(r"[/\\][^/\\]+", text):  # One step alone may as well be a password.
+        return False
     plain = re.sub(rf"\A[A-Za-z]:|{_REFERENCE}", "", text)
     return _PATH.fullmatch(text) is not None and "//" not in text and _is_made_of_words(plain)
 

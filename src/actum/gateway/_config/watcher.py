@@ -37,6 +37,14 @@ class ConfigWatcher:
         self._faults: dict[str, str] = {}
         #: What was last logged of the entries whose edited rate waits for a review.
         self._notices: dict[str, str] = {}
+        #: Why the file can't be read, and why what was last read of it can't be taken up.
+        self._unread: str | None = None
+        self._untaken: str | None = None
+
+    @property
+    def file_fault(self) -> str | None:
+        """Why edits to the file as a whole are ignored, if they are."""
+        return self._unread or self._untaken
 
     @property
     def faults(self) -> dict[str, str]:
@@ -58,22 +66,23 @@ class ConfigWatcher:
 
     async def _poll(self, config: Config, seen: object) -> None:
         """A poll sees an editor's rename and a swapped link alike, on every system."""
-        said = None
         while True:
             await asyncio.sleep(_POLL)
             before, seen = seen, _signature(self._path)
             has_env_files = any(getattr(each, "env_file", None) for each in config.servers.values())
             may_rotate = has_env_files or any(each.kept for each in self._entries.values())
-            try:
-                if seen != before:
-                    config, said = await asyncio.to_thread(read_config, self._path), None
-                if seen != before or may_rotate or self._faults or self._notices:
+            if seen != before:
+                try:
+                    config, self._unread = await asyncio.to_thread(read_config, self._path), None
+                except Exception as error:
+                    self._unread = _logged(error, self._unread)
+                    continue
+            if seen != before or may_rotate or self._faults or self._notices or self._untaken:
+                try:
                     await self._take_up(config)
-            except Exception as error:
-                if str(error) != said:
-                    is_plain = isinstance(error, ConfigError | ImportError | StoreError)
-                    logger.error("The gateway goes on as it was. %s", error, exc_info=not is_plain)
-                said = str(error)
+                    self._untaken = None
+                except Exception as error:
+                    self._untaken = _logged(error, self._untaken)
 
     async def _take_up(self, config: Config) -> None:
         config, notices = await asyncio.to_thread(as_reviewed, config, self._governor)
@@ -96,6 +105,15 @@ class ConfigWatcher:
         for name, notice in notices.items() - self._notices.items():
             log(name, logging.WARNING, notice)
         self._faults, self._notices = faults, notices
+
+
+def _logged(error: Exception, last_fault: str | None) -> str:
+    """The fault in an operator's words. It is logged unless it is the same as the last."""
+    is_plain = isinstance(error, ConfigError | ImportError | StoreError)
+    fault = str(error) if is_plain else f"The gateway failed with {type(error).__name__}."
+    if fault != last_fault:
+        logger.error("The gateway goes on as it was. %s", fault, exc_info=not is_plain)
+    return fault
 
 
 def _signature(path: Path) -> object:

@@ -15,6 +15,7 @@ from actum._os.tasks import detached
 from actum._os.terminal import visible
 from actum.gateway._config.launch import Launch
 from actum.gateway._config.secrets import hidden
+from actum.gateway._lock.code import Installed
 from actum.gateway._lock.launches import installed_code
 from actum.gateway._log import log, logger
 from actum.gateway._server.listing import Listing, read_listing
@@ -29,6 +30,13 @@ from actum.mcp._client.log import ServerLog
 _RELIST_GAP, _LONGEST_GAP = 0.2, 10.0
 #: The most processes of one caller, whose tokens may differ in claims that don't name a tenant at all.
 _MOST_OF_ONE_CALLER = 4
+
+_INSTALLING = (
+    "Its locked code is being installed. If that lasts, the gateway may lack your terminal's proxy or "
+    "certificate settings. `actum gateway plan` installs it from a terminal."
+)
+_OPENING = "The gateway waits for the server's first answer."
+_LISTING = "The gateway waits for the server's list of tools."
 
 #: Whose a process is: a caller, and a digest of its other claims, which may name a tenant too.
 Owner = tuple[Caller, str | None]
@@ -47,6 +55,8 @@ class ServerProcess:
     failure: str | None = None
     #: Why it last ended, if it has.
     last_end: str | None = None
+    #: What its start is waiting for, for an operator.
+    step = ""
 
     def __init__(
         self,
@@ -123,18 +133,12 @@ class ServerProcess:
 
     async def _run(self) -> str:
         name, launch, changed = self.name, self.launch, self._wake
+        self.step = _INSTALLING
         async with (
             installed_code(name, launch, serves=True) as installed,
-            Upstream(
-                name,
-                launch,
-                on_change=lambda _: changed.set(),
-                drain=None,
-                timings=self._timings,
-                owner=self._owner,
-                installed=installed,
-            ) as upstream,
+            self._upstream_of(installed) as upstream,
         ):
+            self.step = _LISTING
             ended = asyncio.ensure_future(upstream.ended())
             ended.add_done_callback(lambda _: changed.set())
             try:
@@ -158,6 +162,18 @@ class ServerProcess:
                     )
             finally:
                 ended.cancel()
+
+    def _upstream_of(self, installed: Installed | None) -> Upstream:
+        self.step = _OPENING
+        return Upstream(
+            self.name,
+            self.launch,
+            on_change=lambda _: self._wake.set(),
+            drain=None,
+            timings=self._timings,
+            owner=self._owner,
+            installed=installed,
+        )
 
     async def _list(self, upstream: Upstream) -> None:
         self._wake.clear()

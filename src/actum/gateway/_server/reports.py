@@ -4,6 +4,7 @@ The offered and hidden tools come from the same verdict that clients are served 
 """
 
 import functools
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
@@ -12,6 +13,7 @@ from pathlib import Path
 from actum._core.action.spec import ActionSpec
 from actum.gateway._config.description import ShownLaunch, scrubbed
 from actum.gateway._config.server import guards_of, prefix_of
+from actum.gateway._config.watcher import ConfigWatcher
 from actum.gateway._server.backend import ServerBackend
 from actum.gateway._server.listing import LISTS, Key, approvals_of
 from actum.gateway._server.processes import ServerProcess
@@ -25,6 +27,15 @@ _DETAILS: Mapping[WhyHidden, str] = {
     "drifted": "Its text has changed since it was approved.",
     "disabled": "The entry leaves it out.",
 }
+#: In a message, where the gateway's own words end and a server's begin. The group is what stays of the match.
+_QUOTES = (
+    (re.compile(r"() It printed: "), " The gateway's log has what it printed."),
+    (re.compile(r"(The server answered with error -?[0-9]+)[.:] "), ". The gateway's log has what it said."),
+    (
+        re.compile(r"(The server speaks) revision "),
+        " an unknown revision. The gateway's log has what it said.",
+    ),
+)
 
 
 class GatewayReports:
@@ -36,20 +47,23 @@ class GatewayReports:
         self._shown = functools.lru_cache(1024)(ShownLaunch)
         self._scrubbed = functools.lru_cache(4096)(_scrubbed)
 
-    def of(self, backends: Sequence[ServerBackend], faults: Mapping[str, str]) -> list[ProcessReport]:
-        """`faults` says why an entry in the file can't be used. Its earlier entry may still run."""
+    def of(self, backends: Sequence[ServerBackend], watcher: ConfigWatcher | None) -> list[ProcessReport]:
+        """`watcher` knows why the file, or an entry in it, can't be used. An earlier entry may still run."""
         rivals: dict[Hashable, list[str]] = defaultdict(list)
         for backend in backends:
             for action in _approved_actions(backend):
                 rivals[_known_by(action)].append(backend.name)
         reports = {each.name: self._report(each, rivals) for each in backends}
-        for name, fault in faults.items():
+        for name, fault in watcher.faults.items() if watcher else ():
             text = f"Its entry in the file can't be used. {self._scrubbed(fault, None)}"
             if (running := reports.get(name)) is None:
                 reports[name] = ProcessReport(name, this_process(), "failing", text, config=self._config)
             else:
                 reports[name] = replace(running, notes=[f"{text} It goes on as it was.", *running.notes])
-        return list(reports.values())
+        if watcher is None or watcher.file_fault is None:
+            return list(reports.values())
+        note = f"Edits to the gateway's file are not taken up. {self._scrubbed(watcher.file_fault, None)}"
+        return [replace(each, notes=[note, *each.notes]) for each in reports.values()]
 
     def _report(self, backend: ServerBackend, rivals: Mapping[Hashable, list[str]]) -> ProcessReport:
         main, shown = backend.processes.main, self._shown(backend.launch)
@@ -110,16 +124,17 @@ class GatewayReports:
         elif tried is not None and tried.failure is not None:
             reason, needs_approval = f"It can't be started. {self._scrubbed(tried.failure, shown)}", False
         else:
-            reason, needs_approval = "It is starting.", False
+            reason, needs_approval = f"It is starting. {tried.step if tried else ''}".rstrip(), False
         digest = statement.digest if statement else None
         return WaitingEdit(shown.description, guards_of(launch.server), reason, needs_approval, digest)
 
 
 def _scrubbed(text: str, launch: ShownLaunch | None) -> str:
-    """What a server prints may hold secrets that the gateway doesn't know, so that stays in the log."""
-    own, printed, _ = text.partition(" It printed: ")
-    own = launch.scrubbed(own) if launch else scrubbed(own)
-    return f"{own} The gateway's log has what it printed." if printed else own
+    """What a server prints or says may hold secrets that the gateway doesn't know, so that stays in the log."""
+    for quote, instead in _QUOTES:
+        if found := quote.search(text):
+            text = text[: found.end(1)] + instead
+    return launch.scrubbed(text) if launch else scrubbed(text)
 
 
 def _state_of(backend: ServerBackend) -> tuple[RunState, str]:
@@ -136,7 +151,7 @@ def _process_state(process: ServerProcess) -> tuple[RunState, str]:
     if process.upstream is not None:
         return "serving", ""
     reason = process.failure or process.last_end
-    return ("starting", "") if reason is None else ("failing", reason)
+    return ("starting", process.step) if reason is None else ("failing", reason)
 
 
 def _notes(backend: ServerBackend) -> list[str]:
