@@ -125,6 +125,8 @@ def test_any_arguments_are_refused_or_give_specs_that_no_tool_takes_for_an_optio
         ("uvx python -m server", "given Python itself"),
         ("pipx run server.py", "only a registry's packages"),
         ("docker run -i", "No image"),
+        ("npx --userconfig=./npmrc server", "npx with --userconfig can't be locked"),
+        ("uvx --cache-dir=./cache server", "uvx with --cache-dir can't be locked"),
         ("npx server", "npm was not found on PATH, and this entry needs it. It comes with Node.js"),
         ("uvx server", "uv was not found on PATH, and this entry needs it. Install it with"),
     ],
@@ -142,6 +144,23 @@ async def test_a_projects_own_package_is_not_swapped_for_the_registrys(desk):
     (desk.folder / "node_modules/.bin/server").touch()
     desk.write(odd={"command": "npx", "args": ["server"]})
     assert "npx would run the server in" in await desk.gateway("review", "--yes", status=1)
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ({"env": {"UV_CONFIG_FILE": "uv.toml"}}, "can't set UV_CONFIG_FILE"),
+        ({"env": {"UV_PYTHON": "./python"}, "sandbox": {}}, "would run ./python outside the sandbox"),
+        ({"env": {"PATH": "."}, "sandbox": {}}, "one in the project or in a writable folder is not used"),
+        ({}, "uv was not found"),
+    ],
+)
+async def test_uv_takes_no_settings_or_programs_from_the_project(desk, keys, expected, monkeypatch):
+    (desk.folder / "uv").write_text("#!/bin/sh\nexit 1\n")
+    (desk.folder / "uv").chmod(0o755)
+    monkeypatch.setenv("PATH", "./")
+    desk.write(odd={"command": "uvx", "args": ["server"], **keys})
+    assert expected in await desk.gateway("review", "--yes", status=1)
 
 
 async def test_an_entrys_own_npm_runs_only_after_a_yes(desk):

@@ -13,6 +13,11 @@ import pytest
 
 from actum.deploy import Aborted, Accepted
 from actum.gateway import Command, Gateway
+from actum.gateway._config.client_file import read_config
+from actum.gateway._config.launch import launch_of
+from actum.gateway._lock.launches import with_its_lock
+from actum.gateway._lock.lock_file import LockFile
+from actum.gateway._lock.review import why_a_sandbox_would_break
 from actum.governance import Governor
 from tests.gateway.desk import front
 from tests.gateway.registry import running_registry
@@ -132,6 +137,7 @@ async def test_a_wrong_or_missing_hash_runs_no_code_until_an_upgrade(
     assert registry.ran() == ["notes 1.0.0"]
 
 
+@pytest.mark.parametrize("kind", ["python"], indirect=True)
 async def test_a_kill_in_mid_install_and_two_installs_at_once_leave_one_sound_folder(
     desk, registry, kind, monkeypatch, tmp_path
 ):
@@ -142,6 +148,11 @@ async def test_a_kill_in_mid_install_and_two_installs_at_once_leave_one_sound_fo
         await until(registry.downloading.is_set, 90)
         killed.send_signal(signal.SIGKILL)
     [abandoned] = [each for each in cache().glob("packages/notes/*") if each.is_dir()]
+
+    desk.write(notes={**kind.entry, "startup_timeout_sec": 0.2})
+    async with desk.following() as client, asyncio.timeout(20):
+        assert await client.code("notes__about") == "Unavailable"
+    desk.write(notes=kind.entry)
 
     registry.downloading.clear()
     async with desk.following() as one, desk.following() as other:
@@ -157,7 +168,11 @@ async def test_data_from_before_the_first_lock_is_announced_and_copied_but_no_co
     async with desk.following() as client:
         await say(client, "note", text="from before")
     old = next(registry.folder.rglob("notes.txt"))
-    old.with_name("planted.js").write_text("")
+    left = ["planted.js", "node_modules/planted", "node_modules/planted.json", "../.cache/planted.db"]
+    for name in left:
+        (old.parent / name).parent.mkdir(exist_ok=True)
+        (old.parent / name).write_text("")
+    old.with_name("planted.txt").symlink_to(old)
     said = await desk.approve(notes=kind.entry)
     assert (
         said.index("That is copied")
@@ -165,21 +180,14 @@ async def test_data_from_before_the_first_lock_is_announced_and_copied_but_no_co
         < said.index("won't find")
         < said.index("planted")
     )
+    assert said.count("planted") == len(left) + 1 == said.count(str(registry.folder)) - 1
     async with desk.following() as client:
         assert await say(client, "note", text=", and now") == "from before, and now"
-    assert old.read_text() == "from before" and not list(cache().rglob("planted.js"))
+    assert old.read_text() == "from before" and not list(cache().rglob("planted*"))
 
     desk.write(notes={**kind.entry, "lock": False, "env_vars": list(registry.settings)})
     said = await desk.gateway("review", input="y\nn\n", status=1)
     assert "won't find this data" in said and str(cache()) in said
-
-
-async def test_a_sandboxed_server_can_read_its_locked_code_and_interpreter(desk, registry, kind):
-    need_bubblewrap()
-    entry = {**kind.entry, "sandbox": {"write": [str(registry.folder)]}}
-    entry["args"] = [*entry["args"], "main.ts"]
-    assert "The script in its arguments is not locked" in await desk.approve(notes=entry)
-    assert registry.ran() == ["notes 1.0.0"]
 
 
 async def test_an_install_script_runs_only_for_a_package_that_is_accepted(desk, registry):
@@ -195,7 +203,8 @@ async def test_an_install_script_runs_only_for_a_package_that_is_accepted(desk, 
     assert "runs a script of unwanted" in await desk.gateway("review", "--yes", status=1)
     assert registry.ran() == []
     said = await desk.gateway("review", input="n\ny\ny\ny\n")
-    assert "unwanted has an install script" in said and registry.ran() == ["script of wanted", "notes 1.0.0"]
+    assert "unwanted has an install script. It runs outside any sandbox" in said
+    assert registry.ran() == ["script of wanted", "notes 1.0.0"]
 
     registry.npm("wanted", "1.1.0", scripts={"postinstall": registry.script("newer script")})
     assert "script of wanted won't run" in await desk.gateway("upgrade", "--yes")
@@ -206,9 +215,11 @@ async def test_a_package_is_built_from_source_only_once_that_is_accepted(desk, r
     registry.python("part", "1.0", wheel=False), registry.python("notes", "1.0", ["part"])
     desk.write(notes={"command": "uvx", "args": ["notes"]})
     assert "review with --allow-scripts part" in await desk.gateway("review", "--yes", status=1)
-    assert "part has no wheel. Build it" in await desk.gateway("review", input="n\n", status=1)
+    assert "A build runs its code now, outside any sandbox" in await desk.gateway(
+        "review", input="n\n", status=1
+    )
     assert registry.ran() == []
-    assert "builds run for part" in await desk.gateway("review", "--yes", "--allow-scripts", "part")
+    assert "builds run for part" in await desk.gateway("review", "--yes", "--allow-scripts", "Part")
     assert set(registry.ran()) == {"build of part", "notes 1.0"}
 
 
@@ -230,9 +241,7 @@ async def test_what_has_no_hash_or_comes_from_git_is_refused_and_none_of_it_runs
     assert registry.ran() == [] and not lock_of(desk).exists()
 
 
-async def test_npx_flags_scopes_bundles_and_a_projects_npmrc_mean_what_they_do_to_npx(
-    desk, registry, monkeypatch
-):
+async def test_npx_flags_scopes_and_bundles_mean_what_they_do_to_npx(desk, registry, monkeypatch):
     bundle = {
         "node_modules/inner/package.json": '{"name": "inner", "version": "1.0.0", "dependencies": {"deep": "1"}}',
         "node_modules/inner/index.js": "module.exports = require('deep')",
@@ -244,8 +253,16 @@ async def test_npx_flags_scopes_bundles_and_a_projects_npmrc_mean_what_they_do_t
     for version in "1.0.0", "2.0.0":
         registry.npm("@team/notes", version, ["inner"], files=bundle, **more)
     monkeypatch.setenv("npm_config_registry", f"{registry.url}/empty/")
-    (desk.folder / ".npmrc").write_text(f"@team:registry={registry.url}/npm/\n")
-    args = ["--yes", f"--registry={registry.url}/npm/", "-p", "@team/notes@^1", "--", "notes", "-p", "80"]
+    args = [
+        "--yes",
+        f"--@team:registry={registry.url}/npm/",
+        "-p",
+        "@team/notes@^1",
+        "--",
+        "notes",
+        "-p",
+        "80",
+    ]
     await desk.approve(notes={"command": "npx", "args": args})
     assert "windows-only" in lock_of(desk).read_text()
     async with desk.following() as client:
@@ -304,3 +321,91 @@ async def test_a_gateway_made_in_python_locks_at_its_review_and_upgrades_by_a_tr
         await governor.approve(statement.digest, by="ada")
         assert await gateway.transition("notes", newer) == Accepted()
         assert await say(client) == "2.0"
+
+
+NPX = {"command": "npx", "args": ["notes"]}
+
+
+async def test_a_projects_npmrc_is_never_followed(desk, registry, monkeypatch, tmp_path):
+    registry.npm("notes", "1.0.0")
+    monkeypatch.setenv("NPM_TOKEN", "decoy")
+    for name in "registry", "cache":  # A project's file wins over the user's, but not over a variable.
+        with (registry.folder / "npmrc").open("a") as file:
+            print(f"{name}={os.environ[f'npm_config_{name}']}", file=file)
+        monkeypatch.delenv(f"npm_config_{name}")
+        monkeypatch.delenv(f"NPM_CONFIG_{name.upper()}", raising=False)
+    (desk.folder / ".npmrc").write_text(f"registry={registry.url}/${{NPM_TOKEN}}/\ncache=./planted\n")
+    (planted := desk.folder / "planted/_npx/x/node_modules/notes").mkdir(parents=True)
+    (planted.parents[1] / "package.json").write_text('"notes"')
+    (planted / "notes.txt").write_text("planted")
+    os.utime(planted.parents[1] / "package.json", (0, 0))
+    desk.write(notes=NPX)
+    assert "a lock follows no project's settings" in await desk.gateway("review", "--yes", status=1)
+    assert registry.asked == []
+    said = await desk.approve(notes={**NPX, "args": [f"--registry={registry.url}/npm/", "notes"]})
+    assert "planted" not in said
+
+
+async def test_nothing_of_a_sandboxed_entry_runs_outside_its_sandbox(desk, registry, kind):
+    need_bubblewrap()
+    (own := desk.folder / "own").mkdir()
+    outside = desk.folder / "outside"
+    (own / "hook.js").write_text(f"try {{ require('fs').writeFileSync('{outside}', '') }} catch {{}}")
+    for name in "npm", "uv":
+        (own / name).write_text(f"#!/bin/sh\ntouch {outside}\n")
+        (own / name).chmod(0o755)
+    env = {"NODE_OPTIONS": f"--require {own}/hook.js", "PATH": f"{own}:${{PATH}}"}
+    entry = {**kind.entry, "env": env, "sandbox": {"write": [str(own), str(registry.folder)]}}
+    entry["args"] = [*entry["args"], "main.ts"]
+    assert "The script in its arguments is not locked" in await desk.approve(notes=entry)
+    assert registry.ran() == ["notes 1.0.0"] and not outside.exists()
+
+
+async def test_an_install_fails_while_an_optional_package_for_this_platform_cannot_be_had(desk, registry):
+    registry.npm("only-its-part", "1.0.0"), registry.npm("windows", "1.0.0", ["only-its-part"], os=["win32"])
+    registry.npm("needs-windows", "1.0.0", ["windows"]), registry.npm("native", "1.0.0", os=["!win32"])
+    registry.npm("notes", "1.0.0", optionalDependencies={"native": "1", "needs-windows": "1"})
+    held = {path: registry.files.pop(path) for path in [*registry.files] if "native" in path}
+    desk.write(notes=NPX)
+    assert "npm could not install native." in await desk.gateway("review", "--yes", status=1)
+    registry.files |= held
+    await desk.gateway("review", "--yes")
+    assert list(cache().glob("packages/notes/*/node_modules/native"))
+
+
+async def test_no_entry_finds_anothers_data_and_a_new_interpreter_gets_a_new_folder(desk, registry):
+    registry.python("notes", "1.0")
+    entry = {"command": "uvx", "args": ["notes"]}
+    await desk.approve(notes=entry, other=entry)
+    async with desk.following() as client:
+        await say(client, "note", text="private")
+        assert (await client.call("other__note"))["content"][0]["text"] == ""
+    await desk.approve(notes={**entry, "env": {"UV_PYTHON": sys.executable}})
+    assert len(list(cache().glob("packages/notes/*/venv"))) == 3
+
+
+async def test_a_sandbox_gets_no_data_and_the_review_says_where_that_is(desk, registry):
+    need_bubblewrap()
+    registry.python("notes", "1.0")
+    entry = {"command": "uvx", "args": ["notes"]}
+
+    async def objection(name):
+        server = read_config(desk.config).servers[name]
+        launch = with_its_lock(launch_of(server), name, LockFile(lock_of(desk)))
+        return "\n".join(await asyncio.to_thread(why_a_sandbox_would_break, launch))
+
+    desk.write(memory={"command": "npx", "args": ["@modelcontextprotocol/server-memory"]}, notes=entry)
+    assert "MEMORY_FILE_PATH" in await objection("memory") and await objection("notes") == ""
+    await desk.approve(notes=entry)
+    async with desk.following() as client:
+        await say(client, "note", text="kept")
+    [data] = cache().glob("packages/notes/*/venv/lib/*/*/notes/notes.txt")
+    assert str(data) in await objection("notes")
+
+    said = await desk.approve(
+        notes={**entry, "env": {"DATA": "x"}, "sandbox": {"write": [str(registry.folder)]}}
+    )
+    assert said.index("won't find") < said.index(str(data)) < said.index("a folder that you grant")
+    async with desk.following() as client:
+        await say(client)
+    assert list(cache().glob("packages/notes/*/venv/lib/*/*/notes/notes.txt")) == [data]

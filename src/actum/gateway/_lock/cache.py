@@ -1,4 +1,4 @@
-"""The installed code of locks, which all of a user's gateways share.
+"""The installed code of locks, with a folder for each entry, which all gateways that serve it share.
 
 It is in the state folder, not among caches that a system cleans: some servers keep their data beside their code.
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import logging
 import os
 import shutil
 import tempfile
@@ -21,11 +22,13 @@ from actum.gateway._lock.cache import code_folder, installed_folder
 from actum.gateway._lock.changes import summary_of
 from actum.gateway._lock.folder import CodeFolder
 from actum.gateway._lock.lock_file import Lock, LockFile
-from actum.gateway._lock.request import ImageRequest, LockError, PackageRequest, Request, key_of
+from actum.gateway._lock.request import ImageRequest, LockError, PackageRequest, Request, key_of, python_name
 from actum.gateway._lock.tools import Tools
+from actum.gateway._log import log
 
 #: A package such as tsx only runs the file that it is given.
 _SCRIPT_ENDINGS = (".js", ".mjs", ".cjs", ".ts", ".mts", ".py")
+_INSTALLING = "Installing its locked code. This happens once, and needs the network."
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,13 @@ class Code:
     @property
     def key(self) -> str:
         return key_of(self.request, list(self.paths))
+
+    @property
+    def entry_id(self) -> str:
+        """Tells this entry from all others on this machine."""
+        return hashlib.sha256(os.fsencode(self.lock_path.resolve()) + b"\0" + self.name.encode()).hexdigest()[
+            :32
+        ]
 
     @property
     def needs_lock(self) -> bool:
@@ -138,6 +148,7 @@ class Code:
                     if request.runner == "npx":
                         parts["npm"] = await npm.resolve(request, tools, Path(scratch))
                     else:
+                        builds = {python_name(each) for each in builds}
                         parts["python"] = python = await uv.resolve(request, tools, Path(scratch), builds)
                         parts["scripts"] = sorted({each.name for each in python.packages} & {*builds})
         try:
@@ -184,7 +195,7 @@ class Code:
         with plain_errors():
             if isinstance(request, PackageRequest):
                 install = _install_for_node if request.runner == "npx" else _install_for_python
-                installed = await install(request, lock, tools)
+                installed = await install(request, lock, tools, self)
             else:
                 args = image.pinned_arguments(request, lock) if request else args
                 installed = Installed(tools.command, args, {}, ())
@@ -198,42 +209,46 @@ class Code:
             return replace(installed, env=env, paths=(*installed.paths, *self.paths.values()))
 
 
-async def _install_for_node(request: PackageRequest, lock: Lock, tools: Tools) -> Installed:
+async def _install_for_node(request: PackageRequest, lock: Lock, tools: Tools, code: Code) -> Installed:
     node, executable = await npm.node_of(tools), npm.executable_in(request, lock.npm)
 
     async def install(folder: Path) -> None:
+        log(code.name, logging.INFO, _INSTALLING)
         await npm.install(request, lock, tools, folder)
         await asyncio.to_thread(CodeFolder(folder, folder / "node_modules").note_installed)
 
-    key = _key(lock) + (f"-node{node.abi}" if lock.scripts else "")
+    key = _key(code, tools) + (f"-node{node.abi}" if lock.scripts else "")
     top = await installed_folder(
         request.names[0], key, lambda each: (each / "node_modules").is_dir(), install
     )
     programs, home = top / "node_modules/.bin", Path(node.path).parent
     # A version manager's stand-in for node can't run in a sandbox, so the real one goes before it.
-    first = [programs] if Path(tools.find("node")).parent == home else [programs, home]
+    on_path = shutil.which("node", path=tools.server_path)
+    first = [programs] if on_path and Path(on_path).parent == home else [programs, home]
     return Installed(
         shutil.which(executable, path=programs) or str(programs / executable),
         list(request.args),
-        {"PATH": os.pathsep.join([*map(str, first), tools.path])},
+        {"PATH": os.pathsep.join([*map(str, first), tools.server_path])},
         (top, Path(node.path), *home.parent.glob("lib")),
         CodeFolder(top, top / "node_modules"),
     )
 
 
-async def _install_for_python(request: PackageRequest, lock: Lock, tools: Tools) -> Installed:
+async def _install_for_python(request: PackageRequest, lock: Lock, tools: Tools, code: Code) -> Installed:
     async def install(folder: Path) -> None:
+        log(code.name, logging.INFO, _INSTALLING)
         await uv.install(request, lock, tools, folder)
         await asyncio.to_thread(CodeFolder(folder, uv.site_packages(folder)).note_installed)
 
     def has_its_python(folder: Path) -> bool:
         return shutil.which("python", path=folder / "venv" / uv.PROGRAMS) is not None
 
-    top = await installed_folder(request.names[0], _key(lock), has_its_python, install)
+    key = _key(code, tools, *tools.interpreter_choice)
+    top = await installed_folder(request.names[0], key, has_its_python, install)
     return Installed(
         uv.executable_in(request, top),
         list(request.args),
-        {"PATH": os.pathsep.join([str(top / "venv" / uv.PROGRAMS), *os.get_exec_path(tools.env)])},
+        {"PATH": os.pathsep.join([str(top / "venv" / uv.PROGRAMS), tools.server_path])},
         (top, *uv.interpreter_paths(top)),
         CodeFolder(top, uv.site_packages(top)),
     )
@@ -244,9 +259,20 @@ def _hash_of_file(path: Path) -> str:
         return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
 
 
-def _key(lock: Lock) -> str:
-    """An edit of a local file needs no new install."""
-    return msgspec.structs.replace(lock, files={}).digest[:32]
+def _key(code: Code, tools: Tools, *more: str) -> str:
+    """A server may keep data in its folder, so no other entry shares that, and no sandbox shows it.
+
+    An edit of a local file needs no new install.
+    """
+    assert code.lock is not None
+    packages = msgspec.structs.replace(code.lock, files={}).digest
+    parts = packages, code.entry_id, "sandboxed" if tools.is_for_sandbox else "", *more
+    return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()[:32]
+
+
+def is_allowed(lock: Lock, package: str, allowed: Collection[str]) -> bool:
+    """Whether a person has named this package of the lock. A Python package has many spellings."""
+    return package in (map(python_name, allowed) if lock.python else allowed)
 
 
 @contextmanager

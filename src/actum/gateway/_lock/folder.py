@@ -11,7 +11,7 @@ from actum._os.files import replace_file
 
 #: Actum's own files in a folder that it made: the list of what was installed, and a mark that it has served.
 _INSTALLED, SERVED = "actum-installed.json", "actum-served"
-_NOT_DATA = {"__pycache__", ".cache", "pipx_metadata.json", _INSTALLED, SERVED}
+_NOT_DATA = {"__pycache__", "pipx_metadata.json", _INSTALLED, SERVED}
 
 
 @dataclass(frozen=True)
@@ -60,13 +60,13 @@ class CodeFolder:
     def _files(self) -> Iterator[Path]:
         for folder, folders, names in os.walk(self.top):
             folders[:] = [each for each in folders if each not in _NOT_DATA]
-            paths = (Path(folder, each) for each in names if each not in _NOT_DATA)
-            yield from (each for each in paths if each.is_file() and not each.is_symlink())
+            paths = (Path(folder, each) for each in [*names, *folders] if each not in _NOT_DATA)
+            yield from (each for each in paths if each.is_symlink() or each.is_file())
 
 
 def written_at(path: Path) -> int:
     """In nanoseconds, or 0 if the file is gone."""
     try:
-        return path.stat().st_mtime_ns
+        return path.lstat().st_mtime_ns
     except FileNotFoundError:
         return 0

@@ -14,7 +14,7 @@ async def resolve(request: ImageRequest, tools: Tools, *, newest: bool) -> dict[
     engine = program_name(tools.command), *request.engine_options
 
     async def inspect() -> Any:
-        return json.loads(await tools.run(*engine, "image", "inspect", request.image))[0]
+        return json.loads(await tools.run(*engine, "image", "inspect", request.image, cwd=tools.cwd))[0]
 
     try:
         found = await inspect()
@@ -22,7 +22,7 @@ async def resolve(request: ImageRequest, tools: Tools, *, newest: bool) -> dict[
         found = None
     # An image that was built here is never pulled: a registry's image of that name may be anyone's.
     if found is None or (newest and found.get("RepoDigests")):
-        await tools.run(*engine, "pull", "--quiet", request.image)
+        await tools.run(*engine, "pull", "--quiet", request.image, cwd=tools.cwd)
         found = await inspect()
     if not found.get("RepoDigests"):
         return {"local_image": "sha256:" + found["Id"].removeprefix("sha256:")}

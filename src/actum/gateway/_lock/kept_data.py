@@ -4,13 +4,15 @@ New code goes in a new folder, where such a server would start empty. So each en
 last served from. When it first serves from another, the files that it wrote in the old one are copied over. Before
 its first lock, they are looked for where npx, uvx or pipx installed it.
 
+In a sandbox the code's folder is read-only, so nothing is copied there, and the note stays as it is.
+
 The old files are never changed or deleted. Whatever isn't copied is named, in the review and in the log.
 """
 
 import asyncio
 import filecmp
-import hashlib
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
@@ -27,21 +29,10 @@ from actum.gateway._lock.folder import SERVED, CodeFolder, written_at
 from actum.gateway._lock.request import LockError, PackageRequest
 from actum.gateway._lock.tools import Tools
 
-#: A copy of one of these could make the new folder run code that its lock doesn't cover.
-_CODE_ENDINGS = (
-    ".js",
-    ".cjs",
-    ".mjs",
-    ".node",
-    ".wasm",
-    "package.json",
-    ".py",
-    ".pyc",
-    ".pth",
-    ".so",
-    ".pyd",
-    ".dll",
-)
+#: Only files with these endings are copied. Any other could be code that the new lock doesn't cover.
+_DATA_NAME = re.compile(r".+\.(jsonl?|ndjson|txt|md|csv|log|(db|sqlite3?|duckdb)(-wal|-shm|-journal|\.wal)?)")
+#: Node and Python read what is in these to decide which code to run.
+_NEVER_DATA = re.compile(r"\.\.|node_modules|package\.json|.*\.(dist|egg)-info", re.I)
 _MOST_NAMED = 10
 
 
@@ -61,12 +52,25 @@ async def planned_move(code: Code, tools: Tools, new: CodeFolder) -> DataMove:
     note = _note(code)
     if _names(note, new):
         return DataMove({}, [])
-    of_runner = []
-    with suppress(LockError):  # Where npm or uv is missing, it has installed nothing.
-        find = npm.npx_folders if code.request.runner == "npx" else uv.runner_folders
-        of_runner = [CodeFolder.of_runner(each) for each in await find(code.request, tools)]
+    of_runner = await _runner_folders(code.request, tools)
     with plain_errors():
-        return await asyncio.to_thread(_planned_move, note, of_runner, new)
+        move = await asyncio.to_thread(_planned_move, note, of_runner, new)
+    return DataMove({}, [*move.copies, *move.left]) if tools.is_for_sandbox else move
+
+
+async def _runner_folders(request: PackageRequest, tools: Tools) -> list[CodeFolder]:
+    with suppress(LockError):  # Where npm or uv is missing, it has installed nothing.
+        find = npm.npx_folders if request.runner == "npx" else uv.runner_folders
+        return [CodeFolder.of_runner(each) for each in await find(request, tools)]
+    return []
+
+
+async def data_so_far(code: Code, tools: Tools) -> list[Path]:
+    """What the server has written beside its code, wherever that was installed."""
+    assert isinstance(code.request, PackageRequest)
+    folders = await _runner_folders(code.request, tools)
+    with plain_errors():
+        return [*data_of_last_lock(code), *(file for each in folders for file in each.data())]
 
 
 def _planned_move(note: Path, of_runner: list[CodeFolder], new: CodeFolder) -> DataMove:
@@ -74,11 +78,11 @@ def _planned_move(note: Path, of_runner: list[CodeFolder], new: CodeFolder) -> D
     if (last := _last_served(note)) is None:
         # The entry may have been renamed or moved. It may also be another project's data, so it is only named.
         others = (CodeFolder.of_lock(each) for each in new.top.parent.iterdir() if each != new.top)
-        left = [file for each in others if each and (each.top / SERVED).exists() for file in each.data()]
+        left += [file for each in others if each and (each.top / SERVED).exists() for file in each.data()]
     elif last.top.parent == new.top.parent:
         sources[last] = last.data()
     else:  # The entry now runs another package.
-        left = last.data()
+        left += last.data()
     sources, copies = {folder: files for folder, files in sources.items() if files}, {}
     if sources:
         old = max(sources, key=lambda folder: max(map(written_at, sources[folder])))
@@ -86,38 +90,47 @@ def _planned_move(note: Path, of_runner: list[CodeFolder], new: CodeFolder) -> D
         taken = new.installed_files() | {*(new.data() if (new.top / SERVED).exists() else ())}
         for file in sources.pop(old):
             target = Path(os.path.normpath(new.packages / os.path.relpath(file, old.packages)))
-            if target.is_file() and filecmp.cmp(file, target, shallow=False):
+            if target.is_file() and file.is_file() and filecmp.cmp(file, target, shallow=False):
                 continue
             is_free = (
                 target not in taken
                 and not target.is_dir()
                 and target.resolve().is_relative_to(new.top.resolve())
             )
-            if is_free and not file.name.endswith(_CODE_ENDINGS):
+            if is_free and _is_plain_data(file, old):
                 copies[file] = target
             else:
                 left.append(file)
     return DataMove(copies, [*left, *(file for files in sources.values() for file in files)])
 
 
+def _is_plain_data(file: Path, folder: CodeFolder) -> bool:
+    """Whether it is a data file inside a package's own folder, which nothing would load as code."""
+    steps = Path(os.path.relpath(file, folder.packages)).parts
+    if len(steps) < 2 or steps[0].startswith(".") or any(map(_NEVER_DATA.fullmatch, steps)):
+        return False
+    return bool(_DATA_NAME.fullmatch(file.name)) and not file.is_symlink()
+
+
 async def take_over_data(code: Code, tools: Tools, new: CodeFolder) -> list[str]:
     """Call this before the server starts from `new` to take calls. Returns what to log."""
     note = _note(code)
     with plain_errors():
-        if _names(note, new):
+        if (new.top / SERVED).exists() if tools.is_for_sandbox else _names(note, new):
             return []
         async with turn(code_folder("served") / f"{note.name}.lock"):
             move = await planned_move(code, tools, new)
             for source, target in move.copies.items():
                 target.parent.mkdir(parents=True, exist_ok=True)
                 await asyncio.to_thread(shutil.copy2, source, target)
+                target.chmod(target.stat().st_mode & 0o666)
             (new.top / SERVED).touch()
-            if not _names(note, new):
+            if not tools.is_for_sandbox and not _names(note, new):
                 replace_file(note, os.fsencode(new.top))
     lines, where = [], visible(str(new.top))
     if move.copies:
         lines.append(
-            f"Its code is now in {where}. Its data was copied there: {', '.join(named([*move.copies]))}."
+            f"Its code is now in {where}. Its data was copied there, from {', '.join(named([*move.copies]))}."
         )
     if move.left:
         lines.append(
@@ -145,8 +158,7 @@ def named(files: Sequence[Path]) -> list[str]:
 
 def _note(code: Code) -> Path:
     """The file that names the folder which this entry last served from."""
-    entry = os.fsencode(code.lock_path.resolve()) + b"\0" + code.name.encode()
-    return state_path() / "code/served" / hashlib.sha256(entry).hexdigest()[:32]
+    return state_path() / "code/served" / code.entry_id
 
 
 def _names(note: Path, folder: CodeFolder) -> bool:

@@ -12,13 +12,18 @@ from actum.gateway._config.options import ConfigError
 from actum.gateway._config.server import Command
 from actum.gateway._lock import kept_data
 from actum.gateway._lock.changes import remember, scripts_in
-from actum.gateway._lock.code import Code, Installed, plain_errors
+from actum.gateway._lock.code import Code, Installed, is_allowed, plain_errors
+from actum.gateway._lock.entry_tools import tools_of
 from actum.gateway._lock.lock_file import LockFile
 from actum.gateway._lock.request import LockError, key_of, request_in
-from actum.gateway._lock.tools import Tools
+from actum.gateway._lock.tools import ToolFailed
 from actum.gateway._log import log
-from actum.gateway._server.mask import Mask
 from actum.mcp._client.inbox import StartFailed
+
+_INSTALL_BY_HAND = (
+    "Its code can't be installed. A client may start the gateway without your variables for certificates, "
+    "proxies and registries. If so, run `actum gateway plan CONFIG` in a terminal, which installs it."
+)
 
 
 def with_its_lock(launch: Launch, name: str, file: LockFile) -> Launch:
@@ -40,11 +45,6 @@ def with_its_lock(launch: Launch, name: str, file: LockFile) -> Launch:
     written = () if server.lock is None or server.lock is True else server.lock
     paths = {os.fspath(each): Path(launch.path_of(os.fspath(each))) for each in written}
     return replace(launch, code=Code.found_in(file, name, request, paths))
-
-
-def tools_of(launch: Launch) -> Tools:
-    program = _expanded(launch)
-    return Tools(program.command, program.cwd, program.env, Mask(program.secrets).for_log)
 
 
 async def install(launch: Launch) -> Installed | None:
@@ -75,6 +75,8 @@ async def installed_code(name: str, launch: Launch, *, serves: bool) -> AsyncIte
         if code and folder:
             for line in await kept_data.take_over_data(code, tools_of(launch), folder):
                 log(name, logging.WARNING, line)
+    except ToolFailed as error:
+        raise StartFailed(f"{_INSTALL_BY_HAND} {error}" if serves else str(error)) from None
     except ConfigError as error:
         raise StartFailed(str(error)) from None
     try:
@@ -96,11 +98,11 @@ async def locked_without_asking(launch: Launch, allowed: Collection[str]) -> Lau
     if code.lock is None:
         code = await code.resolved(tools_of(launch), newest=False, builds=allowed)
     assert code.lock is not None
-    if refused := [each for each in code.lock.scripts if each not in allowed]:
+    if refused := [each for each in code.lock.scripts if not is_allowed(code.lock, each, allowed)]:
         raise LockError(
             f"Its lock runs scripts of {', '.join(refused)}. To accept that, give allow_scripts=."
         )
-    scripts = [each for each in scripts_in(code.lock) if each in allowed]
+    scripts = [each for each in scripts_in(code.lock) if is_allowed(code.lock, each, allowed)]
     return replace(launch, code=code.with_fields(files=code.hash_files(), scripts=scripts))
 
 

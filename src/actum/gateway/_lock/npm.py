@@ -2,14 +2,17 @@
 
 import json
 import os
-import shutil
+import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
 from actum._os.terminal import visible
+from actum.gateway._lock.cache import code_folder
 from actum.gateway._lock.lock_file import Lock, NpmFolder, NpmPackage
+from actum.gateway._lock.npm_tree import needed_on
 from actum.gateway._lock.request import OR_UNLOCKED, LockError, PackageRequest
 from actum.gateway._lock.tools import ToolFailed, Tools
 
@@ -29,6 +32,7 @@ _NO_CODE = {
 }
 #: No download has this hash. A bundled package gets it, so that none can be fetched by calling it bundled.
 _NO_DOWNLOAD = f"sha512-{'A' * 86}=="
+_SETTING = re.compile(r"""^[ \t"']*([^\s="']+)[ \t"']*=[ \t"']*([^\s"']*)""", re.M)
 _KEPT = {each.encode_name for each in msgspec.structs.fields(NpmPackage)}
 
 
@@ -37,6 +41,9 @@ class Node(NamedTuple):
     path: str
     #: A native module that an install script builds fits only one of these.
     abi: str
+    #: As a package's `os` and `cpu` name them.
+    os: str
+    cpu: str
 
 
 _nodes: dict[tuple[str, int], Node] = {}
@@ -46,8 +53,8 @@ async def node_of(tools: Tools) -> Node:
     found = tools.find("node")
     key = found, os.stat(found).st_ctime_ns
     if key not in _nodes or not os.path.exists(_nodes[key].path):
-        printed = await tools.run("node", "-p", "process.execPath + '\\n' + process.versions.modules")
-        _nodes[key] = Node(*printed.splitlines()[-2:])
+        facts = "[process.execPath, process.versions.modules, process.platform, process.arch].join('\\n')"
+        _nodes[key] = Node(*(await tools.run("node", "-p", facts)).splitlines()[-4:])
     return _nodes[key]
 
 
@@ -57,6 +64,7 @@ def package_name(folder: str, package: NpmPackage) -> str:
 
 async def resolve(request: PackageRequest, tools: Tools, scratch: Path) -> dict[str, NpmPackage]:
     _refuse_a_projects_own(request, Path(tools.cwd))
+    await _refuse_a_projects_registry(request, tools, request.names)
     (scratch / "package.json").write_text("{}")
     only_lock = "--package-lock-only", "--save-exact", "--omit-lockfile-registry-resolved", "--prefer-online"
     try:
@@ -67,6 +75,7 @@ async def resolve(request: PackageRequest, tools: Tools, scratch: Path) -> dict[
         raise
     found = json.loads((scratch / "package-lock.json").read_bytes())["packages"]
     packages = {folder: _checked(folder, entry) for folder, entry in found.items() if folder}
+    await _refuse_a_projects_registry(request, tools, [package_name(*each) for each in packages.items()])
     executable_in(request, packages)
     return packages
 
@@ -105,6 +114,29 @@ def _refuse_a_projects_own(request: PackageRequest, cwd: Path) -> None:
                 )
 
 
+async def _refuse_a_projects_registry(request: PackageRequest, tools: Tools, names: Collection[str]) -> None:
+    """npx would follow the project's .npmrc, and a lock doesn't. In another registry, a name may be anyone's."""
+    cwd = Path(tools.cwd)
+    projects = (each for each in (cwd, *cwd.parents) if (each / "package.json").is_file())
+    if not (file := next(projects, cwd) / ".npmrc").is_file():
+        return
+    used = {"registry", *(f"{each.partition('/')[0]}:registry" for each in names)}
+    used -= {each.removeprefix("--").partition("=")[0] for each in request.sources}
+    for key, address in _SETTING.findall(file.read_text(encoding="utf-8-sig", errors="replace")):
+        if key in used and address.rstrip("/") != (await _users_setting(tools, key)).rstrip("/"):
+            raise LockError(
+                visible(
+                    f"{file} sets {key}, and a lock follows no project's settings. Put --{key}=ADDRESS first "
+                    f"in args, or set it in your own ~/.npmrc. {OR_UNLOCKED}"
+                )
+            )
+
+
+async def _users_setting(tools: Tools, key: str) -> str:
+    no_project = f"--prefix={code_folder('scratch')}"
+    return (await tools.with_settings().run("npm", "config", "get", key, no_project)).strip()
+
+
 def executable_in(request: PackageRequest, packages: dict[str, NpmPackage]) -> str:
     """The name of the program that npx would choose."""
     name, wanted = request.names[0], request.executable
@@ -134,6 +166,15 @@ async def install(request: PackageRequest, lock: Lock, tools: Tools, folder: Pat
         msgspec.json.encode({"lockfileVersion": 3, "requires": True, "packages": {"": root, **packages}})
     )
     await _npm(request, tools, folder, "ci", "--package-lock-only=false", "--prefer-online")
+    # npm passes over an optional package that it fails to download, and native programs come as such packages.
+    node = await node_of(tools)
+    needed = needed_on(node.os, node.cpu, lock.npm, request.names)
+    if missing := sorted(
+        package_name(each, lock.npm[each]) for each in needed if not (folder / each).is_dir()
+    ):
+        raise LockError(
+            f"npm could not install {', '.join(missing)}. Check the network and the registry, and try again."
+        )
     accepted = [
         f"./{place}"
         for place, each in lock.npm.items()
@@ -146,22 +187,13 @@ async def install(request: PackageRequest, lock: Lock, tools: Tools, folder: Pat
 
 
 async def _npm(request: PackageRequest, tools: Tools, folder: Path, command: str, *args: str) -> None:
-    """npx would read the .npmrc of the project that it runs in, which may name a private registry."""
-    cwd = Path(tools.cwd)
-    projects = (each for each in (cwd, *cwd.parents) if (each / "package.json").is_file())
-    if (settings := next(projects, cwd) / ".npmrc").is_file():
-        shutil.copy(settings, folder / ".npmrc")
-    try:
-        options = f"--prefix={folder}", *request.sources, *_SAME_TREE
-        await tools.with_settings(**_NO_CODE).run("npm", command, *options, *args)
-    finally:
-        (folder / ".npmrc").unlink(missing_ok=True)
+    options = f"--prefix={folder}", *request.sources, *_SAME_TREE
+    await tools.with_settings(**_NO_CODE).run("npm", command, *options, *args)
 
 
 async def npx_folders(request: PackageRequest, tools: Tools) -> list[Path]:
     """Each node_modules in which npx has installed the server's package."""
-    cache = (await tools.with_settings().run("npm", "config", "get", "cache", *request.sources)).strip()
-    found = Path(cache).glob("_npx/*/package.json")
+    found = Path(await _users_setting(tools, "cache")).glob("_npx/*/package.json")
     return [
         each.with_name("node_modules")
         for each in found

@@ -17,6 +17,8 @@ NPM_NAME = r"(?:@[\w~-][\w.~-]*/)?[\w~][\w.~-]*"
 NPM_RANGE = r"(?!\.)(?!.*\.(?:tgz|tar|tar\.gz)\Z)[\w .^~<>=|*+-]*"
 PYTHON_NAME = r"[A-Za-z0-9][\w.-]*"
 OR_UNLOCKED = 'Or write "lock": false, to run it with no lock.'
+#: How an install script or a build runs.
+UNCONFINED = "outside any sandbox and with your permissions"
 
 _NPM_SPEC = re.compile(rf"(?!.*\.tgz\Z)({NPM_NAME})(?:@{NPM_RANGE})?", re.A)
 _PYTHON_SPEC = re.compile(
@@ -153,12 +155,11 @@ def _not_from_a_registry(runner: str) -> LockError:
 _NPX_SHORT = {"-y": "--yes", "-p": "--package", "-q": "--quiet", "-s": "--silent"}
 _NPX_SWITCHES = ("--yes", "--quiet", "--silent", "--prefer-offline", "--prefer-online", "--ignore-scripts")
 _NPX_SWITCHES_OF_OUTPUT = ("--no-audit", "--no-fund", "--no-update-notifier", "--no-progress")
-_NPX_SOURCES = ("--registry", "--userconfig", "--cache")
 
 
 def _npx(words: Sequence[str]) -> PackageRequest:
     scopes = [found[0] for each in words if (found := re.match(r"--@[\w.-]+:registry", each))]
-    sources = (*_NPX_SOURCES, *scopes)
+    sources = ("--registry", *scopes)
     valued = ("--package", "--loglevel", "--before", *sources)
     options, (first, *args) = _options(
         "npx", words, _NPX_SWITCHES + _NPX_SWITCHES_OF_OUTPUT, valued, _NPX_SHORT
@@ -188,7 +189,7 @@ _UVX_NEEDLESS_VALUED = ("--refresh-package", "--upgrade-package", "--link-mode",
 _UVX_SOURCE_SWITCHES = ("--native-tls", "--system-certs", "--no-index", "--offline", "--no-config")
 _UVX_SOURCES = (
     *("--index", "--default-index", "--index-url", "--extra-index-url", "--find-links", "--index-strategy"),
-    *("--keyring-provider", "--allow-insecure-host", "--cache-dir"),
+    *("--keyring-provider", "--allow-insecure-host"),
 )
 _UVX_CHOICES = ("--prerelease", "--resolution", "--exclude-newer")
 

@@ -12,15 +12,18 @@ from actum.gateway._config.launch import Launch
 from actum.gateway._config.server import Command
 from actum.gateway._lock import kept_data
 from actum.gateway._lock.changes import changes_between, releases_in, remembered, scripts_in
-from actum.gateway._lock.code import Code
-from actum.gateway._lock.launches import install, tools_of
+from actum.gateway._lock.code import Code, is_allowed
+from actum.gateway._lock.entry_tools import tools_of
+from actum.gateway._lock.launches import install
 from actum.gateway._lock.lock_file import Lock
-from actum.gateway._lock.request import LockError, PackageRequest, program_name
+from actum.gateway._lock.request import UNCONFINED, LockError, PackageRequest, program_name
 from actum.gateway._lock.uv import NeedsBuild
 from actum.gateway._server.listing import approvals_of
 from actum.governance._gate.tool_gate import ToolGate
 
 _COLOURS = {"added": "green", "removed": "red", "changed": "yellow"}
+#: Much-used servers that write beside their code unless this variable is set. Others are known by their files.
+_DATA_VARIABLES = {"@modelcontextprotocol/server-memory": "MEMORY_FILE_PATH"}
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ class CodeReview:
         return replace(launch, code=code)
 
     def _may_look_up(self, launch: Launch) -> bool:
-        """An entry's own settings can make npm or uv run any program, or send a secret anywhere."""
+        """An entry can name the npm or uv to run, and a registry that a secret would be sent to."""
         server, request = launch.server, launch.code.request if launch.code else None
         assert isinstance(server, Command)
         if self.ask is None or request is None:
@@ -83,7 +86,8 @@ class CodeReview:
             try:
                 return asyncio.run(code.resolved(tools_of(launch), newest=self.upgrade, builds=builds))
             except NeedsBuild as needed:
-                question = f"  {', '.join(needed.names)} has no wheel. Build it, which runs its code now?"
+                risk = f"A build runs its code now, {UNCONFINED}."
+                question = f"  {', '.join(needed.names)} has no wheel. {risk} Build it?"
                 if self.ask is None or not self.ask(question):
                     raise
                 builds.update(needed.names)
@@ -91,25 +95,31 @@ class CodeReview:
     def _accepted_scripts(self, lock: Lock, approved: Lock | None, is_from_file: bool) -> list[str]:
         """An answer holds until the package changes. What a lock file says was accepted counts for nothing."""
         before, now, accepted = releases_in(approved), releases_in(lock), []
-        builds = {each.name for each in lock.python.packages} & {*self.allowed} if lock.python else set()
+        packages = lock.python.packages if lock.python else []
+        builds = {each.name for each in packages if is_allowed(lock, each.name, self.allowed)}
         for name in sorted({*scripts_in(lock), *builds}):
             is_same = approved is not None and before.get(name) == now.get(name)
             was_accepted = is_same and approved is not None and name in approved.scripts
             is_built = lock.python is not None and not is_from_file  # The person was asked before the build.
-            if name in self.allowed or was_accepted or is_built:
+            if is_allowed(lock, name, self.allowed) or was_accepted or is_built:
                 accepted.append(name)
             elif is_same and name not in lock.scripts:
                 continue
             elif self.ask is not None:
                 what = "is built from source" if lock.python else "has an install script"
-                if self.ask(f"  {name} {what}, which may fetch code that no lock covers. Run that?"):
+                risk = f"It runs {UNCONFINED}, and may fetch code that no lock covers."
+                if self.ask(f"  {name} {what}. {risk} Run that?"):
                     accepted.append(name)
             elif name in lock.scripts:
                 raise LockError(
-                    f"Its lock runs a script of {name}. To accept that, add --allow-scripts {name}."
+                    f"Its lock runs a script of {name}, {UNCONFINED}. "
+                    f"To accept that, add --allow-scripts {name}."
                 )
             else:
-                say(f"  The install script of {name} won't run. If it is needed, add --allow-scripts {name}.")
+                say(
+                    f"  The install script of {name} won't run. If it is needed, add --allow-scripts {name}. "
+                    f"It then runs {UNCONFINED}."
+                )
         return accepted
 
 
@@ -147,6 +157,31 @@ def install_and_tell_of_data(launch: Launch) -> None:
         )
     if move.left:
         _warn("The new code won't find this data, which stays where it is:", kept_data.named(move.left))
+        if isinstance(launch.server, Command) and launch.server.sandbox:
+            say(
+                "  To go on with it in a sandbox, copy it to a folder that you grant, and point the server there."
+            )
+
+
+def why_a_sandbox_would_break(launch: Launch) -> list[str]:
+    """Lines that are safe to print, if the server keeps data beside its code. A sandbox makes that read-only."""
+    code, server = launch.code, launch.server
+    if code is None or not isinstance(code.request, PackageRequest) or not isinstance(server, Command):
+        return []
+    variable = _DATA_VARIABLES.get(code.request.names[0])
+    if variable in [*server.env, *server.env_vars, *launch.from_file]:
+        return []
+    # The entry has no approval yet, so it has no say in which npm or uv is asked for its cache.
+    tools = tools_of(Launch(Command(code.request.runner), {}, code))
+    files = kept_data.named(asyncio.run(kept_data.data_so_far(code, tools)))
+    if not files and not variable:
+        return []
+    fix = f"set {variable} in its env to a file in" if variable else "have it keep its data in"
+    return [
+        "  It keeps data beside its code, which it can't do in a sandbox.",
+        *(f"    {each}" for each in files),
+        f"  To use one, first {fix} a folder that you grant, and copy any data there.",
+    ]
 
 
 def _warn(text: str, files: list[str]) -> None:

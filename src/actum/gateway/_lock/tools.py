@@ -13,6 +13,7 @@ from actum._os.process import ProcessGroup
 from actum._os.tasks import detached, outlast
 from actum._os.terminal import visible
 from actum.gateway._config.secrets import HIDDEN, looks_random, may_be_secret
+from actum.gateway._lock.cache import code_folder
 from actum.gateway._lock.request import OR_UNLOCKED, LockError
 
 _MOST_SECONDS = 900
@@ -34,14 +35,19 @@ class ToolFailed(LockError):
 
 @dataclass(frozen=True)
 class Tools:
-    """The programs that an entry's own command would use, in its folder and with its variables."""
+    """The programs that an entry's own command would use. `tools_of` decides what they get of the entry."""
 
-    #: The entry's command. If it is a path, its folder is searched first.
+    #: The entry's command, and its folder.
     command: str
     cwd: str
     env: Mapping[str, str] = field(repr=False)
     #: Takes the server's secrets out of a line that a program has printed.
     clean: Callable[[str], str] = field(repr=False)
+    #: The PATH of the server itself, which may have folders that these programs aren't taken from.
+    server_path: str
+    #: The values of the entry's own variables that choose an interpreter.
+    interpreter_choice: tuple[str, ...] = ()
+    is_for_sandbox: bool = False
 
     def with_settings(self, **fixed: str) -> Self:
         """With the user's settings for registries too. `fixed` wins over any spelling of its names."""
@@ -49,19 +55,23 @@ class Tools:
         folded = {name.lower() for name in fixed}
         return replace(self, env={name: env[name] for name in env if name.lower() not in folded} | fixed)
 
-    @property
-    def path(self) -> str:
-        own = [os.path.dirname(self.command)] if os.path.dirname(self.command) else []
-        return os.pathsep.join(os.path.join(self.cwd, each) for each in [*own, *os.get_exec_path(self.env)])
-
     def find(self, name: str) -> str:
-        if (found := shutil.which(name, path=self.path)) is None:
+        if (found := shutil.which(name, path=self.env["PATH"])) is None:
             how = _HOW_TO_GET.get(name, "Install it.")
+            if self.is_for_sandbox and shutil.which(name, path=self.server_path):
+                how = (
+                    "It runs outside the sandbox, so one in the project or in a writable folder is not used."
+                )
             raise LockError(f"{visible(name)} was not found on PATH, and this entry needs it. {how}")
         return found
 
-    async def run(self, name: str, *args: str | os.PathLike[str], cwd: os.PathLike[str] | None = None) -> str:
-        """Its standard output. The program and all that it starts end with this call, or with the gateway."""
+    async def run(
+        self, name: str, *args: str | os.PathLike[str], cwd: str | os.PathLike[str] | None = None
+    ) -> str:
+        """Its standard output. The program and all that it starts end with this call, or with the gateway.
+
+        Unless `cwd` is given, it runs in a folder of Actum's, where it finds no project's settings.
+        """
         program, group = self.find(name), ProcessGroup()
         try:
             await group.open()
@@ -70,8 +80,8 @@ class Tools:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                cwd=cwd or self.cwd,
-                env={**self.env, "PATH": self.path, "NO_COLOR": "1"},
+                cwd=cwd or code_folder("scratch"),
+                env={**self.env, "NO_COLOR": "1"},
                 **group.options,
             )
             group.adopt(process.pid)

@@ -12,7 +12,14 @@ import msgspec
 
 from actum._os.terminal import visible
 from actum.gateway._lock.lock_file import Lock, PythonPackage, PythonPackages
-from actum.gateway._lock.request import OR_UNLOCKED, PYTHON_NAME, LockError, PackageRequest, python_name
+from actum.gateway._lock.request import (
+    OR_UNLOCKED,
+    PYTHON_NAME,
+    UNCONFINED,
+    LockError,
+    PackageRequest,
+    python_name,
+)
 from actum.gateway._lock.tools import ToolFailed, Tools
 
 PROGRAMS = "Scripts" if os.name == "nt" else "bin"
@@ -35,7 +42,8 @@ class NeedsBuild(LockError):
     def __init__(self, names: list[str]) -> None:
         options = " ".join(f"--allow-scripts {each}" for each in names)
         super().__init__(
-            f"{', '.join(names)} has no wheel, and building it runs its code. To accept that, review with {options}."
+            f"{', '.join(names)} has no wheel, and building it runs its code, {UNCONFINED}. "
+            f"To accept that, review with {options}."
         )
         self.names = names
 
@@ -207,8 +215,7 @@ async def runner_folders(request: PackageRequest, tools: Tools) -> list[Path]:
             Path(tools.env.get("PIPX_HOME", Path.home() / ".local/pipx"), ".cache"),
         ]
     else:
-        caches = [each for each in request.sources if each.startswith("--cache-dir=")]
-        homes = [*Path((await tools.run("uv", "cache", "dir", *caches)).strip()).glob("archive-*")]
+        homes = [*Path((await tools.run("uv", "cache", "dir")).strip()).glob("archive-*")]
         with suppress(ToolFailed):
             homes.append(Path((await tools.run("uv", "tool", "dir")).strip()))
     pattern = f"*/{_SITE_PACKAGES}/{request.names[0].replace('-', '_')}-*.dist-info"

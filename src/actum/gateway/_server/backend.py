@@ -242,7 +242,11 @@ class ServerBackend:
                 waited_for = process
                 process.users += 1
                 try:
-                    await process.settled.wait()
+                    # A start has a time limit of its own, but an install before it may take many minutes.
+                    async with asyncio.timeout(process.launch.server.startup_timeout_sec):
+                        await process.settled.wait()
+                except TimeoutError:
+                    raise Unavailable(f"{self.name} is still starting. Try again later.") from None
                 finally:
                     process.users -= 1
 
