@@ -23,7 +23,7 @@ class LineBuffer:
     def is_too_long(self) -> bool:
         return self._start is not None
 
-    def add(self, piece: bytes) -> None:
+    def add(self, piece: bytes | memoryview) -> None:
         """Take a piece that has no newline."""
         self._held += piece
         if self._start is None and len(self._held) > self._limit + self._held.endswith(b"\r"):
@@ -33,8 +33,12 @@ class LineBuffer:
 
     def finish(self, piece: bytes) -> bytes | LongLine:
         """Take the piece that came before a newline, and return the line."""
-        if not self._held and self._start is None and len(piece) <= self._limit:
-            return piece
+        if self._start is None and len(self._held) + len(piece) <= self._limit:
+            if not self._held:
+                return piece
+            line = b"".join((self._held, piece))
+            self._held.clear()
+            return line
         self.add(piece)
         held, start = bytes(self._held), self._start
         self._held.clear()

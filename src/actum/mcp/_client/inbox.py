@@ -32,7 +32,8 @@ _CHANGES = {f"notifications/{kind}/list_changed": kind for kind in KINDS}
 # The SDKs put "jsonrpc" and "id" before or after the result, in either order.
 _PLAIN = rb'(?:"jsonrpc": ?"2\.0"|"id": ?(\d{1,18}))'
 _HEAD = re.compile(rb'\{(?:%b, ?){0,2}"(result|error)": ?' % _PLAIN)
-_TAIL = re.compile(rb"(?:, ?%b){1,2}\}\s*\Z" % _PLAIN)
+# It opens with a plain comma, so that a search skips straight from one comma to the next.
+_TAIL = re.compile(rb", ?%b(?:, ?%b)?\}\s*\Z" % (_PLAIN, _PLAIN))
 
 #: Called with how much is done, the total and a message.
 OnProgress = Callable[[float, float | None, str | None], object]
@@ -206,7 +207,7 @@ class Inbox:
             value = parse(written)  # If this is one value, the envelope can have no other members.
         except ValueError:
             return False
-        request = (tail and tail[1]) or head[1]
+        request = (tail and (tail[2] or tail[1])) or head[1]
         if not request or not isinstance(value, dict):
             return False
         return self._settle(int(request), Result(one_line(written.strip()), value))
@@ -215,7 +216,7 @@ class Inbox:
         if (head := _HEAD.match(start)) is None:
             return False
         tail = _TAIL.search(end[-EDGE:])
-        if request := head[1] or (tail and tail[1]):
+        if request := head[1] or (tail and (tail[2] or tail[1])):
             self._settle(int(request), MayHaveRun(reason))
         return bool(request)
 

@@ -53,7 +53,7 @@ class Lines:
             if self._inbox.flooded():
                 return data[start:]
         if start < len(data):
-            self._line.add(data[start:])
+            self._line.add(memoryview(data)[start:])
         return None
 
 
