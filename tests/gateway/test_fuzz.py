@@ -11,7 +11,7 @@ from actum.gateway import ConfigError
 from actum.gateway._config.client_file import _CLIENTS_OWN, _KEYS, read_config
 from actum.gateway._config.init import client_entry, gateway_entries, gateway_file
 from actum.gateway._config.launch import launch_of
-from actum.mcp._client.inbox import Inbox, UpstreamError
+from actum.mcp._client.inbox import Inbox, Result, UpstreamError
 from actum.mcp._client.log import ServerLog
 from actum.mcp._client.stdio import Lines
 from actum.mcp._protocol.envelope import members
@@ -119,7 +119,7 @@ def test_an_answer_arrives_as_it_was_written(draw):
     except ValueError:
         assert not first.done() or isinstance(first.exception(), UpstreamError)
     else:
-        assert first.result() == (written, result)
+        assert first.result() == Result(written, result)
         assert {key: json.loads(value) for key, value in members(written).items()} == result
 
 

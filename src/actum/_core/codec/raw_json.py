@@ -15,7 +15,9 @@ class JsonObject(dict[str, Any]):
     """
 
     def __init__(self, written: bytes, members: Mapping[str, Any]) -> None:
-        super().__init__(members)
+        dict.__init__(
+            self, members
+        )  # `super()` is slow before Python 3.12, and each relayed call comes here.
         self.json = written
 
     def shown(self) -> str:

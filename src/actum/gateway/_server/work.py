@@ -15,7 +15,8 @@ import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from actum import Overloaded
 from actum._core.call.invocation import Invocation
@@ -30,8 +31,7 @@ from actum.mcp._client.inbox import MayHaveRun, Result
 _TICK = 0.25
 
 
-@dataclass(slots=True, eq=False)
-class _OpenRequest:
+class _OpenRequest(Struct, eq=False):
     upstream: Upstream
     #: None once nobody waits for the answer.
     call: Invocation | None
@@ -79,7 +79,7 @@ class Work:
     ) -> Result:
         """Send a call, and count it as work until the server is known to have finished."""
         job = _OpenRequest(upstream, call)
-        method, params, arguments = request
+        method, params, arguments = request.method, request.params, request.arguments
         # Progress is asked for even if the caller wants none, since it shows that a long call is alive.
         if serial:
             sent = upstream.start_request(method, params, arguments=arguments, progress=job.report)

@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from actum._core.action.outcome import Failure, Success
 from actum._core.call.invocation import Invocation
@@ -19,7 +21,7 @@ _METHODS = {"tool": "tools/call", "prompt": "prompts/get"}
 MaskJson = Callable[[bytes], bytes]
 
 
-class RelayedRequest(NamedTuple):
+class RelayedRequest(Struct):
     """What `ClientSession.request` is given for one call."""
 
     method: str
