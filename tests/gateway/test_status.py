@@ -229,3 +229,12 @@ async def test_a_server_that_is_slow_to_start_says_what_it_waits_for(desk):
     async with Gateway.from_file(desk.config):
         report = await reported(desk, "odd", lambda each: "answer" in each["reason"])
     assert report["state"] == "starting"
+
+
+async def test_an_approval_from_before_its_code_was_locked_is_called_so(desk):
+    (desk.folder / "main.py").touch()
+    await desk.approve(odd=entry(unruly()))
+    desk.write(odd=entry(unruly(), lock=["main.py"]))
+    async with desk.following():
+        report = await reported(desk, "odd")
+    assert report["state"] == "stopped" and "approved without a lock" in report["reason"]

@@ -175,7 +175,6 @@ def _code_lines(launch: Launch) -> Iterator[str]:
     yield f"code: {launch.code.description}"
     if (lock := launch.code.lock) is None:
         return
-    yield f"lock: {lock.digest[:16]}"
     for name, releases in sorted(releases_in(lock).items()):
         for version, hashes in sorted((each.version, sorted(each.hashes)) for each in releases):
             yield f"locked: {name} {version}, hash {hashlib.sha256(' '.join(hashes).encode()).hexdigest()[:16]}"

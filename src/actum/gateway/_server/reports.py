@@ -144,6 +144,9 @@ def _state_of(backend: ServerBackend) -> tuple[RunState, str]:
         return _process_state(main)
     if backend.gate.is_revoked:
         return "stopped", "An operator has revoked it."
+    unlocked = replace(backend.launch, code=None)
+    if unlocked.digest != backend.launch.digest and approvals_of(backend.gate, unlocked):
+        return "stopped", "It was approved without a lock. Its code is now locked, which takes one review."
     return "stopped", "No approval covers its entry as that is now, so it is not started."
 
 
