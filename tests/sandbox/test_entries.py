@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -136,6 +137,60 @@ async def test_each_server_and_each_caller_has_a_lasting_home_of_its_own(desk):
         assert await probe(client.as_("ada"), f"{NOTE}.read_text()") == "of ada"
         assert await probe(client.as_("bob"), f"{NOTE}.read_text()") == "closed"
         assert await probe(client.as_("ada"), f"{NOTE}.read_text()", "two") == "closed"
+
+
+@pytest.mark.parametrize("granted", [".", "../.."])
+async def test_the_settings_of_clients_and_of_the_gateway_stay_read_only(tmp_path, granted):
+    desk = Desk(tmp_path / "all/of/project")
+    kept = [".cursor/mcp.json", ".vscode/mcp.json", ".mcp.json", f"{granted}/other/.mcp.json"]
+    for name in kept:
+        (desk.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (desk.folder / name).write_text("{}")
+    printed = await desk.approve(one=entry(sandbox={"write": [granted]}))
+    assert "could add a file such as .mcp.json" in printed
+    async with desk.following() as client:
+        for name in [*kept, ".vscode/tasks.json", "actum-gateway.json", "approvals.json"]:
+            assert await probe(client, f"open({name!r}, 'a').write(' ')") == "closed", name
+        assert await probe(client, "os.rename('.cursor', 'moved')") == "closed"
+        assert await probe(client, "open('notes', 'w').write(' ')") == 1
+
+
+def test_a_proposal_lets_no_server_write_to_a_projects_own_folder(desk, monkeypatch):
+    monkeypatch.setenv("HOME", str(desk.folder.parent))
+    (desk.folder / "private/.cursor").mkdir()
+    (desk.folder / "memory.jsonl").touch()
+    server = Command(
+        "server",
+        ["${workspaceFolder}", "docs", "private", "private/.cursor", "memory.jsonl"],
+        workspace=desk.folder,
+    )
+    assert proposal_for(launch_of(server)).to_json() == {
+        "read": [".", "./private", "./private/.cursor"],
+        "write": ["./docs", "./memory.jsonl"],
+        "network": "none",
+    }
+
+
+async def test_a_review_says_how_to_let_a_server_commit(desk):
+    (desk.folder / "docs/.git").mkdir()
+    printed = await desk.approve(one=entry(sandbox={"write": ["./docs", "./private"]}))
+    assert printed.count("To let it commit") == 1 and 'grant "./docs/.git"' in printed
+    assert ".mcp.json" not in await desk.approve(one=entry(sandbox={"write": ["./private"]}))
+    assert "To let it commit" not in await desk.approve(one=entry(sandbox={"write": ["docs", "docs/.git"]}))
+
+
+async def test_a_home_that_a_rename_leaves_behind_is_named(tmp_path, caplog):
+    (desk := Desk(tmp_path / "old")).folder.mkdir()
+    home = re.search("home: (.*)", await desk.approve(one=entry(sandbox={})))[1]
+    Path(home, "note").write_text("kept")
+    moved = Desk(desk.folder.rename(tmp_path / "new"))
+    async with moved.following() as client:
+        assert await probe(client, f"{NOTE}.exists()") is False
+    assert home in caplog.text
+
+    home = re.search("home: (.*)", await moved.gateway("review"))[1]
+    Path(home, "note").write_text("kept")
+    assert home in await moved.approve(renamed=entry(sandbox={}))
 
 
 async def test_a_server_whose_sandbox_cant_be_applied_is_refused_alone(desk, monkeypatch, caplog):

@@ -8,7 +8,8 @@ Three rules keep a program from widening what it gets at its next start:
 - A mount protects a folder, not the folder's name. So each folder between a writable grant and a mount
   inside it is made a mount too, since the system refuses to rename a mount.
 - A grant is refused if it goes through a link that a sandboxed program could have made.
-- Code that runs later is read-only inside a writable grant: the program's own, Actum's, and a repository's `.git`.
+- Code that runs later is read-only inside a writable grant: the program's own, Actum's, a repository's `.git`,
+  and the settings from which an editor starts commands.
 """
 
 import enum
@@ -17,6 +18,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from actum._os.sandbox.cautions import settings_in
 from actum._os.sandbox.grants import SandboxError
 from actum._os.sandbox.paths import holds_home, links_on, real
 from actum._os.state import state_folder, state_path
@@ -93,7 +95,8 @@ class Mounts:
         for path in sorted(code, key=real):
             self._show_code(path)
         for folder in self._writable:
-            for path in _run_by_git(folder):
+            inside = [folder, *(each for each in folder.glob("*/") if real(each) == each)]
+            for path in [*_run_by_git(folder), *(path for each in inside for path in settings_in(each))]:
                 self._protect(path)
         for path in host_code:
             self._protect(real(path))

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from actum._os.sandbox.cautions import holds_project
 from actum._os.sandbox.grants import Sandbox, SandboxError
 from actum._os.sandbox.hosts import Host
 from actum._os.sandbox.mounts import check_grant
@@ -37,9 +38,10 @@ def proposed(values: Iterable[str], script: Path | None, cwd: Path, workspace: P
         elif not value or path == script:
             continue
         elif os.path.isdir(path):
-            offer(path, write)
+            # No mount can keep a program from adding a client's settings to a folder that it may write.
+            offer(path, read if holds_project(path, workspace) else write)
         elif path.suffix in _DATABASES:
-            offer(path.parent, write)
+            offer(path if holds_project(path.parent, workspace) else path.parent, write)
         else:
             offer(path, read)
     if script is not None and "node_modules" not in real(script).parts:

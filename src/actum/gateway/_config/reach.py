@@ -5,7 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from actum._os.sandbox.cautions import settings_in
 from actum._os.sandbox.grants import Sandbox
+from actum._os.sandbox.paths import real
 from actum.gateway._config.launch import Expansion
 from actum.gateway._config.options import ConfigError
 from actum.gateway._config.server import Remote, Server
@@ -21,6 +23,14 @@ def expanded_sandbox(sandbox: Sandbox, server: Server) -> Sandbox:
         return expansion.path(written)
 
     return _with_each_path(sandbox, expanded)
+
+
+def with_settings_kept(sandbox: Sandbox, server: Server) -> Sandbox:
+    """An expanded sandbox in which the workspace's settings are read-only, however deep in a grant it lies."""
+    workspace = real(Expansion(server).workspace)
+    if not any(workspace.is_relative_to(real(each)) for each in sandbox.write):
+        return sandbox
+    return replace(sandbox, read=[*sandbox.read, *settings_in(workspace)])
 
 
 def fits_sandbox_of(server: Server, guards: Mapping[str, Any]) -> bool:

@@ -12,9 +12,11 @@ import click
 
 from actum._os.terminal import say, visible
 from actum.gateway._config.client_file import Config
+from actum.gateway._config.description import ShownLaunch
 from actum.gateway._config.edits import can_edit, set_option
+from actum.gateway._config.home import has_data, home_of
 from actum.gateway._config.launch import Launch
-from actum.gateway._config.server import Command, guards_of, prefix_of
+from actum.gateway._config.server import Command, guards_of, prefix_of, sandbox_of
 from actum.gateway._lock.request import LockError
 from actum.gateway._lock.review import CodeReview, approved_lock, install_and_tell_of_data, save_lock
 from actum.gateway._review.leaving_out import leave_tools_out
@@ -29,7 +31,9 @@ from actum.governance._model.statement import Statement
 from actum.governance._review.diff import Review
 from actum.governance._review.entries import entry_of
 from actum.governance._review.hints import Hint, hints_in, other_tools
+from actum.governance._review.launch_changes import with_launch
 from actum.governance._store.accepted import Reviewed
+from actum.governance._store.store import Store
 from actum.mcp._client.inbox import UpstreamError
 
 #: Many clients and providers take no longer tool name.
@@ -60,10 +64,18 @@ class Reviewer:
             self._reviewed = last_reviewed(config, self.governor)
             gone = {*self._reviewed, *config.skipped} - {*config.servers, *config.refused}
             self.governor.note_gone(self._path.name, gone)
+            for name in sorted(gone - {*config.skipped}):
+                if has_data(home := home_of(name, config.workspace)):
+                    fix = "If you renamed it, move the files to its new home."
+                    say(visible(f"{name} has left the file, and its home has data: {home}. {fix}"))
 
     def review(self, name: str, launch: Launch) -> Listing | None:
         """The server's listing, if it ends up approved. No event loop runs while a person is asked."""
         say("\n".join(launch_lines(launch)))
+        if sandbox_of(launch.server):
+            say(visible(f"  home: {home_of(name, launch.server.workspace)}"))
+        if self.code_review.upgrade and not (launch.code and launch.code.needs_lock):
+            say("  It has no lock, so there is nothing to upgrade.")
         for change in changes_since(self._reviewed.get(name, Reviewed()), launch.server).values():
             say(f"  {change}")
             if not self._agrees("Accept that?"):
@@ -94,6 +106,7 @@ class Reviewer:
             state = "was revoked" if gate.is_revoked else "has no approval"
             if not self._agrees(f"This launch {state}. Start it, to read its text?"):
                 return None
+        if not approvals_of(gate, launch):  # A new sandbox leaves data behind, as new code does.
             install_and_tell_of_data(launch)
         try:
             listing = asyncio.run(listing_of(name, launch))
@@ -111,8 +124,8 @@ class Reviewer:
         if found.state != "approved" and listing.unguarded:
             return None
         if found.state != "approved" or self.full:
-            hints = asyncio.run(_hints(gate, found))
-            say("\n".join(review_lines(found, launch, hints, full=self.full)) + "\n")
+            hints, described = asyncio.run(_hints(gate, found)), asyncio.run(_described(gate, found, launch))
+            say("\n".join(review_lines(described, hints, full=self.full)) + "\n")
         if found.state == "approved":
             save_lock(launch, in_file, is_approved=True)
             say("  It is approved.")
@@ -227,7 +240,7 @@ async def _plan(name: str, launch: Launch, gate: ToolGate) -> Planned:
     found, token = await gate.review(statement)
     if found.state != "approved":
         hints = await _hints(gate, found)
-        lines += [*review_lines(found, launch, hints, full=False), f"\n  Its digest is {statement.digest}.\n"]
+        lines += [*review_lines(found, hints, full=False), f"\n  Its digest is {statement.digest}.\n"]
         details["hints"] = [asdict(each) for each in hints]
     details |= {**found.to_json(), "token": token, "faults": [*listing.faults, *listing.unguarded]}
     return Planned(name, found.state, "", lines, details, listing)
@@ -257,12 +270,29 @@ async def _hints(gate: ToolGate, review: Review) -> list[Hint]:
     return hints_in(review, await gate.link.run_as_command(lambda store: other_tools(store, gate.name)))
 
 
+async def _described(gate: ToolGate, review: Review, launch: Launch) -> Review:
+    """With what differs from the last approved launch, where the store has a description of that."""
+
+    def describe(store: Store) -> Review:
+        approved = review.baseline and store.statement(review.baseline.details["digest"])
+        if not approved or store.reports.launch_of(approved) is None:
+            return review
+        return with_launch(store, review, ShownLaunch(launch).description)
+
+    try:
+        return await gate.link.run_as_command(describe)
+    except StoreError:  # The review has shown the whole launch, so it can do without.
+        return review
+
+
 def _why_no_longer_approved(gate: ToolGate, launch: Launch) -> list[str]:
     if not gate.approvals:
         return []
     last, lines = gate.approvals[-1], []
     if names := launch.newly_covered(last.artifact):
         lines.append(f"  Its last approval left out the value of {', '.join(names)}, which is now covered.")
+    if launch.code and launch.code.needs_lock and replace(launch, code=None).digest == last.artifact:
+        lines.append("  It was approved with no lock. Its code is now to be locked, which takes one review.")
     if (sandbox := _sandbox_in(last)) not in (None, guards_of(launch.server).get("sandbox")):
         written = json.dumps(sandbox, ensure_ascii=False, sort_keys=True)
         lines.append(f"  Its sandbox has changed. The approved one is {written}.")

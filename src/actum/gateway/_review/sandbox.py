@@ -10,11 +10,12 @@ from pathlib import Path
 import click
 
 from actum._os.sandbox.bubblewrap import working_bubblewrap
+from actum._os.sandbox.cautions import cautions_about, holds_project
 from actum._os.sandbox.code import script_of
 from actum._os.sandbox.grants import Sandbox, SandboxError
 from actum._os.sandbox.proposal import proposed
 from actum._os.terminal import say, visible
-from actum.gateway._config.launch import ExpandedCommand, Launch
+from actum.gateway._config.launch import ExpandedCommand, Expansion, Launch
 from actum.gateway._config.options import ConfigError
 from actum.gateway._config.server import Command, Server
 
@@ -27,23 +28,43 @@ def reach_lines(server: Server) -> list[str]:
     if not isinstance(server, Command):
         return []
     if server.sandbox is not None:
-        return [f"reach: {each}" for each in _grant_lines(server.sandbox)]
+        return [f"reach: {each}" for each in _grant_lines(server.sandbox, server)]
     return ["reach: no sandbox. Its command runs with your permissions, over all your files and the network."]
 
 
-def _grant_lines(sandbox: Sandbox) -> list[str]:
+def _grant_lines(sandbox: Sandbox, server: Server) -> list[str]:
     lines = ["a sandbox, with the system's files, its own code and a home of its own"]
     lines += [f"reads {_listed(sandbox.read)}"] if sandbox.read else []
     lines += [f"reads and writes {_listed(sandbox.write)}"] if sandbox.write else []
-    if any(Path(each).name == ".git" for each in sandbox.write):
-        lines.append("by writing to .git, it could make your own git run its code")
     if isinstance(sandbox.network, str):
         lines.append(
             "no network" if sandbox.network == "none" else "any network, this machine's own ports included"
         )
     else:
         lines.append(f"connects to {', '.join(sandbox.network)}")
-    return [visible(each) for each in lines]
+    return [visible(each) for each in [*lines, *_notes_on_files(sandbox, server)]]
+
+
+def _notes_on_files(sandbox: Sandbox, server: Server) -> list[str]:
+    expansion = Expansion(server)
+    try:
+        read, write = (
+            {os.fspath(each): Path(expansion.path(os.fspath(each))) for each in paths}
+            for paths in (sandbox.read, sandbox.write)
+        )
+    except ConfigError:  # Such a server isn't started, and the message says why.
+        return []
+    workspace = Path(expansion.workspace)
+    writes_to_project = any(holds_project(each, workspace) for each in write.values())
+    notes = cautions_about(sandbox, may_write_to_project=writes_to_project)
+    for written, folder in write.items():
+        if os.path.exists(folder / ".git") and folder / ".git" not in write.values():
+            notes.append(
+                f"Its .git stays read-only. To let it commit, grant {_listed([f'{written}/.git'])} too."
+            )
+    if any(holds_project(each, workspace) for each in [*read.values(), *write.values()]):
+        notes.append("It can read any secret in the project, as in a .env file or a client's own mcp.json.")
+    return notes
 
 
 def _listed(paths: Sequence[str | os.PathLike[str]]) -> str:
@@ -78,8 +99,15 @@ def ask_for_sandbox(launch: Launch) -> Sandbox | None:
     assert isinstance(launch.server, Command)
     if any(each.startswith("~") for each in [*launch.server.args, *launch.server.env.values()]):
         say("    (In a sandbox, ~ is the server's own home. In its entry, write ${userHome} for yours.)")
+    if any(
+        holds_project(Path(launch.path_of(os.fspath(each))), Path(launch.path_of(".")))
+        for each in sandbox.read
+    ):
+        say(
+            "  It may only read a project's own folder. If it must write, choose c and grant a folder inside."
+        )
     while True:
-        say("\n".join(f"    {each}" for each in _grant_lines(sandbox)))
+        say("\n".join(f"    {each}" for each in _grant_lines(sandbox, launch.server)))
         choices = click.Choice(["y", "c", "n"], case_sensitive=False)
         answer = click.prompt(
             "  Use that sandbox (y), change it (c), or go without (n)?", "y", type=choices, show_choices=False

@@ -2,14 +2,14 @@
 
 import functools
 import logging
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from actum._os.sandbox.command import Confinement, home_for
-from actum.gateway._config.launch import ExpandedCommand, ExpandedRemote, Expansion, Launch
+from actum._os.sandbox.command import Confinement
+from actum.gateway._config.home import home_of, note_on_new_home
+from actum.gateway._config.launch import ExpandedCommand, ExpandedRemote, Launch
 from actum.gateway._config.options import ConfigError
-from actum.gateway._config.reach import expanded_sandbox
+from actum.gateway._config.reach import expanded_sandbox, with_settings_kept
 from actum.gateway._config.server import Remote, Server, sandbox_of
 from actum.gateway._lock.code import Installed
 from actum.gateway._log import logger
@@ -60,6 +60,8 @@ class Upstream(ClientSession):
             drain=drain,
             probe_wait=timings.probe_wait,
         )
+        if confinement is not None and owner is None and (note := note_on_new_home(confinement.home)):
+            logger.warning("[%s] %s", name, note, extra={"server": name})
 
     def _warn(self, text: str) -> None:
         self.log.write(text.encode(), logging.WARNING)
@@ -71,8 +73,8 @@ def _confinement(
     """Raises `ConfigError` if a variable in a granted path has no value."""
     if (sandbox := sandbox_of(server)) is None:
         return None
-    home = home_for(name, os.path.realpath(Expansion(server).workspace), owner)
-    return Confinement(expanded_sandbox(sandbox, server), home, log, code)
+    sandbox = with_settings_kept(expanded_sandbox(sandbox, server), server)
+    return Confinement(sandbox, home_of(name, server.workspace, owner), log, code)
 
 
 def _transport_for(

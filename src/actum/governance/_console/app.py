@@ -159,6 +159,7 @@ class Console(Part):
             page.values,
             store=location.given if admitted else None,
             read_only=self._is_read_only(),
+            has_history=location.kind != "file",
             signed_as=signed,
             operator=operator,
             kept=kept,

@@ -4,14 +4,17 @@ A gateway leaves a description of each launch beside the store, with possible se
 that in place of the hash. If the description doesn't show all that has changed, the console approves nothing.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
+from actum._os.sandbox.cautions import cautions_about
+from actum._os.sandbox.grants import Sandbox
 from actum.governance._model.report import LaunchDescription
-from actum.governance._model.statement import Statement, canonical
+from actum.governance._model.statement import Statement
 from actum.governance._review.decisions import last_approved
-from actum.governance._review.diff import CODE_LABELS, FieldChange, Review
+from actum.governance._review.diff import CODE_LABELS, Review
 from actum.governance._review.entries import entry_of
+from actum.governance._review.launch_changes import with_launch
 from actum.governance._store.store import Store
 
 
@@ -42,32 +45,30 @@ def why_not_shown(store: Store, statement: Statement) -> str | None:
     return f"{why}, so the console can't approve it. Run `actum gateway review` where the gateway's file is."
 
 
-def with_launch(store: Store, review: Review) -> Review:
+def with_its_launch(store: Store, review: Review) -> Review:
     """The review, with the lines of the launch in place of its hash."""
-    if entry_of(review.statement) is None or (new := store.reports.launch_of(review.statement)) is None:
+    if entry_of(review.statement) is None:
         return review
-    approved = review.baseline and store.statement(review.baseline.details["digest"])
-    before, after = _fields(store.reports.launch_of(approved) if approved else None), _fields(new)
-    if approved and not before:  # Its code may well be the same, so that isn't shown as a change.
-        after = {key: value for key, value in after.items() if key not in CODE_LABELS}
-    lines = [FieldChange(f"launch.{key}", before.get(key), after.get(key)) for key in {**after, **before}]
-    lines = [each for each in lines if each.before != each.after]
-    return review.with_artifact_as(lambda change: lines or [change])
+    return with_launch(store, review, store.reports.launch_of(review.statement))
+
+
+def cautions_in(guards: Mapping[str, Any]) -> list[str]:
+    """The console may be far from the gateway's files, so any writable folder may be a project's."""
+    try:
+        sandbox = Sandbox.from_json(guards.get("sandbox", {}))
+    except ValueError:
+        return ["Its sandbox is not one that this version of Actum understands."]
+    return cautions_about(sandbox, may_write_to_project=bool(sandbox.write))
 
 
 def lacks_sandbox(launch: LaunchDescription | None, guards: Mapping[str, Any]) -> bool:
     """A remote server runs elsewhere, so only a command can lack one."""
-    return "command" in _fields(launch) and "sandbox" not in guards
+    return bool(_labelled(launch, ["command"])) and "sandbox" not in guards
 
 
-def _code_of(launch: LaunchDescription | None) -> dict[str, str]:
-    return {label: text for label, text in _fields(launch).items() if label in CODE_LABELS}
+def _code_of(launch: LaunchDescription | None) -> list[str]:
+    return _labelled(launch, CODE_LABELS)
 
 
-def _fields(launch: LaunchDescription | None) -> dict[str, str]:
-    """Its lines by their label, such as "command" or "env", as the sides of a `FieldChange`."""
-    values: dict[str, list[str]] = {}
-    for line in launch.lines if launch else ():
-        label, _, value = line.partition(": ")
-        values.setdefault(label, []).append(value)
-    return {label: canonical("\n".join(each)) for label, each in values.items()}
+def _labelled(launch: LaunchDescription | None, labels: Collection[str]) -> list[str]:
+    return [each for each in launch.lines if each.partition(": ")[0] in labels] if launch else []

@@ -1,11 +1,12 @@
 """What each page of the console shows. A page is read in one job, so its token is that of what it shows."""
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from actum.governance._console.launch import lacks_sandbox, why_not_shown, with_launch
+from actum.governance._console.launch import cautions_in, lacks_sandbox, why_not_shown, with_its_launch
 from actum.governance._model.errors import ApprovalError, StoreError
 from actum.governance._model.record import DECISIONS, EVENTS, Filter, Record
 from actum.governance._model.report import LaunchDescription, ProcessReport
@@ -26,6 +27,7 @@ PARAMETERS = frozenset(
 _WAITING = 50
 _STATEMENTS = 10
 _RECENT = 8
+_NEW_LINES = 5
 
 Query = Mapping[str, str]
 
@@ -60,7 +62,8 @@ class UnreadEntry:
 
     name: str
     is_edit: bool
-    launch: LaunchDescription
+    #: Its command or URL, or for an edit what is new in it.
+    lines: list[str]
 
 
 def problem(message: str, status: int) -> Page:
@@ -167,7 +170,7 @@ def _review(store: Store, query: Query) -> Page:
     found = (
         review_of_approval(store, approval) if approval else review(store, statement, full="full" in query)
     )
-    found, status, standing = with_launch(store, found), status_of(store, name), store.ledger[name]
+    found, status, standing = with_its_launch(store, found), status_of(store, name), store.ledger[name]
     entry = entry_of(statement)
     guards = entry[1] if entry else {}
     usual_prefixes = (each.prefix for each in status.reports if "prefix" not in each.guards)
@@ -180,6 +183,7 @@ def _review(store: Store, query: Query) -> Page:
         "service": status,
         "is_server": entry is not None,
         "has_no_sandbox": lacks_sandbox(_launch_of(store, statement), guards),
+        "cautions": cautions_in(guards),
         "prefix": guards.get("prefix", next(usual_prefixes, "")),
         "obstacle": obstacle_to(store, statement) if is_open else None,
         "revocations": standing.last_revocations if is_open and found.needs_override else [],
@@ -252,10 +256,19 @@ def _unread_entries(store: Store, status: NameStatus) -> list[UnreadEntry]:
         entry = report.edit or report
         if entry.needs_approval and entry.digest is None and entry.launch is not None:
             # A review that was declined has read its text, and that statement is listed already.
-            listed = (entry_of(store.statement(each.details["digest"])) for each in status.waiting)
-            if (entry.launch.digest, entry.guards) not in listed:
-                found[entry.launch.digest] = UnreadEntry(status.name, bool(status.approvals), entry.launch)
+            # An approval has too, though a report may not know of that yet.
+            known = [each.details["digest"] for each in [*status.waiting, *status.approvals[-1:]]]
+            if (entry.launch.digest, entry.guards) not in (entry_of(store.statement(each)) for each in known):
+                lines = _what_is_new(entry.launch, entry.guards, report) or entry.launch.lines[:1]
+                found[entry.launch.digest] = UnreadEntry(status.name, bool(status.approvals), lines)
     return list(found.values())
+
+
+def _what_is_new(launch: LaunchDescription, guards: Mapping[str, Any], running: ProcessReport) -> list[str]:
+    lines = [each for each in launch.lines if running.launch and each not in running.launch.lines]
+    changed = [key for key in {**guards, **running.guards} if guards.get(key) != running.guards.get(key)]
+    said = [f"{key}: {json.dumps(guards[key]) if key in guards else 'removed'}" for key in changed]
+    return [*said, *lines][:_NEW_LINES]
 
 
 def _row(store: Store, status: NameStatus, digest: str, *, summarize: bool = True) -> StatementRow:
@@ -266,7 +279,7 @@ def _row(store: Store, status: NameStatus, digest: str, *, summarize: bool = Tru
     summary = ""
     if request and summarize:
         found = review(store, store.statement(digest))
-        summary = (found if status.reports_fault else with_launch(store, found)).summary
+        summary = (found if status.reports_fault else with_its_launch(store, found)).summary
         if not found.baseline:
             summary += ", the same as before the revocation" if voided else ", all new"
     record = approval or request

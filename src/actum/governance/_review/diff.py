@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from difflib import SequenceMatcher
 from typing import Any, Literal
@@ -126,20 +126,22 @@ class Review:
         if self.baseline is None:
             return ", ".join(_counted(count, noun) for noun, count in self.counts.most_common()) or "0 tools"
         parts = []
-        if topics := list(self.topics):
+        topics, entry = list(self.topics), entry_of(self.statement)
+        if "reach" in topics and entry is not None and "sandbox" not in entry[1]:
+            topics.remove("reach")
+            parts.append("sandbox removed")
+        if topics:
             listed = " and ".join(filter(None, [", ".join(topics[:-1]), topics[-1]]))
-            parts.append(f"{listed.capitalize()} changed")
+            parts.append(f"{listed} changed")
         if changes := Counter((each.kind, each.noun) for each in self.sections if each.tool is not None):
             parts.append(self._tally(changes))
-        return "; ".join(parts) or "Only the order or the form of its text changed"
+        return "; ".join(parts).capitalize() or "Only the order or the form of its text changed"
 
-    def with_artifact_as(self, parts: Callable[[FieldChange], list[FieldChange]]) -> "Review":
+    def with_artifact_as(self, parts: list[FieldChange]) -> "Review":
         """With the change of a launch's hash replaced by its parts, whose fields start with "launch."."""
 
         def split(changes: list[FieldChange]) -> list[FieldChange]:
-            return [
-                part for each in changes for part in (parts(each) if each.field == "artifact" else [each])
-            ]
+            return [part for each in changes for part in (parts if each.field == "artifact" else [each])]
 
         sections = [
             replace(each, changes=split(each.changes)) if each.tool is None else each

@@ -100,8 +100,10 @@ def _of_no_tool(change: FieldChange, *, is_first: bool) -> Iterator[str]:
         yield from _barred(json.loads(change.after))
     elif is_first:
         return  # Its launch and keys have just been shown.
-    elif field == "launch.code":
+    elif field in ("launch.lock", "launch.locked"):
         return  # The packages that differ have just been listed.
+    elif field.startswith("launch."):
+        yield from _underlined(field.removeprefix("launch."), change)
     elif field == change.field:
         yield f"Its {'launch' if field == 'artifact' else 'policy version'} has changed."
     else:
