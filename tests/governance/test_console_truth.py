@@ -158,6 +158,7 @@ async def test_a_change_of_locked_code_is_called_that_and_refused_for_the_true_r
     ops.record("proposal", changed := server(new))
     page = await ops.read("review", statement=changed.digest)
     assert "Code changed." in page and '-"part 1.0" +"part 2.0"' in page
+    assert "locked1 in all part 1.0" in await ops.read("service", service="files")
     assert "install scripts" in page and "aren't listed" not in page
     assert (await ops.decide("approve", changed)).status_code == 409
 

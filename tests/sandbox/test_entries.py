@@ -19,6 +19,7 @@ from actum.gateway._review.sandbox import proposal_for
 from actum.http import Bearer
 from tests.gateway.desk import Desk, Front, approved, front
 from tests.gateway.servers import gone
+from tests.support.programs import program
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.usefixtures("bubblewrap")
@@ -169,6 +170,15 @@ def test_a_proposal_lets_no_server_write_to_a_projects_own_folder(desk, monkeypa
         "write": ["./docs", "./memory.jsonl"],
         "network": "none",
     }
+
+
+async def test_the_default_is_no_sandbox_for_a_server_that_one_would_break(desk, monkeypatch):
+    program("npm")
+    monkeypatch.setattr("click.testing._NamedTextIOWrapper.isatty", lambda _: True)
+    args = ["-y", "@modelcontextprotocol/server-memory"]
+    desk.write(memory={"command": "npx", "args": args, "env": {"DEBUG": "true"}})
+    printed = await desk.gateway("review", input="\nn\n", status=1)  # The no is to looking up its code.
+    assert "set MEMORY_FILE_PATH" in printed and "sandbox" not in desk.config.read_text()
 
 
 async def test_a_review_says_how_to_let_a_server_commit(desk):

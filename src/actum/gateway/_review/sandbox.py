@@ -18,6 +18,7 @@ from actum._os.terminal import say, visible
 from actum.gateway._config.launch import ExpandedCommand, Expansion, Launch
 from actum.gateway._config.options import ConfigError
 from actum.gateway._config.server import Command, Server
+from actum.gateway._lock.review import why_a_sandbox_would_break
 
 #: These only ask a daemon to run the server, so a sandbox around them would confine nothing.
 _CONTAINER_TOOLS = ("docker", "podman", "nerdctl")
@@ -94,8 +95,8 @@ def ask_for_sandbox(launch: Launch) -> Sandbox | None:
     """The sandbox that the person at the terminal wants in its entry, if any. Raises `click.Abort`."""
     if not sys.stdin.isatty() or (sandbox := proposal_for(launch)) is None:
         return None
-    say("  Its entry suggests this sandbox. Add the hosts that it calls, if any. If it keeps data")
-    say("  beside its code, have it use /actum/home, since its code will be read-only.")
+    say("  Its entry suggests this sandbox. Add the hosts that it calls, if any. It gets a home of its own,")
+    say("  /actum/home, so it won't find what it has kept under your ~. Its code will be read-only.")
     assert isinstance(launch.server, Command)
     if any(each.startswith("~") for each in [*launch.server.args, *launch.server.env.values()]):
         say("    (In a sandbox, ~ is the server's own home. In its entry, write ${userHome} for yours.)")
@@ -106,11 +107,16 @@ def ask_for_sandbox(launch: Launch) -> Sandbox | None:
         say(
             "  It may only read a project's own folder. If it must write, choose c and grant a folder inside."
         )
+    if objections := why_a_sandbox_would_break(launch):
+        say(click.style("\n".join(objections), fg="yellow"))
     while True:
         say("\n".join(f"    {each}" for each in _grant_lines(sandbox, launch.server)))
         choices = click.Choice(["y", "c", "n"], case_sensitive=False)
         answer = click.prompt(
-            "  Use that sandbox (y), change it (c), or go without (n)?", "y", type=choices, show_choices=False
+            "  Use that sandbox (y), change it (c), or go without (n)?",
+            "n" if objections else "y",
+            type=choices,
+            show_choices=False,
         )
         if answer != "c":
             return sandbox if answer == "y" else None
