@@ -402,9 +402,7 @@ async def test_a_sandbox_gets_no_data_and_the_review_says_where_that_is(desk, re
     [data] = cache().glob("packages/notes/*/venv/lib/*/*/notes/notes.txt")
     assert str(data) in await objection("notes")
 
-    said = await desk.approve(
-        notes={**entry, "env": {"DATA": "x"}, "sandbox": {"write": [str(registry.folder)]}}
-    )
+    said = await desk.approve(notes={**entry, "sandbox": {"write": [str(registry.folder)]}})
     assert said.index("won't find") < said.index(str(data)) < said.index("a folder that you grant")
     async with desk.following() as client:
         await say(client)
