@@ -245,6 +245,7 @@ def test_the_client_gets_one_entry_in_its_own_format(name, tmp_path, monkeypatch
         "PATH", os.pathsep.join([str(tmp_path), ".", "", str(tmp_path / "gone"), str(tmp_path)])
     )
     config, destination = read_config(save(tmp_path / name, FILES[name])), tmp_path / 'Å🚚 "x"/gateway.json'
+    monkeypatch.setattr(os, "environ", {name: os.environ[name] for name in ("PATH", "XDG_STATE_HOME")})
     text = client_entry(config, destination)
     ((section, entries),) = (tomllib if config.client == "Codex" else json).loads(text).items()
     assert section == {"Codex": "mcp_servers", "VS Code": "servers"}.get(config.client, "mcpServers")

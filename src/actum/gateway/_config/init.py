@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from actum._os.sandbox.command import CERTIFICATE_VARIABLES
 from actum.gateway._config.client_file import Config, server_of, workspace_of
 from actum.gateway._config.covered_values import REFERENCE
 from actum.gateway._config.launch import texts_of, variables_in
@@ -17,6 +18,7 @@ from actum.gateway._config.options import ConfigError
 from actum.gateway._config.server import GUARDS, LIMITS, Command, Remote, Server
 
 _PLAIN = Command("plain")
+_TRUST_SWITCHES = ("NODE_USE_SYSTEM_CA", "DENO_TLS_CA_STORE", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS")
 _INPUT = re.compile(r"\$\$\{|\$\{input:([\w.-]+)\}", re.A)
 
 
@@ -74,6 +76,7 @@ def client_entry(config: Config, destination: str | os.PathLike[str], *, store: 
     servers = config.servers.values()
     needed = sorted({variable for server in servers for variable in _variables(server)})
     env = _search_path() if any(isinstance(server, Command) for server in servers) else {}
+    env |= _certificates()
     # The gateway must find the secrets and the accepted approvals that this terminal's commands keep.
     if state := os.environ.get("XDG_STATE_HOME"):
         env["XDG_STATE_HOME"] = state
@@ -99,6 +102,15 @@ def _search_path() -> dict[str, str]:
     """On Windows every program gets the user's whole PATH. A relative folder would mean the open project."""
     folders = [each for each in os.get_exec_path() if os.path.isabs(each) and os.path.isdir(each)]
     return {"PATH": os.pathsep.join(dict.fromkeys(folders))} if folders and os.name != "nt" else {}
+
+
+def _certificates() -> dict[str, str]:
+    """What this terminal trusts. Its proxy is left out, since that address may hold a password."""
+    env = {name: value for name in _TRUST_SWITCHES if (value := os.environ.get(name))}
+    for name in CERTIFICATE_VARIABLES:
+        if paths := os.environ.get(name):
+            env[name] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
+    return env
 
 
 def _variables(server: Server) -> Iterator[str]:
