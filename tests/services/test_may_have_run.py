@@ -1,6 +1,7 @@
 """A key is freed only when the work surely never began."""
 
 import asyncio
+import gc
 from contextlib import asynccontextmanager, nullcontext
 from types import SimpleNamespace
 
@@ -107,6 +108,7 @@ async def test_a_refusal_behind_frees_the_key_unless_another_service_ran_the_cal
     assert await twice(service) == [Overloaded, repeat]
 
 
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
 @pytest.mark.parametrize(("scheme", "connections"), [("https", 2), ("http", 1)])
 async def test_a_deadline_frees_the_key_only_while_connecting(scheme, connections, tmp_path):
     """The server never answers. So TLS never gets past its greeting, while a plain request is sent."""
@@ -120,4 +122,5 @@ async def test_a_deadline_frees_the_key_only_while_connecting(scheme, connection
         finally:
             for writer in accepted:
                 writer.close()
+    gc.collect()  # Older releases of httpcore2 leave a cancelled handshake's socket to the collector.
     assert len(accepted) == connections
