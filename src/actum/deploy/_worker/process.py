@@ -246,7 +246,7 @@ def _command(
     argv: list[str], root: Path, confinement: Confinement | None
 ) -> AbstractAsyncContextManager[CommandLine]:
     if confinement is None:
-        return confined(None, argv, os.environ, str(root))
+        return confined(None, argv, dict(os.environ), str(root))
     if (python := shutil.which(argv[0])) is None:
         raise SandboxError(f"{argv[0]} was not found, or is not executable. Check python=.")
     env = {name: os.environ[name] for name in _SANDBOX_VARIABLES if name in os.environ}
