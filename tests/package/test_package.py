@@ -19,6 +19,7 @@ from tests.package.installing import ENVIRONMENT, UV, install, run
 ROOT = Path(__file__).parents[2]
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 USES = {
+    "offline": "from actum.http import Docs; Docs(assets_url='installed:')",
     "fastapi": "from actum.http import Dependency; Dependency(print)",
     "gateway": "from actum.gateway import Command; Command('server', rate='1/second')",
     "jwt": "from actum.http import Jwt",

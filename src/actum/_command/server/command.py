@@ -18,7 +18,9 @@ from actum._target.loader import TargetError, load
 @click.argument("target")
 @click.option("--workers", type=click.IntRange(1), default=1, help="How many processes serve.")
 @click.option("--reload", is_flag=True, help="Restart when a Python file changes. For development.")
-@click.option("--assets-url", help="The URL of a node_modules folder, for /docs and /reference offline.")
+@click.option(
+    "--assets-url", help="For /docs with no network: `installed:`, or the URL of a node_modules folder."
+)
 @click.option("--access-log", is_flag=True, help="Log every request.")
 @click.option("--tag", "tags", multiple=True, help="Serve only the actions with this tag. Repeatable.")
 @click.option("--read-only", is_flag=True, help="Serve only the actions that are declared read_only.")

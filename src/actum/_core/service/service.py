@@ -110,12 +110,16 @@ class Service(ClientSource[T]):
     @overload
     def __init__(
         self,
-        contract: Callable[..., T] | Contract,
+        contract: Callable[..., T],
         implementation: T | Contract | Opener[T] | Foundation = ...,
         **options: Unpack[LocalOptions],
     ) -> None: ...
     @overload
     def __init__(self, contract: T, /, **options: Unpack[LocalOptions]) -> None: ...
+    @overload
+    def __init__(
+        self, contract: Contract, implementation: object, **options: Unpack[LocalOptions]
+    ) -> None: ...
     def __init__(
         self,
         contract: Any,
