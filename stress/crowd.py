@@ -156,8 +156,7 @@ async def hold(server, connections, seconds, pause, seed):
 
 async def fill_string_cache(server):
     """pydantic-core keeps up to 16,384 short strings that it has parsed. Filling slowly, that looks like a leak."""
-    with server.connection() as connection:
-        expect((await connection.ask(post("/mcp", [f"{each:016}" for each in range(150_000)])))[0], 400)
+    await server.call("read", texts=[f"{each:016}" for each in range(150_000)])
 
 
 async def run(connections, seconds, pause, seed):

@@ -102,6 +102,10 @@ class Load:
         await tools.views["changing"].update(edition(self.edition))
 
     @action(mcp=False)
+    async def read(self, texts: list[str]) -> None:
+        """Take some strings, and keep none."""
+
+    @action(mcp=False)
     async def vitals(self, collect: bool) -> dict[str, int]:
         """Measure this process."""
         if collect:
