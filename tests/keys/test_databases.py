@@ -2,6 +2,8 @@
 
 import asyncio
 import signal
+from contextlib import closing
+from urllib.parse import urlsplit
 
 import psycopg
 import pytest
@@ -32,6 +34,34 @@ async def test_a_pooler_lends_the_application_a_connection_with_nothing_changed(
             assert sql(pooled, "SELECT * FROM orders") == [(7,)]
             assert {name for name, _ in set(sql(pooled, state)) ^ before} <= {"application_name"}
     assert len(till.ran) == 20 and sql(url, "SELECT count(*) FROM keys.actum_keys") == [(20,)]
+
+
+async def test_a_poolers_connection_is_given_back_though_a_flush_arrives_late(postgres):
+    flush, relays = b"H\0\0\0\4", []
+
+    async def copy(reader, writer):
+        """A slow network, on which a final Flush message comes after the answer to what preceded it."""
+        with closing(writer):
+            while data := await reader.read(65536):
+                writer.write(data.removesuffix(flush))
+                if data.endswith(flush):
+                    await asyncio.sleep(0.1)
+                    writer.write(flush)
+
+    async def relay(reader, writer):
+        relays.append(asyncio.current_task())
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+
+    with pgbouncer(postgres, postgres.database()) as pooled:
+        port = urlsplit(pooled).port
+        async with await asyncio.start_server(relay, "127.0.0.1", 0) as network:
+            slow = pooled.replace(f":{port}/", f":{network.sockets[0].getsockname()[1]}/")
+            async with (service := Service(Till(), keys=slow)):
+                assert await charge(service) == 1
+                await asyncio.sleep(0.3)  # For a Flush that is still on its way.
+                assert await asyncio.wait_for(asyncio.to_thread(sql, pooled, "SELECT 7"), 20) == [(7,)]
+            await asyncio.gather(*relays)
 
 
 async def test_a_key_outlasts_a_crash_of_a_database_that_commits_lazily(postgres):

@@ -106,7 +106,7 @@ class Pool:
                     if self._give_up(str(error)):
                         continue
                     break
-            self._commit(database, self._take())
+            self._commit(database, self._take(losses))
         if database is not None:
             self._disconnect(database)
         with self._changed:
@@ -151,11 +151,14 @@ class Pool:
         _fail(list(jobs), cause)
         return True
 
-    def _take(self) -> list[_Job]:
+    def _take(self, losses: int) -> list[_Job]:
+        """Gives none if a connection was lost since `losses` was read: a job's second try needs a new one."""
         taken: list[_Job] = []
         late: list[_Job] = []
         room, too_early = _MOST_TEXT, time.monotonic() - _PATIENCE
         with self._changed:
+            if losses != self._losses:
+                return []
             # A share, so that one connection's work overlaps with another's wait for the network.
             share = min(max(len(self._jobs) // self._size, _SMALL_SHARE), _MOST_JOBS)
             while self._jobs and len(taken) < share and room > 0:

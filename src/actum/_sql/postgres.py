@@ -151,13 +151,16 @@ class Postgres:
     def run_all(self, statements: Sequence[Statement]) -> list[Rows]:
         # Values are bound, and never written into the text, which the server logs when a statement fails.
         connection = self._live(PATIENCE)
-        with self._rolling_back(), connection.pipeline():
-            for sql in _BEGIN:
-                connection.execute(sql)
-            cursors = [
-                connection.execute(self._translated(sql, values), values or None)
-                for sql, values in statements
-            ]
+        with self._rolling_back():
+            with connection.pipeline():
+                for sql in _BEGIN:
+                    connection.execute(sql)
+                cursors = [
+                    connection.execute(self._translated(sql, values), values or None)
+                    for sql, values in statements
+                ]
+            # psycopg ends a pipeline with a Flush message, which has no answer. If that came after the commit,
+            # PgBouncer would lend this client a connection for it, and never take that connection back.
             connection.execute("COMMIT")
         return [cursor.fetchall() if cursor.description else [] for cursor in cursors]
 
