@@ -110,8 +110,11 @@ def check_alike(post, body):
     try:
         from_json(body, allow_inf_nan=False)
     except ValueError as error:
+        # A message that is too deep may also have too many values, and either is a true reason to refuse it.
+        if "recursion limit" in str(error) and codes[0] == -32600:
+            assert "values outside its arguments" in answers[0]["error"]["message"]
         # A number that is too long for Python does no harm in a member that nothing reads.
-        if "out of range" not in str(error):
+        elif "out of range" not in str(error):
             assert codes[0] == -32700, body[:300]
     else:
         assert codes[0] != -32700 or b"9" * 308 in body or b"e999" in body or b"E+0400" in body, body[:300]
