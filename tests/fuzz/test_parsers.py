@@ -110,9 +110,9 @@ def check_alike(post, body):
     try:
         from_json(body, allow_inf_nan=False)
     except ValueError as error:
-        # A message that is too deep may also have too many values, and either is a true reason to refuse it.
-        if "recursion limit" in str(error) and codes[0] == -32600:
-            assert "values outside its arguments" in answers[0]["error"]["message"]
+        # Values are counted before a message is read, so one with too many may be refused for that alone.
+        if codes[0] == -32600 and "values outside its arguments" in answers[0]["error"]["message"]:
+            assert sum(map(body.count, b",[{")) > 1000
         # A number that is too long for Python does no harm in a member that nothing reads.
         elif "out of range" not in str(error):
             assert codes[0] == -32700, body[:300]
