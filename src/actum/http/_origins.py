@@ -1,13 +1,13 @@
 """Which `Host` and `Origin` a route answers: the defence against DNS rebinding and cross-site calls."""
 
 import functools
-import ipaddress
 import re
 from collections.abc import Iterable
 
 from starlette.types import Scope
 
 from actum import Forbidden
+from actum._os.loopback import is_loopback
 from actum._settings import listed
 from actum.http._wire import JSON, Header, Headers, media_type_of
 
@@ -35,7 +35,7 @@ class Origins:
     def check_host(self, scope: Scope, host: bytes | None) -> None:
         """Raises `Forbidden`."""
         server = scope.get("server")
-        if not self._hosts and (host is None or not (server and is_loopback(server[0]))):
+        if not self._hosts and (host is None or not (server and is_local(server[0]))):
             return
         if host is None or not self._trusts(_text(host)):
             raise Forbidden(
@@ -52,7 +52,7 @@ class Origins:
             return False
         name, port = found.groups()
         return (
-            is_loopback(name)
+            is_local(name)
             or name in self._hosts
             or f"{name}:{port}" in self._hosts
             or any(each.startswith("*.") and name.endswith(each[1:]) for each in self._hosts)
@@ -108,12 +108,9 @@ def _text(value: bytes) -> str:
 
 
 @functools.lru_cache(_MOST_REMEMBERED)
-def is_loopback(name: str) -> bool:
-    try:
-        address = ipaddress.ip_address(name.strip("[]"))
-    except ValueError:
-        return name == "localhost" or name.endswith(".localhost")
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+def is_local(name: str) -> bool:
+    """Whether a URL with this host is on this machine. Browsers take every name under .localhost for loopback."""
+    return name.endswith(".localhost") or is_loopback(name.strip("[]"))
 
 
 def _origin_parts(origin: str) -> tuple[str, str, str | None] | None:

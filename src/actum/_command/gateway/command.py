@@ -9,7 +9,8 @@ from typing import Any
 import click
 
 from actum._command.gateway.team import TEAM_OPTIONS, Team, names_a_team, team_options
-from actum._command.server.options import check_transport, is_loopback, serve_options
+from actum._command.server.options import check_transport, serve_options
+from actum._os.loopback import is_loopback
 from actum._os.stdout import reserve_stdin, reserve_stdout
 from actum._target.loader import TargetError, load_object
 from actum.gateway import Gateway

@@ -23,10 +23,10 @@ from actum import ContractError, Service
 from actum._command.options import selected
 from actum._command.server.call_log import log_calls
 from actum._command.server.exposure import beside_a_host, guarded_elsewhere, inside_a_host
-from actum._command.server.options import is_loopback
 from actum._command.targets import load_target
 from actum._core.group import group_behind, running
 from actum._log import logger
+from actum._os.loopback import is_loopback
 from actum._os.signals import end_calls, on_shutdown_signal
 from actum._target.loader import TargetError
 from actum.app import App, create_app

@@ -1,6 +1,5 @@
 """The options that `actum serve` and `actum gateway serve` share."""
 
-import ipaddress
 from collections.abc import Callable
 from typing import Any
 
@@ -57,10 +56,3 @@ def check_transport(stdio: bool, identity: object, *, http_only: tuple[str, ...]
             and context.get_parameter_source(option.name) is not ParameterSource.DEFAULT
         ):
             raise click.UsageError(f"{option.opts[0]} is for HTTP. Leave it out, or leave out --stdio.")
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False

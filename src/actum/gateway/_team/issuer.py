@@ -8,7 +8,7 @@ import httpx2
 
 from actum.gateway._config.options import ConfigError
 from actum.http import Jwt
-from actum.http._origins import is_loopback
+from actum.http._origins import is_local
 
 _DISCOVERY = "/.well-known/openid-configuration"
 _PATIENCE = 10
@@ -60,7 +60,7 @@ def _is_protected(url: str) -> bool:
         return False
     if not parts.hostname:
         return False
-    return parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname))
+    return parts.scheme == "https" or (parts.scheme == "http" and is_local(parts.hostname))
 
 
 def _check_url(option: str, url: str) -> None:
