@@ -193,7 +193,7 @@ async def test_a_store_that_cannot_be_used_refuses_the_call(tmp_path, sqlite, fa
         await charge(Service(Till(), keys=sqlite))
         sql(sqlite, "UPDATE actum_keys_format SET version = 3")
     elif fault == "no database":
-        (tmp_path / "keys.db").write_text("This is something else. " * 100)
+        (tmp_path / "store.db").write_text("This is something else. " * 100)
     keys = sqlite + "/below.db" * (fault == "no folder")
     assert await charge(Service(till := Till(), keys=keys), "new") == "Unavailable"
     assert till.ran == [] and "could not use its key store" in caplog.text

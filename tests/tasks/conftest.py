@@ -1,22 +1,6 @@
 import pytest
 
-from tests.support.postgres import Postgres
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    with Postgres(synced=False) as server:
-        yield server
-
-
-@pytest.fixture
-def sqlite(tmp_path):
-    return f"sqlite:///{tmp_path}/tasks.db"
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-def url(request, sqlite):
-    return sqlite if request.param == "sqlite" else request.getfixturevalue("postgres").database()
+from tests.support.stores import postgres, sqlite, url  # noqa: F401
 
 
 @pytest.fixture(autouse=True)
