@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from actum import Identity
-from actum._core.caller.identity import caller_of, lasting_claims_of
+from actum._core.caller.identity import caller_key_of, caller_of
 from actum.gateway import ConfigError
 from actum.gateway._config.secrets import Secrets
 from actum.gateway._login.tokens import ServerTokens
@@ -31,7 +31,7 @@ async def test_a_login_of_version_1_is_found_for_its_caller_and_can_be_listed(tm
     identity = Identity("åda", claims=CLAIMS)
     async with aclosing(vault_of(KEPT, tmp_path)) as vault:
         logins = CallerLogins(vault, "https://mcp.example.com")
-        account = logins.account_of((caller_of(identity), lasting_claims_of(identity)))
+        account = logins.account_of(caller_key_of(identity))
         tokens = await ServerTokens(NOTES, {}, account, Mask(Secrets())).stored()
         assert tokens.scopes == ("read",) and tokens.refresh_token
         assert await logins.servers_of(caller_of(identity)) == ["notes"]

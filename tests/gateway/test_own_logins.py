@@ -15,7 +15,7 @@ from playwright.async_api import expect
 
 from actum import Identity
 from actum._command.gateway.team import Team
-from actum._core.caller.identity import caller_of
+from actum._core.caller.identity import CallerKey, caller_of
 from actum.app import App
 from actum.gateway import Gateway, Remote
 from actum.gateway._config.launch import launch_of
@@ -356,7 +356,7 @@ async def test_a_registered_client_has_the_redirect_uri_that_the_manual_gives(co
     identity = Identity("registered", claims={"iss": company.issuer})
     async with contextlib.aclosing(Vault(company.database, SECRET)) as vault:
         logins = CallerLogins(vault, company.origin)
-        link = await logins.link_for("notes", server, (caller_of(identity), None), identity)
+        link = await logins.link_for("notes", server, CallerKey(caller_of(identity), None), identity)
     assert "You are logged in to notes" in (await company.browser("registered").visit(link)).text
 
 

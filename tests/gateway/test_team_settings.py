@@ -8,7 +8,7 @@ import pytest
 from starlette.responses import JSONResponse
 
 from actum import Forbidden, Identity
-from actum._core.caller.identity import caller_of
+from actum._core.caller.identity import CallerKey, caller_of
 from actum.gateway import Remote
 from actum.gateway._config.launch import launch_of
 from actum.gateway._team.logins import CallerLogins
@@ -93,7 +93,7 @@ async def test_a_link_is_useless_to_the_same_subject_of_another_issuer_or_tenant
     caller, logins = Identity("1", claims=claims), CallerLogins(vault, "https://mcp.example.com")
     async with serving(JSONResponse({}, 404), lifespan="off") as url:
         server = launch_of(Remote(url)).expand()
-        link = await logins.link_for("notes", server, (caller_of(caller), None), caller)
+        link = await logins.link_for("notes", server, CallerKey(caller_of(caller), None), caller)
         with pytest.raises(Forbidden, match="somebody else|differ in shop"):
             await logins.begin(
                 link.partition("=")[2], Visitor("id", Identity("1", claims=claims | other), False)

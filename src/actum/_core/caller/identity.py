@@ -7,13 +7,14 @@ apart asks it, and reads no identity itself.
 An app may keep its tenant in a claim that Actum doesn't know, so that two callers look like one.
 `lasting_claims_of` therefore sums up everything else that an identity says and that a new token would say
 again. What was stored for a caller goes only to an identity for which that sum is the same.
+`caller_key_of` gives the caller and that sum as one value.
 """
 
 import hashlib
 import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from actum._core.action.spec import ActionSpec
 from actum._core.caller.claims import (
@@ -74,6 +75,14 @@ class Caller:
         return self.subject if self.tenant is None else f"{self.subject} ({self.tenant})"
 
 
+class CallerKey(NamedTuple):
+    """Whose a process, a session, a login or a link is."""
+
+    caller: Caller
+    #: From `lasting_claims_of`.
+    claims: str | None
+
+
 def caller_of(identity: object) -> Caller | None:
     """Who an identity is: None for nobody. Raises `Forbidden` if the identity doesn't say."""
     if identity is None:
@@ -127,6 +136,15 @@ def lasting_claims_of(identity: object) -> str | None:
     if not claims:
         return None
     return hashlib.sha256(json.dumps(claims, sort_keys=True).encode()).hexdigest()
+
+
+def caller_key_of(identity: object) -> CallerKey | None:
+    """Equal for two identities only if one may have what was kept for the other. None for nobody.
+
+    Raises `Forbidden` if the identity doesn't say who it is.
+    """
+    caller = caller_of(identity)
+    return None if caller is None else CallerKey(caller, lasting_claims_of(identity))
 
 
 def scopes_of(identity: object) -> frozenset[str]:

@@ -18,7 +18,7 @@ from typing import Any
 
 from actum._core.action.outcome import Failure, Outcome, Success
 from actum._core.call.invocation import Invocation
-from actum._core.caller.identity import caller_of, check_scopes, lasting_claims_of
+from actum._core.caller.identity import caller_key_of, check_scopes
 from actum._core.errors import Cancelled, Declined, Forbidden, InputRequired, Unapproved
 from actum._core.questions.rounds import HeldOpen
 from actum._core.questions.state import ANSWER_WITHIN, Answers
@@ -38,7 +38,7 @@ class OngoingCall:
 
     def __init__(self, service: Service, call: Invocation) -> None:
         """Raises `Forbidden` if the identity doesn't say who calls."""
-        self.owner, self.action, self.via = _owner_of(call.identity), call.action, call.via
+        self.owner, self.action, self.via = caller_key_of(call.identity), call.action, call.via
         now = datetime.now(UTC)
         self.now = TaskStatus(os.urandom(24).hex(), now, now)
         #: Whether its caller has been given its outcome.
@@ -205,13 +205,9 @@ class OngoingCalls:
         return len(self._tasks) >= _MOST_TASKS or size >= _MOST_BYTES
 
 
-def _owner_of(identity: object) -> object:
-    return caller_of(identity), lasting_claims_of(identity)
-
-
 def _is_owner(identity: object, task: OngoingCall) -> bool:
     try:
-        return _owner_of(identity) == task.owner
+        return caller_key_of(identity) == task.owner
     except Forbidden:
         return False
 

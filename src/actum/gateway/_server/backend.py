@@ -16,7 +16,7 @@ from actum._core.action.spec import ActionSpec
 from actum._core.call.interceptors import Interceptor
 from actum._core.call.invocation import Invocation
 from actum._core.call.record import CallRecord
-from actum._core.caller.identity import caller_of, lasting_claims_of
+from actum._core.caller.identity import CallerKey, caller_key_of
 from actum._core.declare.contract import Contract
 from actum._core.questions.respondent import ANY_PERSON
 from actum._core.service.backend import Foundation
@@ -30,7 +30,7 @@ from actum.gateway._login.links import OwnLoginNeeded, send_or_give_link
 from actum.gateway._login.server_login import LoginNeeded
 from actum.gateway._server.approved_tools import ApprovedTools
 from actum.gateway._server.listing import TAG, approvals_of, same_but_for_resources
-from actum.gateway._server.process import Owner, ServerProcess
+from actum.gateway._server.process import ServerProcess
 from actum.gateway._server.processes import ServerProcesses
 from actum.gateway._server.status import StatusReporter
 from actum.gateway._server.timings import Timings
@@ -356,7 +356,7 @@ class ServerBackend:
             return self.processes.in_2025(process)
         return process
 
-    def _own_process(self, owner: Owner | None, roots: Roots | None) -> ServerProcess | None:
+    def _own_process(self, owner: CallerKey | None, roots: Roots | None) -> ServerProcess | None:
         if self.processes.has(owner, roots):
             return self.processes.of(owner, self.launch, roots=roots)
         if self._is_being_replaced():
@@ -373,7 +373,7 @@ class ServerBackend:
             for each in (self._edit, self._candidate)
         )
 
-    def _owner_of(self, call: Invocation) -> Owner | None:
+    def _owner_of(self, call: Invocation) -> CallerKey | None:
         """None if the call goes to the main process, which callers share."""
         per_caller = self.tools.guards.per_caller
         if per_caller is False or (per_caller is None and call.identity is None):
@@ -381,17 +381,17 @@ class ServerBackend:
         if any(call.identity is each for each in self._shared.stdio_identities):
             return None
         try:
-            caller = caller_of(call.identity)
+            owner = caller_key_of(call.identity)
         except Forbidden:
             raise Forbidden(
                 f"{self.name} keeps its callers apart, and the identity has no subject. Have auth give an "
                 'actum.Identity, or write "per_caller": false if callers may share what the server keeps.'
             ) from None
-        if caller is None:
+        if owner is None:
             raise Forbidden(
                 f"{self.name} has per_caller, and this call has no identity. Give auth=, or --auth."
             )
-        return caller, lasting_claims_of(call.identity)
+        return owner
 
     def _log_call(self, call_log: CallLog, record: CallRecord) -> None:
         uri, baseline = record.spec.mcp.uri, self.tools.verdict.baseline

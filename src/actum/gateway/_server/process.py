@@ -19,7 +19,7 @@ from dataclasses import astuple
 from typing import Any
 
 from actum._backoff import Backoff
-from actum._core.caller.identity import Caller
+from actum._core.caller.identity import CallerKey
 from actum._os.tasks import detached
 from actum._os.terminal import visible
 from actum.gateway._config.launch import Launch
@@ -50,9 +50,6 @@ _INSTALLING = (
 )
 _OPENING = "The gateway waits for the server's first answer."
 _LISTING = "The gateway waits for the server's list of tools."
-
-#: Whose a process is: a caller, and a digest of its other claims, which may name a tenant too.
-Owner = tuple[Caller, str | None]
 
 
 class ServerProcess:
@@ -88,14 +85,14 @@ class ServerProcess:
         listed: Callable[["ServerProcess"], None],
         timings: Timings,
         login_fix: str,
-        owner: Owner | None = None,
+        owner: CallerKey | None = None,
         account: Account | None = None,
         roots: Roots | None = None,
     ) -> None:
         self._roots, self.owner, self.account = roots, owner, account
         self.name, self.launch = name, launch
         #: As JSON. It names the home folder in a sandbox, so its form can't change.
-        self._owner = None if owner is None else [*astuple(owner[0]), owner[1]]
+        self._owner = None if owner is None else [*astuple(owner.caller), owner.claims]
         #: Set while it takes calls, or will not soon.
         self.settled = asyncio.Event()
         #: How many calls wait for it or run on it, and when the last one ended.

@@ -5,11 +5,12 @@ import logging
 from collections.abc import Callable
 
 from actum import Overloaded
+from actum._core.caller.identity import CallerKey
 from actum.gateway._config.launch import Launch
 from actum.gateway._config.server import Remote
 from actum.gateway._log import log
 from actum.gateway._login.account import Account
-from actum.gateway._server.process import Owner, ServerProcess
+from actum.gateway._server.process import ServerProcess
 from actum.gateway._server.timings import Timings
 from actum.mcp._client.roots import Roots
 from actum.mcp._protocol.messages import MODERN
@@ -30,7 +31,7 @@ class ServerProcesses:
         self.candidate: ServerProcess | None = None
         self._name, self._listed, self._timings, self._login_fix = name, listed, timings, login_fix
         #: A server may keep its client's roots, so clients whose roots differ never share a process.
-        self._callers: dict[tuple[Owner | None, Roots | None], ServerProcess] = {}
+        self._callers: dict[tuple[CallerKey | None, Roots | None], ServerProcess] = {}
         self._has_warned = self._keeps_roots = False
         #: All that have not ended: those above, a swap's candidate, and retired ones.
         self._all: set[ServerProcess] = set()
@@ -38,7 +39,7 @@ class ServerProcesses:
     def start(
         self,
         launch: Launch,
-        owner: Owner | None = None,
+        owner: CallerKey | None = None,
         account: Account | None = None,
         roots: Roots | None = None,
     ) -> ServerProcess:
@@ -51,11 +52,15 @@ class ServerProcesses:
         process.task.add_done_callback(lambda _: self._all.discard(process))
         return process
 
-    def has(self, owner: Owner | None, roots: Roots | None = None) -> bool:
+    def has(self, owner: CallerKey | None, roots: Roots | None = None) -> bool:
         return (owner, roots) in self._callers
 
     def of(
-        self, owner: Owner | None, launch: Launch, account: Account | None = None, roots: Roots | None = None
+        self,
+        owner: CallerKey | None,
+        launch: Launch,
+        account: Account | None = None,
+        roots: Roots | None = None,
     ) -> ServerProcess:
         """The owner's process for these roots. If it has none, one is started from `launch`."""
         if (owner, roots) not in self._callers:
@@ -82,17 +87,17 @@ class ServerProcesses:
             process.try_2025(process.listing)
         return process.twin or process
 
-    def keeps_roots(self, owner: Owner | None) -> bool:
+    def keeps_roots(self, owner: CallerKey | None) -> bool:
         """Whether the server asks for roots with a request of its own. That may show only in the owner's era."""
         for each in self.main, self._callers.get((owner, None)):
             if each is not None and each.upstream is not None:
                 self._keeps_roots |= each.upstream.server_requests.keeps_roots.is_set()
         return self._keeps_roots
 
-    def _keep_to_share(self, owner: Owner | None, share: int) -> None:
+    def _keep_to_share(self, owner: CallerKey | None, share: int) -> None:
         """Make room for one more process of this caller among its own, so that it can't shut others out."""
-        caller = owner and owner[0]
-        own = {key: process for key, process in self._callers.items() if (key[0] and key[0][0]) == caller}
+        caller = owner and owner.caller
+        own = {key: process for key, process in self._callers.items() if (key[0] and key[0].caller) == caller}
         if not own:
             return
         why = "Tokens that differ in a claim get a process each, as that claim may name a tenant."

@@ -25,14 +25,13 @@ from msgspec import Struct, json
 
 from actum import Forbidden, Identity, NotFound, Unavailable
 from actum._core.caller.claims import lasting
-from actum._core.caller.identity import Caller, caller_of
+from actum._core.caller.identity import Caller, CallerKey, caller_of
 from actum.gateway._config.launch import ExpandedRemote
 from actum.gateway._config.secrets import Secrets
 from actum.gateway._log import log
 from actum.gateway._login.account import Account
 from actum.gateway._login.tokens import ServerTokens
 from actum.gateway._server.mask import Mask
-from actum.gateway._server.process import Owner
 from actum.gateway._team.sign_in import Visitor
 from actum.gateway._team.vault import Vault, digest_of
 from actum.mcp._client.inbox import Unreachable
@@ -88,16 +87,16 @@ class CallerLogins:
     def __init__(self, vault: Vault, origin: str) -> None:
         self._vault, self._origin = vault, origin
 
-    def account_of(self, owner: Owner) -> Account:
+    def account_of(self, owner: CallerKey) -> Account:
         """Like a process, a login isn't shared by tokens whose other claims differ, as one may name a tenant."""
         caller, claims = owner
         return self._account(caller, digest_of([*astuple(caller), claims]))
 
-    async def link_for(self, name: str, server: ExpandedRemote, owner: Owner, identity: Identity) -> str:
+    async def link_for(self, name: str, server: ExpandedRemote, owner: CallerKey, identity: Identity) -> str:
         user_id, hidden = self.account_of(owner).user_id, sorted(server.secrets.suspected)
         login = CallerLogin(name, server.url, dict(server.oauth), hidden, user_id)
         link_id = secrets.token_urlsafe(24)
-        await self._keep(_link_row(link_id), _Link(login, owner[0], _claims_of(identity)), _LINK_SECONDS)
+        await self._keep(_link_row(link_id), _Link(login, owner.caller, _claims_of(identity)), _LINK_SECONDS)
         return f"{self._origin}{START}?link={link_id}"
 
     async def begin(self, link_id: str, visitor: Visitor) -> str:

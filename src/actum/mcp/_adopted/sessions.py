@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from actum._core.call.invocation import Invocation
-from actum._core.caller.identity import caller_of, lasting_claims_of
+from actum._core.caller.identity import caller_key_of
 from actum._core.errors import Forbidden
 from actum._os.tasks import detached, keep
 from actum.mcp._client.eras import prefers_2025
@@ -64,8 +64,8 @@ class CallerSessions:
         if is_stdio or (call.identity is None and call.via.protocol is None):
             return MAIN if self._legacy else _THIS_PROGRAM if connection is None else connection
         with suppress(Forbidden):
-            if (caller := caller_of(call.identity)) is not None:
-                return caller, lasting_claims_of(call.identity), connection
+            if (key := caller_key_of(call.identity)) is not None:
+                return key, connection
             return connection
         return None
 

@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from actum._core.call.invocation import Invocation
-from actum._core.caller.identity import caller_of, lasting_claims_of
+from actum._core.caller.identity import caller_key_of
 from actum._core.errors import Forbidden, Question
 from actum._core.questions.forms import plain
 from actum._core.questions.respondent import ANY_PERSON, RootsQuestion, mode_of
@@ -106,8 +106,8 @@ class Asker:
         """Equal for two calls only if they are known to have one caller."""
         call = self._first
         with suppress(Forbidden):
-            if (caller := caller_of(call.identity)) is not None:
-                return caller, lasting_claims_of(call.identity)
+            if (key := caller_key_of(call.identity)) is not None:
+                return key
         if call.identity is None and call.via.protocol is None:
             return "this program"
         return self.respondent.connection or object()

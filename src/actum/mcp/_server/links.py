@@ -9,7 +9,7 @@ from typing import Any
 from actum import Forbidden
 from actum._core.action.outcome import Success
 from actum._core.action.uri import normalised
-from actum._core.caller.identity import caller_of, lasting_claims_of
+from actum._core.caller.identity import caller_key_of
 from actum.mcp._protocol.envelope import items, members, object_of
 
 #: How many of one server's links are remembered for one caller, and for all of them.
@@ -22,9 +22,9 @@ _Path = tuple[str | int, ...]
 def caller_key(identity: object) -> Hashable:
     """Equal for one caller's requests. Identities that name nobody can't be told apart, and share one key."""
     try:
-        return caller_of(identity), lasting_claims_of(identity)
+        return caller_key_of(identity)
     except Forbidden:
-        return None
+        return "no subject"
 
 
 class HandedOut:
