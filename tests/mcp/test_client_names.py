@@ -10,7 +10,7 @@ from actum import Service
 from actum._core.caller.client_info import client_in
 from actum.app import create_app
 from actum.deploy import Worker
-from actum.mcp._server.client_names import in_session_id
+from actum.mcp._server.session_ids import facts_in
 from tests.mcp import named_server
 from tests.mcp.named_server import desk
 from tests.support.servers import serving
@@ -40,5 +40,5 @@ async def test_there_is_none_where_none_was_given():
     async with Service(desk) as client:
         assert await client.which() is None
     for session in b"abc", b"abc~zz", b"abc~31", b"abc~" + b"[1,2]".hex().encode(), b"~\xff":
-        assert client_in(in_session_id(session)) is None
+        assert client_in(facts_in(session).client) is None
     assert client_in({"name": "a" * 99, "version": 1}) == ("a" * 64, "")

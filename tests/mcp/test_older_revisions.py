@@ -67,6 +67,8 @@ async def test_a_batch_is_answered_by_one_array(transport):
         assert [each["error"]["code"] for each in answers[3:]] == [-32601, -32600, -32600]
         for refused in [], [request(each, "ping") for each in range(101)]:
             assert "1 to 100" in (await exchange(refused))["error"]["message"]
+        crowded, other = await exchange([request(7, "ping", {"_meta": {"a": [0] * 2000}}), echo(8, "")])
+        assert (crowded["id"], crowded["error"]["code"], "result" in other) == (7, -32600, True)
         waiting = request(8, "tools/call", {"name": "wait"})
         assert [each["id"] for each in await exchange([waiting, cancel(8), echo(9, "")])] == [9]
         if transport == "http":

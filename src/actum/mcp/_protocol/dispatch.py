@@ -7,7 +7,7 @@ The handlers that open a connection are here, and those of tools, prompts and re
 """
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
@@ -26,6 +26,7 @@ from actum.mcp._protocol.headers import Headers
 from actum.mcp._protocol.messages import (
     BATCHING,
     CAPABILITIES_KEY,
+    IDS,
     INVALID_PARAMS,
     INVALID_REQUEST,
     LEGACY,
@@ -40,7 +41,8 @@ from actum.mcp._protocol.messages import (
     ProtocolError,
     RequestId,
 )
-from actum.mcp._protocol.methods import IDS, LISTS, Request, TableMethods
+from actum.mcp._protocol.methods import LISTS, TableMethods
+from actum.mcp._protocol.request import Request, Sender
 from actum.mcp._protocol.steps import Batch, Cancel, Listen, Reply, Response, Step
 from actum.mcp._protocol.subscribing import WantedResources
 from actum.mcp._protocol.tasks import TaskMethods
@@ -126,86 +128,67 @@ class Protocol:
             notifies=False,
         )
 
-    def receive(
-        self,
-        body: bytes,
-        headers: Headers | None,
-        identity: Any,
-        private: bool = False,
-        agreed: str | None = None,
-        sticky: bool = True,
-    ) -> Step:
-        """`headers` is None on stdio. `private` says that the endpoint authenticates its callers.
-
-        `agreed` is the revision that the session's `initialize` settled on, where that is known.
-        `sticky` says that the client's next request will reach this process too.
-        """
+    def receive(self, body: bytes, sender: Sender, *, in_batch: bool = False) -> Step:
         try:
             message = read_request(body)
-            batch = None
-            if type(message) is list and agreed == BATCHING and 0 < len(message) <= _MOST_BATCHED:
-                batch = [read_request(bytes(each)) for each in message]
-        except TooManyValues as error:
-            return Reply(ProtocolError(INVALID_REQUEST, str(error)).encode(error.id), 400)
         except ValueError as error:
-            return Reply(
-                ProtocolError(PARSE_ERROR, f"The message is not JSON: {error}.").encode(_id_in(body)), 400
-            )
-        if batch is not None:
-            return Batch(
-                [
-                    self._step(each, headers, identity, private, agreed, sticky, self._batched)
-                    for each in batch
-                ],
-                identity,
-            )
-        return self._step(message, headers, identity, private, agreed, sticky, self._methods)
-
-    def _step(
-        self,
-        message: Message,
-        headers: Headers | None,
-        identity: Any,
-        private: bool,
-        agreed: str | None,
-        sticky: bool,
-        methods: _Methods,
-    ) -> Step:
-        request: RequestId | None = None
-        meta = _EMPTY
+            return _unreadable(body, error)
+        if type(message) is not Envelope:
+            return self._batch(message, sender, may_be_one=not in_batch)
+        method, params, meta = message.method, message.params, _EMPTY
+        if params is None:
+            params = _NO_PARAMS
+        if not (
+            type(message.id) in IDS
+            and type(method) is str
+            and isinstance(params, dict)
+            and message.jsonrpc == "2.0"
+        ):
+            return self._other_than_request(message, sender)
+        if type(given := params.get("_meta")) is dict:
+            meta = given
         try:
-            if type(message) is not Envelope:
-                most = (
-                    f"A batch has 1 to {_MOST_BATCHED} of them" if agreed == BATCHING else "Send no batches"
-                )
-                raise ProtocolError(INVALID_REQUEST, f"A message is one JSON object. {most}.")
-            if type(message.id) in IDS:
-                request = message.id
-            method, params = message.method, _NO_PARAMS if message.params is None else message.params
-            if type(method) is not str or not isinstance(params, dict) or message.jsonrpc != "2.0":
-                _require_response(message)
-                return None if request is None else Response(request, bytes(message.result))
-            if request is None:
-                return _notification(message, method, params)
-            if type(given := params.get("_meta")) is dict:
-                meta = given
-            modern = self._is_modern(method, meta, headers)
-            handler = methods[modern].get(method)
+            modern = self._is_modern(method, meta, sender.headers)
+            handler = (self._batched if in_batch else self._methods)[modern].get(method)
             if handler is None or (method != "tools/call" and not self._serves(method)):
                 # To a 2025 client, 404 would mean that its session has ended.
                 raise ProtocolError(
                     METHOD_NOT_FOUND, f"There is no method {method[:200]!r}.", 404 if modern else 200
                 )
-            revision = MODERN if modern else agreed or LEGACY[0]
-            return handler(
-                Request(request, method, params, meta, modern, revision, headers, identity, private, sticky)
-            )
+            revision = MODERN if modern else sender.agreed or LEGACY[0]
+            return handler(Request(message.id, method, params, meta, modern, revision, sender))
         except ProtocolError as error:
-            if request is not None and type(message) is Envelope:
-                # A client may make up any number of methods, and each would begin a series in a metric.
-                name = message.method if message.method in self._known_methods else "_OTHER"
-                observe_mcp_error(request, name, error.code, meta if "traceparent" in meta else headers)
-            return Reply(error.encode(request), error.status)
+            return self._refusal(message, error, meta if "traceparent" in meta else sender.headers)
+
+    def _batch(self, message: Message, sender: Sender, *, may_be_one: bool) -> Batch | Reply:
+        """For JSON that is no object."""
+        batches = sender.agreed == BATCHING
+        if batches and may_be_one and type(message) is list and 0 < len(message) <= _MOST_BATCHED:
+            return Batch(
+                [self.receive(bytes(each), sender, in_batch=True) for each in message], sender.identity
+            )
+        most = f"A batch has 1 to {_MOST_BATCHED} of them" if batches else "Send no batches"
+        error = ProtocolError(INVALID_REQUEST, f"A message is one JSON object. {most}.")
+        return Reply(error.encode(None), error.status)
+
+    def _other_than_request(self, message: Envelope, sender: Sender) -> Response | Cancel | Reply | None:
+        """For a notification, a response, or an object that is neither."""
+        params = _NO_PARAMS if message.params is None else message.params
+        try:
+            if type(message.method) is str and isinstance(params, dict) and message.jsonrpc == "2.0":
+                return _notification(message, message.method, params)
+            return _response(message)
+        except ProtocolError as error:
+            return self._refusal(message, error, sender.headers)
+
+    def _refusal(self, message: Envelope, error: ProtocolError, carrier: Mapping[Any, Any] | None) -> Reply:
+        """`carrier` has the trace context."""
+        if type(message.id) not in IDS:
+            return Reply(error.encode(None), error.status)
+        # A client may make up any number of methods, and each would begin a series in a metric.
+        name = message.method if message.method in self._known_methods else "_OTHER"
+        observe_mcp_error(message.id, name, error.code, carrier)
+        return Reply(error.encode(message.id), error.status)
 
     def _serves(self, method: str) -> bool:
         """A server with no prompts, resources or tasks has none of their methods."""
@@ -260,14 +243,16 @@ class Protocol:
         if request.modern and self._table.with_tasks():
             capabilities.setdefault("extensions", {})[TASKS] = {}
         completions: dict[str, Any] = {"completions": {}} if self._table.completes else {}
-        text = "\n\n".join(filter(None, [self._instructions, *self._table.instructions(request.identity)]))
+        text = "\n\n".join(
+            filter(None, [self._instructions, *self._table.instructions(request.sender.identity)])
+        )
         return {"capabilities": capabilities | completions, **({"instructions": text} if text else {})}
 
     def _discover(self, request: Request) -> Reply:
         body = {
             "supportedVersions": self._versions,
             **self._about(request),
-            **self._of_table.cacheable(request.private),
+            **self._of_table.cacheable(request.sender.is_private),
         }
         return Reply(_messages.result(request.id, body))
 
@@ -321,6 +306,12 @@ class Protocol:
         )
 
 
+def _unreadable(body: bytes, error: ValueError) -> Reply:
+    if isinstance(error, TooManyValues):
+        return Reply(ProtocolError(INVALID_REQUEST, str(error)).encode(error.id), 400)
+    return Reply(ProtocolError(PARSE_ERROR, f"The message is not JSON: {error}.").encode(_id_in(body)), 400)
+
+
 def _id_in(body: bytes) -> RequestId | None:
     """The id of a request that is not quite JSON, such as one with half a surrogate pair. Its client is waiting."""
     try:
@@ -330,12 +321,12 @@ def _id_in(body: bytes) -> RequestId | None:
         return None
 
 
-def _require_response(message: Envelope) -> None:
-    """What is no request must be a response."""
+def _response(message: Envelope) -> Response | None:
     if message.jsonrpc != "2.0" or message.has_method or not (message.result or message.error):
         raise ProtocolError(
             INVALID_REQUEST, 'A request has "jsonrpc": "2.0", a method, and params as an object.'
         )
+    return Response(message.id, bytes(message.result)) if type(message.id) in IDS else None
 
 
 def _notification(message: Envelope, method: str, params: Params) -> Cancel | None:

@@ -20,6 +20,7 @@ VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
 """The key in a `MODERN` request's `_meta` that holds the client's capabilities."""
 CLIENT_INFO_KEY = "io.modelcontextprotocol/clientInfo"
+PROGRESS_KEY = "progressToken"
 SERVER_INFO_KEY = "io.modelcontextprotocol/serverInfo"
 SUBSCRIPTION_KEY = "io.modelcontextprotocol/subscriptionId"
 TASKS = "io.modelcontextprotocol/tasks"
@@ -42,6 +43,8 @@ UNSUPPORTED_VERSION = -32022
 URL_ELICITATION_REQUIRED = -32042
 
 RequestId = str | int
+#: The types that an id may have. A bool is no `int` here.
+IDS = (int, str)
 
 
 class ProtocolError(Exception):

@@ -2,13 +2,13 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
 from msgspec.structs import replace
 from pydantic_core import to_json
 
 from actum._core.action.spec import ActionSpec
 from actum._core.action.uri import MAX_URI
 from actum._core.call.invocation import Invocation
+from actum._core.call.request import Peer
 from actum._core.questions.state import Answers
 from actum._core.service.service import Service
 from actum.mcp._protocol import headers as _headers
@@ -18,12 +18,12 @@ from actum.mcp._protocol.envelope import (
     members,
     object_of,
 )
-from actum.mcp._protocol.headers import Headers
 from actum.mcp._protocol.messages import (
+    CLIENT_INFO_KEY,
     INVALID_PARAMS,
     ProtocolError,
-    RequestId,
 )
+from actum.mcp._protocol.request import Request
 from actum.mcp._protocol.results import ToolCall, not_found
 from actum.mcp._protocol.steps import Reply
 from actum.mcp._protocol.subscribing import Subscribe, Subscriber
@@ -32,28 +32,15 @@ from actum.mcp._server.completion import choices, completion
 from actum.mcp._server.routes import Ambiguous
 from actum.mcp._server.table import MCP, TableEntry, ToolTable
 
-IDS = (int, str)
+_OPENING_BRACE = ord("{")
+#: The params of a call that answers its earlier round's questions.
+_ANSWERING = frozenset(["inputResponses", "requestState"])
 LISTS = {
     "tools/list": "tools",
     "prompts/list": "prompts",
     "resources/list": "resources",
     "resources/templates/list": "resourceTemplates",
 }
-
-
-class Request(Struct):
-    """A request that has passed the rules of its era."""
-
-    id: RequestId
-    method: str
-    params: Params
-    meta: dict[str, Any]
-    modern: bool
-    revision: str
-    headers: Headers | None
-    identity: Any
-    private: bool
-    sticky: bool
 
 
 class TableMethods:
@@ -70,21 +57,22 @@ class TableMethods:
 
     def _named(self, request: Request, kind: str, key: Literal["name", "uri"] = "name") -> tuple[str, bytes]:
         """The name or the URI that a request asks for, and its arguments as they were written."""
-        name, arguments = request.params.get(key), bytes(request.params.get("arguments", b"null"))
+        name, arguments = request.params.get(key), bytes(request.params.get("arguments", b"{}"))
         if type(name) is not str:
             raise ProtocolError(
                 INVALID_PARAMS, f"{request.method} needs the {kind}'s {key} as a string.", 200
             )
-        headers = request.headers if request.modern else None
-        if headers is not None and not (
-            headers.get(b"mcp-name") == name.encode() and name in self._table.entries
+        if (
+            request.modern
+            and (headers := request.sender.headers) is not None
+            and not (headers.get(b"mcp-name") == name.encode() and name in self._table.entries)
         ):
             _headers.require(headers, b"mcp-name", name)
+        if arguments[0] == _OPENING_BRACE:
+            return name, arguments
         if arguments == b"null":
             return name, b"{}"
-        if arguments[:1] != b"{":
-            raise ProtocolError(INVALID_PARAMS, f"The arguments of {request.method} must be an object.", 200)
-        return name, arguments
+        raise ProtocolError(INVALID_PARAMS, f"The arguments of {request.method} must be an object.", 200)
 
     def _prompt(self, name: str) -> TableEntry:
         entry = self._table.entries.get(f"prompt {name}")
@@ -97,31 +85,25 @@ class TableMethods:
         request: Request,
         entry: TableEntry,
         spec: ActionSpec,
-        arguments: bytes | dict[str, Any],
+        payload: bytes,
         kind: type[Invocation] = Invocation,
     ) -> ToolCall:
-        meta, token = request.meta, request.meta.get("progressToken")
-        payload = arguments if type(arguments) is bytes else to_json(arguments)
-        carrier = meta if "traceparent" in meta else request.headers
-        params, answers = request.params, None
-        if "inputResponses" in params or "requestState" in params:
-            answers = Answers(params.get("inputResponses"), params.get("requestState"))
-        key = meta.get("actum/idempotency-key")
-        call = kind(spec, payload, MCP, request.identity, carrier, None, entry.tool.name, answers, key)
+        meta, sender = request.meta, request.sender
+        call = kind(
+            spec,
+            payload,
+            MCP,
+            sender.identity,
+            meta if "traceparent" in meta else sender.headers,
+            Peer(client=meta.get(CLIENT_INFO_KEY, sender.client)),
+            entry.tool.name,
+            None if _ANSWERING.isdisjoint(request.params) else _answers_in(request.params),
+            meta.get("actum/idempotency-key"),
+        )
         if entry.owner.view is not None:
             call.occupy(entry.owner.calls)
         tail = self._tail if request.modern else b""
-        return ToolCall(
-            request.id,
-            request.method,
-            entry,
-            call,
-            request.modern,
-            request.revision,
-            tail,
-            None if token is None or type(token) not in IDS else token,
-            meta,
-        )
+        return ToolCall(request.id, request.method, entry, call, request.modern, request.revision, tail, meta)
 
     def call_tool(self, request: Request) -> ToolCall:
         name, arguments = self._named(request, "tool")
@@ -131,8 +113,8 @@ class TableMethods:
                 return self._call_from_app(request, name, arguments)
             return self._begin_with_tasks(request, entry, arguments)
         # A mismatch names the header, which is the tool's own text.
-        if entry.mirrors and request.modern and request.headers is not None and _is_approved(entry):
-            _headers.require_mirrors(request.headers, entry.mirrors, arguments)
+        if entry.mirrors and request.modern and request.sender.headers is not None and _is_approved(entry):
+            _headers.require_mirrors(request.sender.headers, entry.mirrors, arguments)
         if entry.may_be_task:
             return self._begin_with_tasks(request, entry, arguments)
         return self._begin(request, entry, entry.action, arguments)
@@ -173,14 +155,17 @@ class TableMethods:
         return Subscribe(request.id, uri, request.method == "resources/subscribe", self.subscriber(request))
 
     def subscriber(self, request: Request) -> Subscriber:
-        bare = replace(request, params={}, meta={}, headers=None)  # It is kept for long.
+        # It is kept for long, so it holds nothing whose size the client chooses.
+        bare = replace(request, params={}, meta={}, sender=replace(request.sender, headers=None, client=None))
+
+        def sent_by(identity: Any) -> Request:
+            return replace(bare, sender=replace(bare.sender, identity=identity))
+
         return Subscriber(
-            request.identity,
-            request.private,
-            lambda uri, identity: self._call_resource(
-                replace(bare, identity=identity), uri, SubscriptionCall
-            ),
-            lambda uri, identity: self._readable_from(replace(bare, identity=identity), uri),
+            request.sender.identity,
+            request.sender.is_private,
+            lambda uri, identity: self._call_resource(sent_by(identity), uri, SubscriptionCall),
+            lambda uri, identity: self._readable_from(sent_by(identity), uri),
         )
 
     def _readable_from(self, request: Request, uri: str) -> Service | None:
@@ -188,7 +173,7 @@ class TableMethods:
             entry = self._resource(request, uri)[0]
         except ProtocolError:
             return None
-        return entry.service if _may_use(entry, request.identity) else None
+        return entry.service if _may_use(entry, request.sender.identity) else None
 
     def _resource(self, request: Request, uri: str) -> tuple[TableEntry, str]:
         """What reads a URI, and the URI as that knows it. Actum's own resources come before relayed ones."""
@@ -196,10 +181,10 @@ class TableMethods:
             raise ProtocolError(
                 INVALID_PARAMS, f"The URI is over {MAX_URI} characters. Send a shorter one.", 200
             )
-        if (entry := self._table.resource_at(uri, request.identity)) is not None:
+        if (entry := self._table.resource_at(uri, request.sender.identity)) is not None:
             return entry, uri
         try:
-            served, own = self._table.routes.resource_at(uri, request.identity) or (None, uri)
+            served, own = self._table.routes.resource_at(uri, request.sender.identity) or (None, uri)
         except Ambiguous as error:
             raise not_found(uri, request.revision, str(error)) from None
         if (entry := self._table.relayed(served)) is None:
@@ -209,13 +194,13 @@ class TableMethods:
     def _call_resource(self, request: Request, uri: str, relayed_kind: type[Invocation]) -> ToolCall:
         entry, own = self._resource(request, uri)
         if entry.action.native or (template := entry.action.mcp.uri) is None:
-            step = self._begin(request, entry, entry.action, {"uri": own}, relayed_kind)
+            step = self._begin(request, entry, entry.action, to_json({"uri": own}), relayed_kind)
         else:
             try:  # A call that will be refused needs no values, and an error about them would name the template.
-                values = template.values(uri) if _may_use(entry, request.identity) else {}
+                values = template.values(uri) if _may_use(entry, request.sender.identity) else {}
             except ValueError as error:
                 raise ProtocolError(INVALID_PARAMS, f"The URI {error}.", 200, {"uri": uri}) from None
-            step = self._begin(request, entry, entry.action, values)
+            step = self._begin(request, entry, entry.action, to_json(values))
         step.uri, step.tail = uri, _messages.as_tail(self.cacheable(True)) if request.modern else b""
         return step
 
@@ -246,14 +231,14 @@ class TableMethods:
             raise ProtocolError(
                 INVALID_PARAMS, "There is no such template. See resources/templates/list.", 200
             )
-        may_see, context = _may_use(entry, request.identity), request.params.get("context")
+        may_see, context = _may_use(entry, request.sender.identity), request.params.get("context")
         others = context.get("arguments") if isinstance(context, dict) else None
         others = others if isinstance(others, dict) else {}
         if may_see and entry.action.native:
             return self._relay_suggestions(request, entry, parameter, typed, others)
         if may_see and entry.completing is not None and parameter in entry.completing.functions:
             asked = {"name": parameter, "value": typed, "others": others}
-            step = self._begin(request, entry, entry.completing.spec, asked)
+            step = self._begin(request, entry, entry.completing.spec, to_json(asked))
             step.service = entry.completing.service
             return step
         found = completion(choices(entry.action, parameter, typed) if may_see else ())
@@ -267,7 +252,7 @@ class TableMethods:
         """Interceptors see what has been typed so far as the call's arguments."""
         template = entry.action.mcp.uri
         arguments = {**others, parameter: typed, **({"uri": template.text} if template else {})}
-        step = self._begin(request, entry, entry.action, arguments, SuggestionCall)
+        step = self._begin(request, entry, entry.action, to_json(arguments), SuggestionCall)
         assert isinstance(step.call, SuggestionCall)
         context = {"context": {"arguments": others}} if others else {}
         step.call.asked = {"argument": {"name": parameter, "value": typed}, **context}
@@ -280,11 +265,17 @@ class TableMethods:
     def list_items(self, request: Request) -> Reply:
         if request.params.get("cursor") is not None:
             raise ProtocolError(INVALID_PARAMS, "The list is one page. Send no cursor.", 200)
-        private, key = request.private or self._table.hides_forbidden, LISTS[request.method]
+        private, key = request.sender.is_private or self._table.hides_forbidden, LISTS[request.method]
         tail = _messages.as_tail(self.cacheable(private)) if request.modern else b""
         follows_tasks = request.modern and _messages.takes_tasks(request.meta)
-        listed = self._table.listing(key, request.identity, request.modern, follows_tasks, request.sticky)
+        listed = self._table.listing(
+            key, request.sender.identity, request.modern, follows_tasks, request.sender.is_sticky
+        )
         return Reply(_messages.listing(request.id, key, listed, tail))
+
+
+def _answers_in(params: Params) -> Answers:
+    return Answers(params.get("inputResponses"), params.get("requestState"))
 
 
 def _is_approved(entry: TableEntry) -> bool:

@@ -18,9 +18,11 @@ from actum._core.task_tools import StillRunning, is_task_tool
 from actum._core.tasks.task import KeptFile, Started
 from actum.mcp._protocol.messages import (
     CAPABILITIES_KEY,
+    IDS,
     INTERNAL_ERROR,
     INVALID_PARAMS,
     MISSING_CAPABILITY,
+    PROGRESS_KEY,
     RESOURCE_NOT_FOUND,
     ProtocolError,
     RequestId,
@@ -50,7 +52,6 @@ class ToolCall(Struct):
     modern: bool
     revision: str
     tail: bytes
-    progress_token: RequestId | None
     #: The request's `_meta`.
     meta: dict[str, Any]
     #: The URI that was asked for, if it reads a resource.
@@ -63,6 +64,11 @@ class ToolCall(Struct):
     may_be_task: bool = True
     #: Set if the call may become a task, or is to follow one.
     table: ToolTable | None = None
+
+    @property
+    def progress_token(self) -> RequestId | None:
+        token = self.meta.get(PROGRESS_KEY)
+        return token if type(token) in IDS else None
 
     @property
     def takes_task(self) -> bool:

@@ -20,7 +20,7 @@ from actum.mcp._protocol.messages import (
     SUBSCRIPTION_KEY,
     ProtocolError,
 )
-from actum.mcp._protocol.methods import Request
+from actum.mcp._protocol.request import Request
 from actum.mcp._protocol.results import ToolCall, answer
 from actum.mcp._protocol.steps import FileLinks, Later, WantedTasks
 from actum.mcp._server.table import MCP, TableEntry, ToolTable
@@ -68,7 +68,7 @@ class TaskMethods:
             granted = {}
             for task_id in wanted:
                 with suppress(CallError):
-                    task, _ = await self._find(task_id, request.identity)
+                    task, _ = await self._find(task_id, request.sender.identity)
                     granted[task_id] = self._notifications(request, task)
             return granted
 
@@ -80,7 +80,7 @@ class TaskMethods:
         while status is None or status.outcome is None:
             try:
                 status = await task.status(after=status)
-                _, entry = await self._find(status.id, request.identity)
+                _, entry = await self._find(status.id, request.sender.identity)
             except CallError:
                 return
             params = object_of(self._written(request, entry, status) | meta)
@@ -94,12 +94,12 @@ class TaskMethods:
         _require_extension(request)
         if type(task_id := request.params.get("taskId")) is not str:
             raise ProtocolError(INVALID_PARAMS, f"{request.method} needs taskId as a string.", 200)
-        if request.headers is not None:
-            _headers.require(request.headers, b"mcp-name", task_id)
+        if request.sender.headers is not None:
+            _headers.require(request.sender.headers, b"mcp-name", task_id)
 
         async def reply(links: FileLinks | None) -> bytes:
             try:
-                written = await use(*await self._find(task_id, request.identity), links)
+                written = await use(*await self._find(task_id, request.sender.identity), links)
             except ProtocolError as error:
                 return error.encode(request.id)
             except CallError as error:
@@ -127,15 +127,15 @@ class TaskMethods:
                 key: _messages.request_of(each) for key, each in status.questions.items()
             }
         elif status.outcome is not None and status.state != "cancelled":
-            call = Invocation(entry.action, b"{}", MCP, request.identity)
+            call = Invocation(entry.action, b"{}", MCP, request.sender.identity)
             as_call = ToolCall(
-                request.id, "tools/call", entry, call, True, request.revision, self._tail, None, request.meta
+                request.id, "tools/call", entry, call, True, request.revision, self._tail, request.meta
             )
             ended = status.outcome
             if links is not None and isinstance(ended, KeptFile):
                 as_call.file_url = links(as_call, ended)
             if entry.routes is not None and isinstance(ended, Success):
-                ended = entry.routes.handed_out(entry.served, request.identity, None, ended)
+                ended = entry.routes.handed_out(entry.served, request.sender.identity, None, ended)
             if entry.action.task and isinstance(ended, Failure) and isinstance(ended.error, Internal):
                 failure = ended.error.to_json()
                 message = members(

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
-from functools import lru_cache, partial
+from functools import partial
 from types import MethodType
 from typing import Any
 
@@ -36,20 +36,20 @@ from actum.http._wire import (
     send_json,
 )
 from actum.mcp._protocol.dispatch import Protocol
-from actum.mcp._protocol.messages import INVALID_REQUEST, LEGACY, MODERN, ProtocolError
+from actum.mcp._protocol.messages import INVALID_REQUEST, LEGACY, MODERN, PROGRESS_KEY, ProtocolError
+from actum.mcp._protocol.request import Sender
 from actum.mcp._protocol.results import ToolCall, answer, lacks_capability
-from actum.mcp._protocol.steps import Batch, Cancel, Later, Listen, Reply, Response
+from actum.mcp._protocol.steps import Batch, Cancel, Later, Listen, Reply, Response, Step
 from actum.mcp._protocol.subscribing import Subscribe
 from actum.mcp._server import calls as _calls
-from actum.mcp._server.client_names import for_session_id, in_session_id, name_client
 from actum.mcp._server.events import EventStream, Listeners
 from actum.mcp._server.file_links import url_of
 from actum.mcp._server.questions import introduce, outcome_with_questions
+from actum.mcp._server.session_ids import facts_in, new_session_id
 from actum.mcp._server.table import ToolTable
 
-#: How a session's id says that its client can answer each kind of question.
-_MODE_MARKS: dict[Mode, bytes] = {"form": b"ask-", "url": b"url-", "roots": b"roots-"}
 _NO_MODES: frozenset[Mode] = frozenset()
+_MODERN_HEADER = MODERN.encode()
 _REVISIONS = {each.encode(): each for each in LEGACY}
 
 
@@ -141,16 +141,23 @@ class McpEndpoint(Part):
             body = await read_body(receive, headers, self._guard.max_body, self._guard.body_timeout)
         except CallError as error:
             return await send_failure(send, error)
-        named = headers.get(b"mcp-protocol-version") or headers.get(b"mcp-session-id", b"").partition(b".")[2]
-        private = self._guard.auth is not None
-        step = self._protocol.receive(
-            body, headers, identity, private, _REVISIONS.get(named), bool(self.sticky)
-        )
+        sender = Sender(identity, headers, self._guard.auth is not None, bool(self.sticky))
+        if (version := headers.get(b"mcp-protocol-version")) != _MODERN_HEADER:
+            facts = facts_in(headers.get(b"mcp-session-id", b""))
+            sender.agreed, sender.client = _REVISIONS.get(version or facts.revision), facts.client
+        step = self._protocol.receive(body, sender)
         if type(step) is ToolCall:
             await self._call(step, scope, receive, send, headers)
-        elif isinstance(step, Reply):
+        else:
+            await self._take(step, scope, receive, send, headers, identity)
+
+    async def _take(
+        self, step: Step, scope: Scope, receive: Receive, send: Send, headers: Headers, identity: Any
+    ) -> None:
+        """Any step but a call."""
+        if isinstance(step, Reply):
             session = (
-                [(b"mcp-session-id", _session_id(step.opens_session, step.modes, step.client))]
+                [(b"mcp-session-id", new_session_id(step.opens_session, step.modes, step.client))]
                 if step.opens_session
                 else ()
             )
@@ -193,8 +200,7 @@ class McpEndpoint(Part):
             return await send_json(send, 400, ProtocolError(INVALID_REQUEST, reason).encode(None))
         # With no session, nobody can cancel its calls.
         session = headers.get(b"mcp-session-id") or os.urandom(16)
-        name_client(batch, in_session_id(session))
-        introduce(batch, _modes_in(session), session)
+        introduce(batch, facts_in(session).modes, session)
         answers = await _calls.answer_batch(batch, self._open_calls, session, run=_call_maker(enclosure))
         if answers:
             return await send_json(send, 200, answers, (), self._guard.send_timeout)
@@ -205,17 +211,16 @@ class McpEndpoint(Part):
     ) -> None:
         call, stream, enclosure = request.call, None, scope.get(ENCLOSURE)
         run = _calls.outcome_of if enclosure is None else _call_maker(enclosure)
-        if request.progress_token is not None and _accepts_events(headers):
+        if PROGRESS_KEY in request.meta and request.progress_token is not None and _accepts_events(headers):
             stream = EventStream(send, self._guard.send_timeout)
             call.peer.progress = _calls.progress_to(stream.push, request.progress_token)
-        session, client, modes, may_ask = None, None, _NO_MODES, False
+        session, modes, may_ask = None, _NO_MODES, False
         if request.modern:
             call.peer.gone = MethodType(disconnected, receive)  # As `partial`, in half the time.
         # A 2025 client cancels by a notification in its session, and never by disconnecting.
         elif session := headers.get(b"mcp-session-id"):
-            client, modes = in_session_id(session), _modes_in(session)
+            modes = facts_in(session).modes
             may_ask = bool(modes) and self._may_ask(request, headers, enclosure)
-        name_client(request, client)
         if request.entry.action.native:
             # A relayed task lives in this process, and would outlast what `auth` has opened for the request.
             request.may_be_task = bool(self.sticky) and enclosure is None
@@ -287,18 +292,6 @@ def _call_maker(enclosure: Enclosure | None) -> Callable[[ToolCall], Awaitable[S
     if enclosure is None:
         return _calls.outcome_of
     return lambda request: enclosure.run(request.call, partial(_calls.outcome_of, request))
-
-
-def _session_id(revision: str, modes: frozenset[Mode], client: object) -> bytes:
-    """It carries what later requests don't repeat: what the client can be asked, its name, and its revision if old."""
-    prefix = b"".join(mark for mode, mark in _MODE_MARKS.items() if mode in modes)
-    suffix = f".{revision}" if revision < LEGACY[0] else ""
-    return prefix + os.urandom(16).hex().encode() + for_session_id(client) + suffix.encode()
-
-
-@lru_cache(maxsize=256)
-def _modes_in(session: bytes) -> frozenset[Mode]:
-    return frozenset([mode for mode, mark in _MODE_MARKS.items() if mark in session])
 
 
 def _accepts_events(headers: Headers) -> bool:

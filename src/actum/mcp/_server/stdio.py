@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Awaitable
 from typing import Any
 
+from msgspec.structs import replace
+
 from actum import TooLarge
 from actum._core.questions.respondent import Mode
 from actum._log import logger
@@ -12,12 +14,12 @@ from actum._os.stdout import reserve_stdin, reserve_stdout
 from actum._os.tasks import keep, outlast
 from actum.mcp._protocol.dispatch import LEGACY_LISTEN, Protocol
 from actum.mcp._protocol.messages import INVALID_REQUEST, ProtocolError, RequestId
+from actum.mcp._protocol.request import Sender
 from actum.mcp._protocol.results import ToolCall, answer
 from actum.mcp._protocol.steps import Batch, Cancel, Later, Listen, Reply, Response
 from actum.mcp._protocol.subscribing import Subscribe
 from actum.mcp._server import calls as _calls
 from actum.mcp._server.calls import Listener
-from actum.mcp._server.client_names import name_client
 from actum.mcp._server.pipes import LineReader, LineWriter
 from actum.mcp._server.questions import introduce, outcome_with_questions
 from actum.mcp._server.subscriptions import Subscriptions
@@ -35,13 +37,11 @@ class StdioConnection:
     ) -> None:
         self._protocol = protocol
         self._table = table
-        self._identity = identity
+        self._sender = Sender(identity)
         self._max_line = max_line
         self._calls = _calls.OpenCalls()
-        self._agreed: str | None = None
         #: The kinds of question that a 2025 client can answer.
         self._modes: frozenset[Mode] = frozenset()
-        self._client: object = None
         self._listeners: dict[RequestId | None, Listener] = {}
         #: A 2025 client's. Each 2026 stream has its own.
         self._subscriptions = Subscriptions(_calls.outcome_of)
@@ -96,36 +96,34 @@ class StdioConnection:
         if line is None:
             error = TooLarge(f"The line is over {self._max_line} bytes. Send less, or raise max_line.")
             return self._refuse(None, error.reason, error.to_json())
-        match self._protocol.receive(line, None, self._identity, False, self._agreed):
+        match self._protocol.receive(line, self._sender):
             case ToolCall(id=request) | Listen(id=request) if (
                 b"",
                 request,
             ) in self._calls or request in self._listeners:
                 self._refuse(request, "A request with this id is still open. Use another id.")
             case ToolCall() as step:
-                name_client(step, self._client)
                 if step.entry.action.native:
                     introduce(step, self._modes, self)
                 self._calls.add((b"", step.id), step.call)
-                if step.progress_token is not None:
-                    step.call.peer.progress = _calls.progress_to(self._send_progress, step.progress_token)
+                if (token := step.progress_token) is not None:
+                    step.call.peer.progress = _calls.progress_to(self._send_progress, token)
                 keep(asyncio.create_task(self._answer(step)), self._call_tasks)
             case Reply() as step:
                 self._writer.write(step.body)
-                self._agreed = step.opens_session or self._agreed
                 if step.opens_session:
-                    self._modes, self._client = step.modes, step.client
+                    self._modes = step.modes
+                    self._sender = replace(self._sender, agreed=step.opens_session, client=step.client)
                 if step.opens_session and None not in self._listeners:
                     self._listen(LEGACY_LISTEN)
             case Later() as step:
                 keep(asyncio.create_task(self._write_when_done(step.reply(None))), self._call_tasks)
             case Batch() as step:
-                name_client(step, self._client)
                 introduce(step, self._modes, self)
                 answering = _calls.answer_batch(step, self._calls, b"", self._send_progress, self._turns.take)
                 keep(asyncio.create_task(self._write_when_done(answering)), self._call_tasks)
             case Response() as step:
-                self._calls.respond(b"", step, self._identity)
+                self._calls.respond(b"", step, self._sender.identity)
             case Subscribe() as step:
                 answered = self._subscriptions.answer(step)
                 keep(asyncio.create_task(self._write_when_done(answered)), self._call_tasks)
@@ -134,7 +132,7 @@ class StdioConnection:
             case Cancel(id=request) if request in self._listeners:
                 self._listeners.pop(request).drop()
             case Cancel(id=request):
-                self._calls.cancel((b"", request), self._identity)
+                self._calls.cancel((b"", request), self._sender.identity)
 
     def _refuse(self, request: RequestId | None, reason: str, data: Any = None) -> None:
         self._writer.write(ProtocolError(INVALID_REQUEST, reason, data=data).encode(request))
