@@ -8,7 +8,7 @@ import click
 from actum._os.terminal import visible
 
 #: What a terminal would obey: control characters other than a tab or a line break, and changes of direction.
-_OBEYED = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_OBEYED = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 class LiteralCommand(click.Command):
@@ -19,7 +19,7 @@ class LiteralCommand(click.Command):
 
     def get_help(self, ctx: click.Context) -> str:
         """Its text may be another server's."""
-        return _OBEYED.sub(lambda found: visible(found[0]), super().get_help(ctx))
+        return re.sub(_OBEYED, lambda found: visible(found[0]), super().get_help(ctx))
 
 
 class Group(LiteralCommand, click.Group):

@@ -13,15 +13,14 @@ from actum._os.stdout import result_stream
 
 # Unicode counts these as letters, marks or symbols, yet they draw nothing: fillers, the grapheme
 # joiner, variation selectors and the blank braille pattern.
-_BLANK = re.compile(
-    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
-)
+_BLANK = "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 
 
 def visible(text: str) -> str:
     """Show invisible, bidirectional and control characters, line breaks too, as escapes."""
+    blank = re.compile(_BLANK)  # Not at import: it takes half a millisecond, and a server seldom needs it.
     return "".join(
-        char if char.isprintable() and not _BLANK.match(char) else char.encode("unicode_escape").decode()
+        char if char.isprintable() and not blank.match(char) else char.encode("unicode_escape").decode()
         for char in text
     )
 
@@ -33,13 +32,13 @@ def command_line(words: list[str]) -> str:
 
 #: click fills each paragraph anew, but for one that starts with this.
 AS_IT_IS = "\b\n"
-_LAID_OUT = re.compile(r"^([ \t]|[-*] |\d+[.)] )", re.MULTILINE)
+_LAID_OUT = r"(?m)^([ \t]|[-*] |\d+[.)] )"
 
 
 def help_of(description: str | None) -> str:
     """A description as a command's help. Lists and indented blocks keep their lines."""
     paragraphs = (description or "").split("\n\n")
-    return "\n\n".join(AS_IT_IS + each if _LAID_OUT.search(each) else each for each in paragraphs)
+    return "\n\n".join(AS_IT_IS + each if re.search(_LAID_OUT, each) else each for each in paragraphs)
 
 
 def counted(count: int, noun: str) -> str:

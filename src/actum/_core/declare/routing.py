@@ -12,7 +12,7 @@ from actum._core.action.spec import ActionSpec
 from actum._core.schema.text import fields_of, text_fields
 
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
-_DIRECTIVE = re.compile(
+_DIRECTIVE = (
     r"public|private|no-cache|no-store|no-transform|must-revalidate|proxy-revalidate|immutable"
     r"|(?:max-age|s-maxage|stale-while-revalidate|stale-if-error)=[0-9]+"
 )
@@ -49,7 +49,7 @@ def read_route(options: Mapping[str, Any]) -> RouteSpec | None:
 def _cache_control(given: str) -> str:
     """It is `private` unless it says `public`, so that no proxy gives one caller's answer to another."""
     directives = [each.strip().lower() for each in given.split(",")]
-    if unknown := [each for each in directives if not _DIRECTIVE.fullmatch(each)]:
+    if unknown := [each for each in directives if not re.fullmatch(_DIRECTIVE, each)]:
         raise ValueError(
             f"cache has {unknown[0]!r}. Give a Cache-Control value, such as 'private, max-age=30'"
         )
