@@ -4,6 +4,7 @@ import dataclasses
 from contextlib import redirect_stdout
 
 import click
+from msgspec import structs
 
 from actum import cli
 from actum._command.learned import learned_contract, learning_services
@@ -116,11 +117,9 @@ def _contract(target: Target, name: str) -> Contract:
 def local_service(target: Target, contract: Contract) -> Service:
     # Only this contract's implementation is made: another may need arguments, or be slow to make.
     own = [
-        each
-        for each in target.objects
-        if contract in dataclasses.replace(target, objects=(each,)).contracts()
+        each for each in target.objects if contract in structs.replace(target, objects=(each,)).contracts()
     ]
-    services = dataclasses.replace(target, objects=tuple(own)).services()
+    services = structs.replace(target, objects=tuple(own)).services()
     return _only(target, contract, [each for each in services if each.contract is contract])
 
 

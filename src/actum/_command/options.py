@@ -1,11 +1,11 @@
 """Options that several commands share: who calls, which actions, and which server."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import click
+from msgspec.structs import replace
 
 from actum import Identity, Service, select
 from actum._core.declare.contract import Contract
@@ -116,7 +116,7 @@ def selected(target: Target, tags: Sequence[str], read_only: bool) -> Target:
     if not (kept := tuple(each for each in parts if each.actions or learns_its_actions(each))):
         what = "with such a tag " if tags else ""
         raise TargetError(f"No action {what}of {target.label} has read_only=True. Leave out --read-only.")
-    return dataclasses.replace(target, objects=kept)
+    return replace(target, objects=kept)
 
 
 def remote_service(contract: Contract, url: str, headers: Sequence[str], timeout: float | None) -> Service:

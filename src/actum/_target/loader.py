@@ -8,12 +8,12 @@ import os
 import sys
 import traceback
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import click
+from msgspec import Struct
 
 from actum import ContractError
 from actum._core.call.gate import Facts, StatementGate
@@ -41,8 +41,7 @@ class TargetError(click.ClickException):
         super().__init__("\n".join(map(visible, message.splitlines())))
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(Struct, frozen=True):
     """What a TARGET names."""
 
     label: str
