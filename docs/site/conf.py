@@ -17,6 +17,7 @@ from sphinx.util.inspect import stringify_signature
 
 import actum
 from actum.http.parts import Part, Settings
+from actum.mcp import Binding, Changed, View
 from actum.mcp._server.http import McpEndpoint
 
 project, release = "Actum", importlib.metadata.version("actum")
@@ -40,6 +41,7 @@ html_show_copyright = html_copy_source = False
 
 #: Names that some annotations use, and that their modules import only for type checkers.
 _IMPORTED_LATE = {"httpx2": httpx2, "Settings": Settings, "Part": Part, "McpEndpoint": McpEndpoint}
+_IMPORTED_LATE |= {"Binding": Binding, "Changed": Changed, "View": View}
 
 
 def _constants(module):

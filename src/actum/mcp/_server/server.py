@@ -23,12 +23,12 @@ from actum._settings import check_counts, check_timeouts, listed
 from actum.mcp._protocol.dispatch import Protocol
 from actum.mcp._protocol.messages import LEGACY, MODERN
 from actum.mcp._server.table import Owner, TableEntry, ToolTable
-from actum.mcp._views.bindings import Binding, ProjectionConflict, facts_by_gate, project
-from actum.mcp._views.view import Changed, OwnedView, View
 
 if TYPE_CHECKING:
     from actum.http._guard import Settings
     from actum.mcp._server.http import McpEndpoint
+    from actum.mcp._views.bindings import Binding
+    from actum.mcp._views.view import Changed, View
 
 _MAX_MESSAGE = 4 * 1024 * 1024
 
@@ -68,7 +68,7 @@ class McpServer(Served):
         instructions: str | None = None,
         protocols: Iterable[str] = (MODERN, *LEGACY),
         schemas: Literal["portable", "exact"] = "portable",
-        views: Mapping[str, Iterable[Binding]] | None = None,
+        views: "Mapping[str, Iterable[Binding]] | None" = None,
         hide_forbidden: bool = False,
         show_unapproved: bool = False,
         require_tasks: bool = False,
@@ -99,7 +99,7 @@ class McpServer(Served):
         self._views: dict[str, View] = {}
         self._callbacks: list[Callable[[Changed], object]] = []
         self._declared = {_view_name(view): listed("bindings", each) for view, each in (views or {}).items()}
-        self._declared_entries = self._check_declared()
+        self._declared_entries = self._check_declared() if self._declared else {}
         self._offering = Lifetime(name, self._offer_declared)
         #: What must be open for the tools to be listed.
         self._needed = [service.lifetime for service in self._served if service.gate is not None]
@@ -180,13 +180,16 @@ class McpServer(Served):
                 end_calls(service.stored_tasks.keeper.calls())
 
     @property
-    def views(self) -> Mapping[str, View]:
+    def views(self) -> "Mapping[str, View]":
         """The live views, by name."""
         return MappingProxyType(self._views)
 
     @asynccontextmanager
-    async def offer(self, name: str, bindings: Iterable[Binding]) -> AsyncIterator[View]:
+    async def offer(self, name: str, bindings: "Iterable[Binding]") -> "AsyncIterator[View]":
         """Offer a view's tools until the block is left, which cancels their calls and waits for the cleanup."""
+        from actum.mcp._views.bindings import ProjectionConflict
+        from actum.mcp._views.view import OwnedView
+
         if _view_name(name) in self._views:
             raise ProjectionConflict(name)
         view = self._views[name] = OwnedView(name, self._table, self._callbacks, exact=self._exact)
@@ -199,7 +202,7 @@ class McpServer(Served):
             finally:
                 del self._views[name]
 
-    def on_change(self, callback: Callable[[Changed], object]) -> Callable[[], None]:
+    def on_change(self, callback: "Callable[[Changed], object]") -> Callable[[], None]:
         """Give `callback`, async or not, each change that enters a view's history. Returns what ends that."""
         self._callbacks.append(callback)
 
@@ -232,6 +235,8 @@ class McpServer(Served):
 
     def declared_views(self) -> list[tuple[str, Mapping[StatementGate, Facts]]]:
         """The name of each view in `views=`, and what approval covers of it."""
+        from actum.mcp._views.bindings import facts_by_gate
+
         return [(view, facts_by_gate(entries)) for view, entries in self._declared_entries.items()]
 
     def _own_entries(self, services: list[Service]) -> list[TableEntry]:
@@ -271,6 +276,8 @@ class McpServer(Served):
         self._table.notify({each[0] for each in old ^ new} | aliased)
 
     def _check_declared(self) -> dict[str, list[TableEntry]]:
+        from actum.mcp._views.bindings import project
+
         checked = {}
         owners = [Owner(view) for view in self._declared]
         for owner, (view, bindings) in zip(owners, self._declared.items(), strict=True):
