@@ -64,7 +64,8 @@ else:
             raise AttributeError(f"module 'actum' has no attribute {name!r}")
         import actum.core
 
-        globals().update({each: getattr(actum.core, each) for each in __all__})
+        if name != "core":
+            globals()[name] = getattr(actum.core, name)
         return globals()[name]
 
     def __dir__() -> list[str]:

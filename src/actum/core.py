@@ -1,15 +1,7 @@
 """What a new surface or backend builds on, together with all that `actum` exports."""
 
-from actum._core.action.content import (
-    Audio,
-    BinaryResource,
-    Content,
-    EmbeddedResource,
-    Image,
-    Message,
-    ResourceLink,
-    Text,
-)
+from typing import TYPE_CHECKING
+
 from actum._core.action.declared_errors import (
     ActionError,
     ContractError,
@@ -63,6 +55,31 @@ from actum._core.service.given import holding, services_of
 from actum._core.service.select import select
 from actum._core.service.service import Service
 from actum._core.service.tools import tools_of
+
+if TYPE_CHECKING:
+    from actum._core.action.content import (
+        Audio,
+        BinaryResource,
+        Content,
+        EmbeddedResource,
+        Image,
+        Message,
+        ResourceLink,
+        Text,
+    )
+else:
+    # The blocks of content are pydantic models, which take long to define, and most programs use none.
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'actum.core' has no attribute {name!r}")
+        from actum._core.action import content
+
+        return getattr(content, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__} - {"TYPE_CHECKING"})
+
 
 __all__ = [
     "SURFACES",

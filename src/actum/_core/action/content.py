@@ -6,6 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
 
+from actum._core.action.block import ContentBlock
+
 # pydantic's own base64 uses the URL alphabet, and MCP needs the standard one.
 _Data = Annotated[
     bytes,
@@ -14,7 +16,7 @@ _Data = Annotated[
 ]
 
 
-class _Block(BaseModel):
+class _Block(BaseModel, ContentBlock):
     model_config = ConfigDict(frozen=True, defer_build=True, val_json_bytes="base64", ser_json_bytes="base64")
 
 
@@ -81,7 +83,3 @@ class Message:
 
     role: Literal["user", "assistant"]
     content: str | Content | BinaryResource | ResourceLink
-
-
-def is_block(cls: object) -> bool:
-    return isinstance(cls, type) and issubclass(cls, _Block)

@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from pydantic.errors import PydanticUserError
 from pydantic_core import SchemaError
 
-from actum._core.action.content import Message, is_block
+from actum._core.action.block import is_block
 from actum._core.action.declared_errors import (
     ActionError,
     ContractError,
@@ -238,9 +238,12 @@ class Builder:
         for each in (*types, *items):
             with self._compiling("the result"):
                 refuse_foreign_content(each)
-        is_listed = all(each is str or _annotations.items(each) for each in types)
-        if self.kind == "prompt" and not (is_listed and all(each is Message for each in items)):
-            raise self._error("a prompt returns str or list[Message]. Change the result's type")
+        if self.kind == "prompt":
+            from actum._core.action.content import Message
+
+            is_listed = all(each is str or _annotations.items(each) for each in types)
+            if not (is_listed and all(each is Message for each in items)):
+                raise self._error("a prompt returns str or list[Message]. Change the result's type")
         if self.kind == "resource" and bytes in types:
             if len(types) > 1:
                 raise self._error(
