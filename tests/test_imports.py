@@ -52,13 +52,13 @@ from actum import Actions
 server = Actions("plain")
 atexit.register(lambda: Path("modules.json").write_text(json.dumps(list(sys.modules))))
 
-@server.action(read_only=True)
+@server.action(read_only=True, timeout=5)
 async def greet(name: str, times: int = 1) -> list[str]:
     "Greet someone by name."
     return [f"Hello, {name}!"] * times
 """
 #: The libraries that it may import. Each one more is paid for at every start.
-NEEDED = {"actum", "annotated_types", "click", "msgspec", "pydantic", "pydantic_core"}
+NEEDED = {"actum", "click", "msgspec", "pydantic", "pydantic_core"}
 NEEDED |= {"typing_extensions", "typing_inspection"}
 UNUSED = {
     *(
@@ -66,11 +66,14 @@ UNUSED = {
         for each in ("app", "cli", "client", "deploy", "gateway", "governance", "http", "toolkit")
     ),
     "actum._call_log",
+    "actum._core.action.content",
     "actum._core.idempotency.tables",
     "actum._core.tasks.stored",
     "actum.mcp._client",
     "actum.mcp._translation",
+    "actum.mcp._views",
     "importlib.metadata",  # pydantic's search for plugins
+    "pydantic.fields",
     "sqlite3",
 }
 
@@ -102,14 +105,21 @@ def test_a_plain_stdio_server_imports_only_what_it_uses(tmp_path):
         "io.modelcontextprotocol/protocolVersion": "2026-07-28",
         "io.modelcontextprotocol/clientCapabilities": {},
     }
-    request = {"jsonrpc": "2.0", "id": 1, "method": "tools/list", "params": {"_meta": meta}}
+    call = {"name": "greet", "arguments": {"name": "Ann"}}
+    requests = "".join(
+        json.dumps({"jsonrpc": "2.0", "id": method, "method": method, "params": {"_meta": meta, **params}})
+        + "\n"
+        for method, params in [("tools/list", {}), ("tools/call", call)]
+    )
 
     def python(*arguments, given=""):
         command = [sys.executable, *arguments]
         return subprocess.check_output(command, input=given, text=True, cwd=tmp_path, timeout=60)
 
-    answer = python("-m", "actum", "serve", "plain.py", "--stdio", given=json.dumps(request) + "\n")
-    assert [each["name"] for each in json.loads(answer)["result"]["tools"]] == ["greet"]
+    answers = python("-m", "actum", "serve", "plain.py", "--stdio", given=requests)
+    results = {each["id"]: each["result"] for each in map(json.loads, answers.splitlines())}
+    assert [each["name"] for each in results["tools/list"]["tools"]] == ["greet"]
+    assert results["tools/call"]["structuredContent"] == {"value": ["Hello, Ann!"]}
     always = python("-c", "import sys; print(*sys.modules)").split()  # Those of the environment's .pth files.
     modules = set(json.loads((tmp_path / "modules.json").read_text())).difference(always)
     assert not modules & UNUSED

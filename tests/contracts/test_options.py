@@ -45,3 +45,10 @@ def test_any_iterable_and_a_string_enum_are_taken():
     options = {"scopes": iter(Word), "tags": {Word.READ}, "title": Word.READ, "read_only": None, "timeout": 2}
     spec = schema_action("lab", "read", "Read.", {"type": "object"}, **options)
     assert (spec.scopes, spec.tags, spec.read_only, spec.timeout) == (("read",), {"read"}, False, 2)
+
+
+@pytest.mark.parametrize("option", ["version", "timeout", "max_items"])
+@pytest.mark.parametrize("value", [0, -1, float("nan"), True, "1"])
+def test_a_count_or_a_time_is_a_number_above_zero(option, value):
+    with pytest.raises(ContractError, match=f"{option} is {value!r}. Give a"):
+        DECORATORS["action"](**{option: value})

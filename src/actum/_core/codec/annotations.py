@@ -17,10 +17,13 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar
 
 from pydantic import BaseModel
 from typing_extensions import Doc
+
+if TYPE_CHECKING:
+    from pydantic.fields import FieldInfo
 
 _UNIONS = (typing.Union, types.UnionType)
 
@@ -31,6 +34,12 @@ def signature(function: Callable[..., Any]) -> inspect.Signature:
 
         return inspect.signature(function, annotation_format=Format.FORWARDREF)
     return inspect.signature(function)
+
+
+def is_field(value: object) -> "TypeGuard[FieldInfo]":
+    """Whether `pydantic.Field(...)` made it. Its module is slow to import, and nothing can be one before that."""
+    field_info = getattr(sys.modules.get("pydantic.fields"), "FieldInfo", None)
+    return field_info is not None and isinstance(value, field_info)
 
 
 def is_lazy(annotation: Any) -> bool:

@@ -8,7 +8,7 @@ import inspect
 import re
 from collections.abc import Collection, Iterable
 
-from pydantic.fields import FieldInfo
+from actum._core.codec.annotations import is_field
 
 # `re` compiles each pattern when it is first needed, which for most is never.
 _TITLE = r"(?:keyword |other )?(?:args|arguments|parameters|params)|kwargs"
@@ -56,7 +56,7 @@ def names_of(parameters: Iterable[inspect.Parameter]) -> set[str]:
     for parameter in parameters:
         names.add(parameter.name)
         for each in (*getattr(parameter.annotation, "__metadata__", ()), parameter.default):
-            if isinstance(each, FieldInfo):
+            if is_field(each):
                 aliases = getattr(each.validation_alias, "choices", [each.validation_alias])
                 names.update(alias for alias in aliases if isinstance(alias, str))
     return names

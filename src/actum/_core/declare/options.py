@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, TypedDict, get_args
 
 from msgspec import Struct
-from pydantic import Field, InstanceOf, ValidationError
+from pydantic import InstanceOf, ValidationError
 from pydantic_core import SchemaValidator
 
 from actum._core.action.declared_errors import ActionError, ContractError
@@ -34,6 +34,8 @@ class _Rule(Struct, eq=False, dict=True):
 
     model: Any
     fix: str
+    #: Whether a number must be above 0.
+    is_positive: bool = False
 
     @functools.cached_property
     def _validator(self) -> SchemaValidator:
@@ -42,16 +44,15 @@ class _Rule(Struct, eq=False, dict=True):
 
     def allows(self, value: object) -> bool:
         try:
-            self._validator.validate_python(value, strict=True)
+            checked = self._validator.validate_python(value, strict=True)
         except ValidationError:
             return False
-        return True
+        return not self.is_positive or checked is None or checked > 0
 
 
 _Flag = Annotated[bool, _Rule(bool, "Give True or False")]
 _OptionalText = Annotated[str | None, _Rule(str | None, "Give a string")]
 _Texts = Annotated[Iterable[str], _Rule(list[str], "Give a list of strings")]
-_Count = Annotated[int, Field(ge=1)]
 _Output = Literal["json", "content", "void"]
 
 
@@ -59,7 +60,7 @@ class _Options(TypedDict, total=False):
     """An option with no `_Rule` is checked where it is read, since that needs more than its type."""
 
     name: str | None
-    version: Annotated[int, _Rule(_Count, "Give a whole number from 1")]
+    version: Annotated[int, _Rule(int, "Give a whole number from 1", is_positive=True)]
     description: _OptionalText
     title: _OptionalText
     errors: Iterable[type[ActionError]]
@@ -70,7 +71,7 @@ class _Options(TypedDict, total=False):
     body: Annotated[str | None, _Rule(str | None, "Give a parameter's name")]
     scopes: _Texts
     timeout: Annotated[
-        float | None, _Rule(Annotated[float | None, Field(gt=0)], "Give a number of seconds above 0")
+        float | None, _Rule(float | None, "Give a number of seconds above 0", is_positive=True)
     ]
     cancellable: _Flag
     asks: _Flag
@@ -92,7 +93,7 @@ class ActionOptions(_Options, total=False):
     open_world: _Flag
     output: Annotated[_Output | None, _Rule(_Output, "Use 'json', 'content' or 'void'")]
     confirm: str | None
-    max_items: Annotated[int | None, _Rule(_Count | None, "Give a whole number from 1")]
+    max_items: Annotated[int | None, _Rule(int | None, "Give a whole number from 1", is_positive=True)]
     idempotency_key: bool | str
     task: _Flag
     max_file: int | str | None

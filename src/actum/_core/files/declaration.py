@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from pydantic import ByteSize, TypeAdapter, ValidationError
+from pydantic_core import ValidationError
 
 from actum._core.action.spec import MAX_FILE, Kind
 from actum._core.codec.annotations import items, members
@@ -61,6 +61,8 @@ def read_files(
 
 def bytes_in(size: object, setting: str) -> int:
     """The number of bytes in a size such as "200MB". Raises `ValueError`."""
+    from pydantic import ByteSize, TypeAdapter
+
     try:
         count = 0 if isinstance(size, bool) else int(TypeAdapter(ByteSize).validate_python(size))
     except (ValidationError, OverflowError):

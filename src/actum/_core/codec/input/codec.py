@@ -3,12 +3,9 @@
 import inspect
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Annotated, Any, cast
+from typing import Any
 
-from pydantic import ConfigDict, Field
-from pydantic.fields import FieldInfo
 from pydantic_core import PydanticSerializationError, SchemaSerializer, ValidationError, from_json, to_json
-from typing_extensions import TypedDict
 
 from actum._core.codec.compiler import compile_type
 from actum._core.codec.core_schema import all_nodes
@@ -16,6 +13,7 @@ from actum._core.codec.injected import refuse_foreign
 from actum._core.codec.input import validators
 from actum._core.codec.input.budget import HeldArguments, share_for
 from actum._core.codec.input.cost import BulkLimit
+from actum._core.codec.input.parameters import input_type
 from actum._core.codec.input.patterns import COMPILED, Compiled, is_pattern
 from actum._core.codec.issues import issues
 from actum._core.codec.numbers import ROUNDED, refuse_overflow, rounded_numbers
@@ -46,12 +44,10 @@ class InputCodec:
                 self.schema["description"] = descriptions[self.names[0]]
             self._validator = validators.decoder(self._core, _CONFIG, None)
             return
-        fields = {parameter.name: _field(parameter) for parameter in parameters}
-        model = cast(Any, TypedDict)("Input", fields)
-        model.__pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)
+        model = input_type(parameters)
         self._core, self.schema = compile_type(model, "validation")
         self._validator = validators.decoder(self._core, _CONFIG, model)
-        del self.schema["title"]
+        self.schema.pop("title", None)
         declared = self._core.get("schema", self._core)["fields"]
         for name, text in descriptions.items():
             key = validators.input_key(name, declared.get(name, {}))
@@ -136,15 +132,6 @@ class InputCodec:
     @cached_property
     def _writer(self) -> SchemaSerializer:
         return validators.writer(self._core, _CONFIG)
-
-
-def _field(parameter: inspect.Parameter) -> Any:
-    default = parameter.default
-    if default is inspect.Parameter.empty:
-        return parameter.annotation
-    return Annotated[
-        parameter.annotation, default if isinstance(default, FieldInfo) else Field(default=default)
-    ]
 
 
 def _nested(value: Any) -> Any:
