@@ -79,7 +79,7 @@ class _SignedState(NamedTuple):
     #: A keyed hash of each default that is the same at each decoding, by a keyed hash of its name.
     steady: dict[str, str]
     #: What a backend needs for the next round, as JSON values.
-    carried: Any = None
+    carried: Any
 
 
 class Dialogue:
@@ -229,8 +229,7 @@ class Dialogue:
             steady=self._steady,
             carried=carried,
         )
-        # During an upgrade, a process of the last release may read it, and that knows no `carried`.
-        body = _text(to_json(state[:-1] if carried is None else state))
+        body = _text(to_json(state))
         return f"{body}.{self._signature(body)}"
 
     @property
