@@ -136,7 +136,7 @@ class Governor:
             return next(map(store.statement, [*standing.pending, *standing.approvals]), None)
 
         run = self._link.run_as_command if await self._is_gateways_file(any_statement) else self._link.run
-        return await run(lambda store: operations.token(store, name))
+        return await run(lambda store: store.token(name))
 
     async def approve(
         self, digest: str, *, by: str, override: bool = False, expected: str | None = None

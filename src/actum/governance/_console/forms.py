@@ -56,7 +56,7 @@ def submit(store: Store, form: DecisionForm) -> Record | Page:
 
     if not form.expected:
         return form.refused({"": "This form is out of date. Look again, and decide there."}, again=False)
-    if form.expected != operations.token(store, form.name):
+    if form.expected != store.token(form.name):
         return _overtaken(store, form, store.decisions_since(form.name, form.expected))
     if form.do == "approve" and statement is not None and (fault := obstacle_to(store, statement)):
         return form.refused({"": fault}, again=False)
@@ -111,7 +111,7 @@ def _overtaken(store: Store, form: DecisionForm, since: list[Record]) -> Record 
     again = form.do == "revoke" or (
         form.do == "withdraw" and form.digest in store.ledger[form.name].approvals
     )
-    form = replace(form, expected=operations.token(store, form.name))
+    form = replace(form, expected=store.token(form.name))
     page = form.refused({"": "This service has changed since you opened the page."}, again=again)
     return replace(page, values={**page.values, "records": since[::-1][:_DECISIONS_SHOWN]})
 

@@ -127,7 +127,7 @@ class ToolGate(ApprovalFollower):
     async def review(self, statement: Statement, *, full: bool = False) -> tuple[Review, str]:
         """How it differs from the last approved statement, and the name's token."""
         return await self.link.run_as_command(
-            lambda store: (review(store, statement, full=full), operations.token(store, self.name))
+            lambda store: (review(store, statement, full=full), store.token(self.name))
         )
 
     async def approve(self, statement: Statement, *, by: str, override: bool, expected: str) -> None:

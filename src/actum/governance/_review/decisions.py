@@ -1,6 +1,6 @@
 """What can be asked of a store. The governor, the commands and the console all come here.
 
-Each decision takes `expected`: the name's `token` as the operator saw it. It is checked inside the write
+Each decision takes `expected`: the name's `Store.token` as the operator saw it. It is checked inside the write
 transaction, and `StateChanged` says who decided what since. With None, nothing is checked.
 """
 
@@ -45,15 +45,6 @@ def find(store: Store, digest: str) -> Statement:
 def pending(store: Store) -> list[Statement]:
     names = sorted(store.ledger.names)
     return [store.statement(digest) for name in names for digest in store.ledger[name].pending]
-
-
-def token(store: Store, name: str) -> str:
-    """The state of `name`, as short text that is safe in a URL, a form or a shell.
-
-    It changes at every approval, withdrawal, dismissal, revocation and forgetting, and at no report of a
-    process. Read it in the same job as what the operator is shown.
-    """
-    return store.token(name)
 
 
 def in_force(store: Store, name: str) -> list[str]:

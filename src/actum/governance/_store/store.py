@@ -61,7 +61,11 @@ class Store(Protocol):
         """Spend a moment on keeping start-up quick, if `idle` or after a write. It never fails."""
 
     def token(self, name: str) -> str:
-        """Text that changes at every decision on `name`."""
+        """The state of `name`, as short text that is safe in a URL, a form or a shell.
+
+        It changes at every approval, withdrawal, dismissal, revocation and forgetting, and at no report of a
+        process. Read it in the same job as what the operator is shown.
+        """
 
     def decisions_since(self, name: str, token: str) -> list[Record]:
         """Oldest first. For a token that the store can't place, all that it knows."""

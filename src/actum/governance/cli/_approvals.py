@@ -94,7 +94,7 @@ def _planned(
             # A build that may only read the store still gets its verdict.
             click.echo(visible(f"Warning: this plan is not recorded for `approve`. {error}"), err=True)
             store.refresh()
-        return review(store, statement), operations.token(store, statement.name)
+        return review(store, statement), store.token(statement.name)
 
 
 @approvals.command("list")
@@ -118,7 +118,7 @@ def show(digest: str, full: bool, location: Location, as_json: bool) -> None:
     """Show how a statement differs from the last approved one."""
     with opened(location) as store:
         found = review(store, operations.find(store, digest), full=full)
-        token = operations.token(store, found.statement.name)
+        token = store.token(found.statement.name)
         hints = hints_in(found, other_tools(store, found.statement.name))
     if as_json:
         return say_json({**found.to_json(), "token": token})
