@@ -79,6 +79,7 @@ def openapi(target: str, path: str | None, title: str | None, version: str | Non
     """Print TARGET's OpenAPI 3.1 document. Contracts alone are enough."""
     from actum import http
     from actum.app import App
+    from actum.http._openapi.document import DEFAULT_PATH
     from actum.http.parts import Part
 
     output = reserve_stdout()  # Before the import, which may print.
@@ -87,9 +88,7 @@ def openapi(target: str, path: str | None, title: str | None, version: str | Non
         parts = [each for each in found.surfaces if isinstance(each, Part)]
         if not parts:
             contracts = all_contracts(found, SURFACES["http"])
-            document = http.openapi(
-                *contracts, path="/api/actions" if path is None else path, title=found.name
-            )
+            document = http.openapi(*contracts, path=DEFAULT_PATH if path is None else path, title=found.name)
         elif path is None:
             document = asyncio.run(_document_of(App(*parts)))
         else:

@@ -13,7 +13,7 @@ import click
 
 from actum import catalog
 from actum._os.files import parse_json
-from actum._os.terminal import visible
+from actum._os.terminal import counted, visible
 from actum._target.loader import TargetError
 
 #: What tells a gateway's file from a catalog.
@@ -50,10 +50,10 @@ def diff(old: str, new: str, as_json: bool) -> None:
 def _verdict(breaking: int, total: int) -> str:
     if not total:
         return "No changes."
-    counted = "1 change" if total == 1 else f"{total} changes"
+    changes = counted(total, "change")
     if not breaking:
-        return f"\nCompatible with existing callers: {counted}."
-    return f"\nBreaks existing callers: {breaking} of {counted}."
+        return f"\nCompatible with existing callers: {changes}."
+    return f"\nBreaks existing callers: {breaking} of {changes}."
 
 
 def _catalog(source: str) -> Any:

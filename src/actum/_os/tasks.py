@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import sys
 from collections.abc import Coroutine
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -25,6 +25,13 @@ def detached(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     task = asyncio.get_running_loop().create_task(work, context=contextvars.Context())
     keep(task, _detached)
     return task
+
+
+async def wait_at_most(event: asyncio.Event, seconds: float | None) -> None:
+    """Wait until the event is set, or the time is up. None is no limit."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
 
 
 async def outlast(future: asyncio.Future[T]) -> T:

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import logging
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, closing
@@ -25,7 +26,7 @@ from actum.gateway._config.watcher import ConfigWatcher
 from actum.gateway._lock.launches import locked_without_asking, with_its_lock
 from actum.gateway._lock.lock_file import LOCK_FILE, LockFile
 from actum.gateway._lock.request import LockError
-from actum.gateway._log import logger
+from actum.gateway._log import log, logger
 from actum.gateway._login.account import how_to_log_in
 from actum.gateway._login.server_login import LoginNeeded
 from actum.gateway._one_server import OneServer
@@ -228,7 +229,7 @@ class Gateway(ServiceGroup):
         if listing.unguarded:
             raise ConfigError(f"{name!r} can't be reviewed. {' '.join(listing.unguarded)}")
         for fault in listing.faults:
-            logger.warning("[%s] %s", name, fault, extra={"server": name})
+            log(name, logging.WARNING, fault)
         gate = ToolGate(self._shared.governor, name, TAG)
         statement = listing.statement(gate, launch)
         if launch.code is not None:

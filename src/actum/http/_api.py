@@ -10,7 +10,7 @@ from actum._core.group import separately
 from actum._core.service.given import services_of
 from actum._core.service.learned import learns_its_actions
 from actum._core.service.service import Service
-from actum.http._auth.schemes import Auth, EnclosingAuth, HeaderAuth
+from actum.http._auth.schemes import Auth, EnclosingAuth, HeaderAuth, bearer_scheme
 from actum.http._guard import Settings
 from actum.http._openapi.document import DEFAULT_PATH, ApiSection, by_path, check_names
 from actum.http._part import Part, clean_path
@@ -143,4 +143,4 @@ def _security(auth: Auth | None, scheme: Mapping[str, Any] | None) -> tuple[str,
         return "auth", dict(scheme)
     if isinstance(auth, HeaderAuth | EnclosingAuth):
         return auth._security_scheme()
-    return None if auth is None else ("bearer", {"type": "http", "scheme": "bearer"})
+    return None if auth is None else bearer_scheme()

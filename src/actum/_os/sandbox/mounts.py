@@ -31,28 +31,11 @@ HOME, TEMPORARY = OWN / "home", OWN / "tmp"
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/sys/devices/system/cpu")
 #: Of /etc, only what programs need to run. The rest holds passwords and keys, which root could read.
 _SETTINGS = (
-    *(
-        "ld.so.*",
-        "ld-musl-*",
-        "alternatives",
-        "passwd",
-        "group",
-        "nsswitch.conf",
-        "os-release",
-        "debian_version",
-    ),
+    *("ld.so.*", "ld-musl-*", "alternatives", "passwd", "group", "nsswitch.conf"),
+    *("os-release", "debian_version"),
     *("hosts", "host.conf", "resolv.conf", "gai.conf", "services", "protocols", "mime.types"),
-    *(
-        "localtime",
-        "timezone",
-        "locale.alias",
-        "terminfo",
-        "fonts",
-        "python3*",
-        "java*",
-        "chromium",
-        "chromium.d",
-    ),
+    *("localtime", "timezone", "locale.alias", "terminfo", "fonts"),
+    *("python3*", "java*", "chromium", "chromium.d"),
     *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates", "crypto-policies"),
     *("pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf"),
 )

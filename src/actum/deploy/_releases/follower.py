@@ -9,7 +9,7 @@ from pathlib import Path
 from actum._backoff import Backoff
 from actum._core.service.lifetime import Lifetime
 from actum._log import logger
-from actum._os.tasks import detached, outlast
+from actum._os.tasks import detached, outlast, wait_at_most
 from actum.deploy._managed.outcomes import describe
 from actum.deploy._releases import state as stored
 from actum.deploy._releases.actions import ProcessStatus
@@ -98,9 +98,7 @@ class ReleaseFollower:
         await asyncio.wait([joining])
         published = None
         while not stop.is_set():
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_POLL):
-                    await stop.wait()
+            await wait_at_most(stop, _POLL)
             if (note := self._note()) != published and not stop.is_set():
                 with suppress(OSError):  # It is tried again, and an apply names a process that stays silent.
                     await asyncio.to_thread(self.peers.publish, note)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from actum._os.terminal import command_line, visible
+from actum.gateway._config.covered_values import escaped
 from actum.gateway._config.documents import full_path, is_toml, read_document, repeated_in, value_at
 from actum.gateway._config.kept_secrets import KeptSecrets
 from actum.gateway._config.launch import Launch, launch_of, with_its_secrets
@@ -32,13 +33,8 @@ _CLIENTS_OWN = frozenset(
         *("comment", "description", "gallery", "icon", "name", "title", "version"),
         *("dev", "sandboxEnabled"),
         *("auth", "oauth", "oauth_resource", "scopes"),
-        *(
-            "default_tools_approval_mode",
-            "environment_id",
-            "omit_tools_from",
-            "required",
-            "startup_readiness",
-        ),
+        *("default_tools_approval_mode", "environment_id", "omit_tools_from"),
+        *("required", "startup_readiness"),
         *("startup_timeout_ms", "supports_parallel_tool_calls", "tool_input_schema_max_bytes", "tools"),
     )
 )
@@ -253,7 +249,7 @@ def server_of(entry: Mapping[str, Any], config: Config) -> Server:
         """People write ports and switches without quotes. Whatever else isn't text is refused later."""
         if isinstance(value, bool | int | float):
             return json.dumps(value)
-        return value.replace("${", "$${") if isinstance(value, str) and not config.expands else value
+        return escaped(value) if isinstance(value, str) and not config.expands else value
 
     def table(key: str) -> dict[str, Any]:
         if not isinstance(values := entry.get(key) or {}, dict):

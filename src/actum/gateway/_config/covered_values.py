@@ -54,6 +54,11 @@ def _covered(name: str, value: str) -> Covered:
     return names or None
 
 
+def escaped(text: str) -> str:
+    """The text as an entry must have it, so that none of it is taken for a reference."""
+    return text.replace("${", "$${")
+
+
 def literal_part(value: str) -> str:
     """The value with each reference replaced by its default, or by nothing."""
     return REFERENCE.sub(lambda found: (found[1] or "").partition(":-")[2], value).strip()

@@ -15,6 +15,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from actum._extras import extra
+from actum._os.sandbox.command import CERTIFICATE_VARIABLES
 from actum._os.terminal import visible
 from actum.gateway._config.covered_values import REFERENCE, Covered, covered, covered_by_0_2, is_plain_setting
 from actum.gateway._config.kept_secrets import KeptSecrets, secret_named_by, secrets_named_in
@@ -33,12 +34,12 @@ BASE_VARIABLES = (
     *("PROGRAMFILES", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "TMP", "USERNAME", "USERPROFILE"),
     "CLAUDE_PROJECT_DIR",  # Claude Code tells each server so which project is open.
 )
+#: These have Node, Deno and uv trust the system's certificates.
+TRUST_SWITCHES = ("NODE_USE_SYSTEM_CA", "DENO_TLS_CA_STORE", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS")
 #: What it needs to reach the network from this machine: the certificates to trust, and the proxy.
 NETWORK_VARIABLES = (
-    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE", "PIP_CERT"),
-    *("GIT_SSL_CAINFO", "GIT_SSL_CAPATH", "NIX_SSL_CERT_FILE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"),
-    *("NODE_EXTRA_CA_CERTS", "NODE_USE_SYSTEM_CA", "NPM_CONFIG_CAFILE", "npm_config_cafile"),
-    *("DENO_CERT", "DENO_TLS_CA_STORE", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS"),
+    *CERTIFICATE_VARIABLES,
+    *TRUST_SWITCHES,
     *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "NODE_USE_ENV_PROXY"),
     *("http_proxy", "https_proxy", "all_proxy", "no_proxy"),
 )

@@ -239,24 +239,9 @@ def _python_specs(runner: str, first: str, given: list[str], more: list[str]) ->
 #: Every other option of `docker` and of its `run` takes a value.
 _DOCKER_SWITCHES = frozenset(
     (
-        *(
-            "--debug",
-            "--tls",
-            "--tlsverify",
-            "--remote",
-            "--detach",
-            "--disable-content-trust",
-            "--help",
-            "--init",
-        ),
-        *(
-            "--interactive",
-            "--no-healthcheck",
-            "--oom-kill-disable",
-            "--privileged",
-            "--publish-all",
-            "--quiet",
-        ),
+        *("--debug", "--tls", "--tlsverify", "--remote", "--detach", "--disable-content-trust"),
+        *("--help", "--init", "--interactive", "--no-healthcheck", "--oom-kill-disable"),
+        *("--privileged", "--publish-all", "--quiet"),
         *("--read-only", "--rm", "--sig-proxy", "--tty", "--use-api-socket", "--env-host", "--http-proxy"),
         *("--no-hosts", "--read-only-tmpfs", "--replace", "--rmi", "--tls-verify", "--unsetenv-all"),
     )

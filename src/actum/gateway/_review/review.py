@@ -31,7 +31,7 @@ from actum.gateway._server.listing import TAG, Listing, approvals_of, listing_of
 from actum.governance import Governor, StoreError
 from actum.governance._gate.tool_gate import ToolGate
 from actum.governance._locally_accepted import LocallyAcceptedGovernor
-from actum.governance._model.statement import Statement
+from actum.governance._model.statement import Statement, short
 from actum.governance._review.diff import Review
 from actum.governance._review.entries import entry_of
 from actum.governance._review.hints import Hint, hints_in, other_tools
@@ -94,7 +94,7 @@ class Reviewer:
         return listing
 
     def _review_text(self, name: str, launch: Launch) -> Listing | None:
-        gate = asyncio.run(_loaded(self.governor, name))
+        gate = asyncio.run(loaded_gate(self.governor, name))
         if not approvals_of(gate, launch):
             for line in [*_why_no_longer_approved(gate, launch), *self._why_not_accepted(gate, launch)]:
                 say(line)
@@ -153,7 +153,7 @@ class Reviewer:
             say(visible(f"  Added {', '.join(left_out)} to its disabled_tools in {self._path.name}."))
         save_lock(launch, in_file, is_approved=True)
         asyncio.run(gate.approve(found.statement, by=self.by, override=found.needs_override, expected=token))
-        say(f"  Approved {visible(name)} as {found.statement.digest[:15]}.")
+        say(f"  Approved {visible(name)} as {short(found.statement.digest)}.")
         return listing
 
     def _answer(self, found: Review, left_out: list[str]) -> Literal["yes", "no", "leave out"]:
@@ -184,7 +184,7 @@ class Reviewer:
     def _why_not_accepted(self, gate: ToolGate, launch: Launch) -> list[str]:
         if not isinstance(self.governor, LocallyAcceptedGovernor):
             return []
-        if not approvals_of(asyncio.run(_loaded(Governor(gate.store), gate.name)), launch):
+        if not approvals_of(asyncio.run(loaded_gate(Governor(gate.store), gate.name)), launch):
             return []
         return ["  approvals.json approves this entry, but this machine hasn't accepted that approval."]
 
@@ -216,7 +216,7 @@ async def plan_all(launches: Mapping[str, Launch], governor: Governor, path: Pat
 
     async def in_turn(name: str, launch: Launch) -> Planned:
         async with turns:
-            return await _plan(name, launch, await _loaded(governor, name), path)
+            return await _plan(name, launch, await loaded_gate(governor, name), path)
 
     async with governor:
         tasks = [asyncio.create_task(in_turn(*each)) for each in launches.items()]
@@ -268,7 +268,8 @@ def _sandbox_in(statement: Statement) -> object:
     return entry[1].get("sandbox") if entry else None
 
 
-async def _loaded(governor: Governor, name: str) -> ToolGate:
+async def loaded_gate(governor: Governor, name: str) -> ToolGate:
+    """A gate that has read the server's approvals once, and follows them no further."""
     gate = ToolGate(governor, name, TAG)
     async with gate.following():
         return gate

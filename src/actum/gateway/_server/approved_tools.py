@@ -26,9 +26,10 @@ A call may wait a long time, for a person's yes or for its turn. So `check` look
 Nothing here starts a process or waits. The gate follows the store, and `backend.py` acts on the answers.
 """
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from actum import ContractError, Unapproved, Unavailable
 from actum._core.action.spec import ActionSpec
@@ -114,10 +115,10 @@ class ApprovedTools:
             main: Its process. None if it may not run.
             edit: An entry that waits to take its place. The tools that this leaves out go at once.
         """
-        # Equal guards stay the same object, so that their actions need not be built again.
-        if (guards := self._guards_in_force(launch.server)) != self.guards:
-            self.guards = guards
         newest = entry_of(self._gate.approvals[-1]) if self._gate.approvals else None
+        # Equal guards stay the same object, so that their actions need not be built again.
+        if (guards := _guards_in_force(launch.server, newest and newest[1])) != self.guards:
+            self.guards = guards
         self.reaches_too_far = newest is not None and not fits_sandbox_of(launch.server, newest[1])
         baseline = self._baseline(launch, main)
         approved = Listing.in_(baseline) if baseline else Listing(None, {})
@@ -181,14 +182,6 @@ class ApprovedTools:
             self._name, self.guards, listing.capabilities, names, resources=not is_off, launch=launch
         )
 
-    def _guards_in_force(self, server: Server) -> Server:
-        """The server, with the guards of the newest approved entry added to its own."""
-        entry = entry_of(self._gate.approvals[-1]) if self._gate.approvals else None
-        if entry is None or entry[1] == guards_of(server):
-            return server
-        approved = {key: entry[1].get(key, default) for key, default in _NO_GUARDS.items()}
-        return tightened(server, replace(server, **approved))
-
     def _compare(
         self, listing: Listing, approved: Listing, edit: Launch | None
     ) -> tuple[dict[str, ActionSpec], set[str], dict[Key, WhyHidden]]:
@@ -224,3 +217,11 @@ class ApprovedTools:
         with suppress(ContractError):  # An edited prefix, not yet approved, may make a name too long.
             return _Offer(item, self.guards, action_of(self._name, self.guards, key, item.definition))
         return None
+
+
+def _guards_in_force(server: Server, approved: Mapping[str, Any] | None) -> Server:
+    """The server, with the guards of the newest approved entry added to its own."""
+    if approved is None or approved == guards_of(server):
+        return server
+    guards = {key: approved.get(key, default) for key, default in _NO_GUARDS.items()}
+    return tightened(server, replace(server, **guards))

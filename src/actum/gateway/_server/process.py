@@ -20,7 +20,7 @@ from typing import Any
 
 from actum._backoff import Backoff
 from actum._core.caller.identity import CallerKey
-from actum._os.tasks import detached
+from actum._os.tasks import detached, wait_at_most
 from actum._os.terminal import visible
 from actum.gateway._config.launch import Launch
 from actum.gateway._config.secrets import hidden
@@ -214,9 +214,7 @@ class ServerProcess:
         self.settled.set()
         while self._login_needed is not None:
             self._wake.clear()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self._timings.login_poll):
-                    await self._wake.wait()
+            await wait_at_most(self._wake, self._timings.login_poll)
             await self.look_for_login()
 
     def _note_login_needed(self, needed: LoginNeeded) -> None:
@@ -254,11 +252,7 @@ class ServerProcess:
                 self.settled.set()
                 while True:
                     timings = self._timings
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(
-                            timings.login_poll if self.login_needed else timings.relist
-                        ):
-                            await changed.wait()
+                    await wait_at_most(changed, timings.login_poll if self.login_needed else timings.relist)
                     if self._retired.done() or ended.done():
                         return "" if self._retired.done() else ended.result()
                     if wants_2025 != self._wants_2025:
@@ -313,9 +307,8 @@ def _same_text(one: Listing, other: Listing) -> bool:
 
 async def _until_roots_apply(upstream: Upstream) -> None:
     """Until then, the server would use all of its folders. No message says when it is ready, so it is given time."""
-    with suppress(TimeoutError):  # It may ask only once it has a call.
-        async with asyncio.timeout(_ASKS_FOR_ROOTS_WITHIN):
-            await upstream.server_requests.keeps_roots.wait()
+    # It may ask only once it has a call.
+    await wait_at_most(upstream.server_requests.keeps_roots, _ASKS_FOR_ROOTS_WITHIN)
     # An answer shows that the server has had the processor meanwhile, however busy the machine is.
     for _ in range(_PINGS_AFTER_ROOTS):
         await asyncio.sleep(0.02)

@@ -8,6 +8,7 @@ from actum.gateway._server.approved_tools import Verdict
 from actum.gateway._server.processes import ServerProcesses
 from actum.governance import Statement
 from actum.governance._gate.tool_gate import ToolGate
+from actum.governance._model.statement import short
 
 _MOST_NAMED = 10
 
@@ -34,7 +35,7 @@ class StatusReporter:
         elif live is None:
             return
         elif live == verdict.baseline:
-            level, text = logging.INFO, f"It serves as approved in {live.digest[:15]}."
+            level, text = logging.INFO, f"It serves as approved in {short(live.digest)}."
         else:
             text = f"Its text is not as approved. Hidden: {_named(verdict.hidden)}. {self._fix}"
         if text != self._said:

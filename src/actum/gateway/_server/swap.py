@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
-from contextlib import suppress
 
 from actum._backoff import Backoff
+from actum._os.tasks import wait_at_most
 from actum._os.terminal import visible
 from actum.deploy import Aborted, Accepted, Outcome, Stuck
+from actum.deploy._managed.outcomes import as_json
 from actum.gateway._config.launch import Launch
 from actum.gateway._config.server import guards_of
 from actum.gateway._log import log
@@ -47,9 +48,7 @@ async def swap_when_approved(backend: ServerBackend, launch: Launch) -> None:
             text = f"Its edited entry waits, and the old one serves. {outcome.details} {fix}"
             log(backend.name, logging.WARNING, text.rstrip())
         said = outcome.details
-        with suppress(TimeoutError):
-            async with asyncio.timeout(None if outcome.reason == "unapproved" else backoff.pause()):
-                await backend.decided.wait()
+        await wait_at_most(backend.decided, None if outcome.reason == "unapproved" else backoff.pause())
 
 
 async def _swap(backend: ServerBackend, launch: Launch, drain: float | None) -> Outcome:
@@ -119,10 +118,9 @@ def _unapproved(backend: ServerBackend, what: str) -> Aborted:
 async def _record(
     backend: ServerBackend, before: Launch, after: Launch, outcome: Outcome, by: str | None
 ) -> None:
-    reason = {"reason": outcome.reason} if isinstance(outcome, Aborted) else {}
     # The details stay out of the store, as they may quote what a server printed.
-    moved = {"from": before.digest, "to": after.digest, "outcome": type(outcome).__name__, "details": ""}
+    moved = {"from": before.digest, "to": after.digest, **as_json(outcome), "details": ""}
     try:
-        await backend.gate.record("transition", by, moved | reason)
+        await backend.gate.record("transition", by, moved)
     except StoreError as error:
         log(backend.name, logging.WARNING, f"A transition was not recorded: {error}")

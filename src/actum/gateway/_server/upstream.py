@@ -14,7 +14,7 @@ from actum.gateway._config.options import ConfigError
 from actum.gateway._config.reach import expanded_sandbox, with_settings_kept
 from actum.gateway._config.server import Remote, Server, oauth_of, sandbox_of
 from actum.gateway._lock.code import Installed
-from actum.gateway._log import logger
+from actum.gateway._log import log, logger
 from actum.gateway._login.account import OPERATOR, Account
 from actum.gateway._login.server_login import LoginNeeded, ServerLogin
 from actum.gateway._server.mask import Mask
@@ -80,7 +80,7 @@ class Upstream(ClientSession):
             server_requests=ServerRequests(name, self.mask.json, folders, is_narrowed=roots is not None),
         )
         if confinement is not None and owner is None and (note := note_on_new_home(confinement.home)):
-            logger.warning("[%s] %s", name, note, extra={"server": name})
+            log(name, logging.WARNING, note)
 
     async def __aenter__(self) -> Self:
         try:
@@ -126,10 +126,10 @@ def folders_of(launch: Launch) -> Roots:
 
 
 def _confinement(
-    name: str, server: Server, owner: object, log: Callable[[str], None], code: Sequence[Path] = ()
+    name: str, server: Server, owner: object, warn: Callable[[str], None], code: Sequence[Path] = ()
 ) -> Confinement | None:
     """Raises `ConfigError` if a variable in a granted path has no value."""
     if (sandbox := sandbox_of(server)) is None:
         return None
     sandbox = with_settings_kept(expanded_sandbox(sandbox, server), server)
-    return Confinement(sandbox, home_of(name, server.workspace, owner), log, code)
+    return Confinement(sandbox, home_of(name, server.workspace, owner), warn, code)

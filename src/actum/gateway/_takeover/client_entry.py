@@ -13,15 +13,12 @@ from actum._os.terminal import visible
 from actum.gateway._clients.reader import ClientServers, read_client
 from actum.gateway._config.client_file import Config, is_gateway, words_of
 from actum.gateway._config.documents import is_toml
-from actum.gateway._config.launch import texts_of, variables_in
+from actum.gateway._config.launch import TRUST_SWITCHES, texts_of, variables_in
 from actum.gateway._config.options import ConfigError
 from actum.gateway._config.server import Command, Server
+from actum.gateway._server.timings import USUAL_TIMINGS
 from actum.gateway._takeover.entries import inputs_of
 from actum.gateway._takeover.record import takeovers_of
-
-_TRUST_SWITCHES = ("NODE_USE_SYSTEM_CA", "DENO_TLS_CA_STORE", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS")
-#: The gateway waits this many seconds for a silent server that has no timeout of its own.
-_USUAL_PATIENCE = 600
 
 
 class ClientEntry(NamedTuple):
@@ -50,7 +47,7 @@ def client_entry(
     env |= {variable: f"${{input:{asked}}}" for asked, variable in inputs_of(source).items()}
     # The client's timeout binds all servers alike, so it is only ever raised. The gateway applies each one's own.
     longest = max((server.tool_timeout_sec or 0 for server in servers), default=0)
-    timeout = max(longest, _USUAL_PATIENCE) if longest > client.usual_timeout else None
+    timeout = max(longest, USUAL_TIMINGS.longest_silence) if longest > client.usual_timeout else None
     entry: dict[str, Any] = {"command": sys.executable, "args": args} | ({"env": env} if env else {})
     entry = client.gateway_entry(entry, needed, timeout)
 
@@ -134,7 +131,7 @@ def _search_path() -> dict[str, str]:
 
 def _certificates() -> dict[str, str]:
     """What this terminal trusts. Its proxy is left out, since that address may hold a password."""
-    env = {name: value for name in _TRUST_SWITCHES if (value := os.environ.get(name))}
+    env = {name: value for name in TRUST_SWITCHES if (value := os.environ.get(name))}
     for name in CERTIFICATE_VARIABLES:
         if paths := os.environ.get(name):
             env[name] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))

@@ -11,7 +11,7 @@ from typing import Any
 from actum.gateway._clients.reader import ClientServers
 from actum.gateway._clients.vs_code import VsCode
 from actum.gateway._config.client_file import server_of, workspace_of
-from actum.gateway._config.covered_values import REFERENCE
+from actum.gateway._config.covered_values import REFERENCE, escaped
 from actum.gateway._config.launch import texts_of
 from actum.gateway._config.literal_secrets import Separated, separate_secrets
 from actum.gateway._config.options import ConfigError
@@ -65,12 +65,9 @@ def _moved(server: Server, source: ClientServers, here: Path | None) -> Server:
     there = source.config.workspace
     if there == here:
         return server
-    folder = "${cwd}" if there is None else str(there).replace("${", "$${")
-    meanings = {"workspaceFolder": folder}
-    if there is not None:
-        meanings["workspaceFolderBasename"] = there.name.replace("${", "$${")
-    else:
-        meanings["workspaceFolderBasename"] = "${cwdBasename}"
+    folder = "${cwd}" if there is None else escaped(str(there))
+    basename = "${cwdBasename}" if there is None else escaped(there.name)
+    meanings = {"workspaceFolder": folder, "workspaceFolderBasename": basename}
 
     def text(value: str) -> str:
         return REFERENCE.sub(lambda found: meanings.get(found[1], found[0]), value)

@@ -16,6 +16,7 @@ from actum.gateway._config.client_file import (
     review_command,
     workspace_of,
 )
+from actum.gateway._config.covered_values import escaped
 from actum.gateway._config.documents import full_path
 from actum.gateway._config.edits import add_entry
 from actum.gateway._config.kept_secrets import KeptSecrets
@@ -119,4 +120,4 @@ def _folder(command: Sequence[str], workspace: Path | None) -> str | None:
     if workspace == Path.cwd() or not any(os.path.exists(each) and not os.path.isabs(each) for each in words):
         return None
     is_near = workspace is not None and (Path.cwd() in workspace.parents or workspace in Path.cwd().parents)
-    return (os.path.relpath(Path.cwd(), workspace) if is_near else os.getcwd()).replace("${", "$${")
+    return escaped(os.path.relpath(Path.cwd(), workspace) if is_near else os.getcwd())

@@ -9,11 +9,11 @@ from actum._os.terminal import say, visible
 from actum.gateway._config.client_file import launches_in, read_config
 from actum.gateway._config.launch import Launch
 from actum.gateway._config.server import Remote
+from actum.gateway._review.review import loaded_gate
 from actum.gateway._review.terminal import launch_lines
-from actum.gateway._server.listing import TAG, approvals_of
+from actum.gateway._server.listing import approvals_of
 from actum.gateway.cli._options import FILE, GatewayFailed, open_governor, plainly, store_option
 from actum.governance import Governor
-from actum.governance._gate.tool_gate import ToolGate
 
 
 @click.command(short_help="Log in to a remote server that uses OAuth.")
@@ -48,12 +48,7 @@ def logout(config: Path, name: str) -> None:
 
 
 def _is_approved(governor: Governor, name: str, launch: Launch) -> bool:
-    async def look() -> bool:
-        gate = ToolGate(governor, name, TAG)
-        async with gate.following():
-            return bool(approvals_of(gate, launch, any_keys=True))
-
-    return asyncio.run(look())
+    return bool(approvals_of(asyncio.run(loaded_gate(governor, name)), launch, any_keys=True))
 
 
 def _launch_in(config: Path, name: str) -> tuple[Path, Launch]:

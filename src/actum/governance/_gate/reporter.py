@@ -2,11 +2,10 @@
 
 import asyncio
 from collections.abc import Iterable
-from contextlib import suppress
 
 from actum._backoff import Backoff
 from actum._log import logger
-from actum._os.tasks import detached
+from actum._os.tasks import detached, wait_at_most
 from actum.governance._model.errors import StoreError
 from actum.governance._model.record import JournalEntry
 from actum.governance._model.statement import Statement, canonical, views_of
@@ -110,8 +109,7 @@ class Reporter:
             if is_last:
                 return
             if pause:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._closing.wait(), pause)
+                await wait_at_most(self._closing, pause)
 
     async def _attempt(self) -> float:
         """Write what is due. Returns how long to wait before writing more."""

@@ -18,7 +18,7 @@ from actum import Unauthenticated
 from actum._extras import extra
 from actum._functions import is_generator
 from actum.http._auth.enclosure import enclosed
-from actum.http._auth.schemes import Admit, EnclosingAuth, Reject
+from actum.http._auth.schemes import Admit, EnclosingAuth, Reject, bearer_scheme
 
 # Functions import FastAPI themselves, so that `from actum.http import *` doesn't need it.
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class Dependency(EnclosingAuth):
 
         document = get_openapi(title="actum", version="0", routes=[self._route(None)])
         schemes: dict[str, dict[str, Any]] = document.get("components", {}).get("securitySchemes", {})
-        return next(iter(schemes.items()), ("bearer", {"type": "http", "scheme": "bearer"}))
+        return next(iter(schemes.items()), bearer_scheme())
 
 
 def _stays_open(dependant: "Dependant") -> bool:

@@ -21,6 +21,11 @@ Verify = Callable[[str], Awaitable[Any]]
 Admit = Callable[[Any, Send], Awaitable[None]]
 
 
+def bearer_scheme() -> tuple[str, dict[str, Any]]:
+    """The name and the form in OpenAPI of a bearer token. An `auth` that names no other is taken to read one."""
+    return "bearer", {"type": "http", "scheme": "bearer"}
+
+
 class EnclosingAuth(ABC):
     """An `auth` that takes over the request, and has it answered from within itself."""
 
@@ -162,7 +167,7 @@ class Bearer(HeaderAuth):
         return self._challenge(error=error, scope=needed or first)
 
     def _security_scheme(self) -> tuple[str, dict[str, Any]]:
-        return "bearer", {"type": "http", "scheme": "bearer"}
+        return bearer_scheme()
 
 
 class ApiKey(HeaderAuth):

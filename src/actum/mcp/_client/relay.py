@@ -18,7 +18,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple
 
 from actum._backoff import Backoff
-from actum._core.action.outcome import Failure, Success
+from actum._core.action.outcome import Failure, Outcome, Success
 from actum._core.call.invocation import Invocation
 from actum._core.errors import CallError, Declined, Forbidden, InputRequired, Question, TransportError
 from actum._core.questions.respondent import RootsQuestion, mode_of
@@ -34,7 +34,6 @@ from actum.mcp._relayed import McpError
 #: How many of one server's calls may be parked, in all and for one caller. Further questions are declined.
 _MOST_PARKED, _MOST_OF_ONE_CALLER = 256, 32
 
-Outcome = Success | Failure
 #: Sends a call to the server once. It is told whether this is the call's first try, which is the one to count.
 #: It may raise a `CallError`, but only if it has sent nothing.
 Attempt = Callable[[Invocation, bool], Awaitable[Outcome]]

@@ -59,14 +59,8 @@ async def resolve(
         tools,
         scratch,
         builds,
-        *(
-            "compile",
-            "wanted.in",
-            "--universal",
-            f"--python-version={version}",
-            "--generate-hashes",
-            "--refresh",
-        ),
+        *("compile", "wanted.in", "--universal", f"--python-version={version}"),
+        *("--generate-hashes", "--refresh"),
         *("--no-header", "--no-annotate", "--no-emit-index-url", "--no-emit-find-links", *request.choices),
     )
     lines = [each.strip() for each in re.sub(r"\\\r?\n", " ", printed).splitlines()]
