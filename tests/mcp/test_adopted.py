@@ -14,12 +14,13 @@ from mcp.server.auth.settings import AuthSettings
 from mcp.server.mcpserver import Context
 from pydantic import BaseModel
 
-from actum import ContractError, Identity
+from actum import ContractError, Failed, Identity, Overloaded
 from actum.app import App, create_app
 from actum.catalog import catalog
 from actum.governance import Governor
 from actum.http import Bearer
 from actum.mcp import McpServer, adopt
+from actum.mcp._adopted import sessions
 from actum.testing import mcp_client
 from actum.toolkit import Toolkit
 from tests.support.servers import serving
@@ -189,6 +190,70 @@ async def test_both_ways_to_ask_work_outside_mcp(tool):
         return ask_as_in_2026(ctx)
 
     assert await answered_outside_mcp(adopt(server), tool) == [{"result": "red"}] * 2
+
+
+async def rounds_run(server, context):
+    """What a tool that asks as in 2026 was given in each of its runs, for two calls."""
+    runs = []
+
+    @server.tool()
+    async def tint(ctx: context) -> str | types.InputRequiredResult:
+        runs.append(ctx.request_state)
+        asked = ask_as_in_2026(ctx)
+        return asked if isinstance(asked, str) else asked.model_copy(update={"request_state": "mixed"})
+
+    assert await answered_outside_mcp(adopt(server), "tint") == [{"result": "red"}] * 2
+    return runs
+
+
+async def test_a_tool_that_asks_as_in_2026_runs_once_for_each_round():
+    assert await rounds_run(notes(), Context) == [None, None, "mixed", "mixed"]
+
+
+class TestSessionState:
+    @pytest.fixture
+    async def service(self, monkeypatch):
+        monkeypatch.setattr(sessions, "_MOST_SESSIONS", 3)
+        monkeypatch.setattr(sessions, "_MOST_OF_ONE_CALLER", 2)
+        server, counts = MCPServer("counter"), {}
+
+        @server.tool()
+        async def count(ctx: Context) -> int:
+            # Each session has one such object, which stays alive here.
+            seen = counts.setdefault(id(params := ctx.session.client_params), [])
+            seen.append(params)
+            return len(seen)
+
+        async with (service := adopt(server)).held():
+            yield service
+
+    async def count(self, service, user, **claims):
+        async with Toolkit(service) as toolkit:
+            return (await toolkit.call("count", identity=Identity(user, claims=claims)))["result"]
+
+    async def test_a_newcomer_is_refused_sooner_than_a_recent_caller_loses_state(self, service):
+        assert [await self.count(service, each) for each in "abc"] == [1, 1, 1]
+        with pytest.raises(Overloaded):
+            await self.count(service, "d")
+        assert [await self.count(service, each) for each in "abc"] == [2, 2, 2]
+
+    async def test_a_caller_with_many_sessions_loses_only_its_own(self, service):
+        await self.count(service, "bob")
+        assert [await self.count(service, "eve", shop=each) for each in "12345"] == [1] * 5
+        assert await self.count(service, "bob") == 2
+        with pytest.raises(Failed, match="is lost"):
+            await self.count(service, "eve", shop="1")
+
+    async def test_a_caller_whose_unused_session_gave_way_is_told_before_it_goes_on(
+        self, service, monkeypatch
+    ):
+        monkeypatch.setattr(sessions, "_KEPT_FOR", 0)
+        async with client_of(service, "ann", LEGACY) as client:
+            await client.call_tool("count")
+            assert [await self.count(service, each) for each in "abcd"] == [1] * 4
+            told, after = [await client.call_tool("count") for _ in range(2)]
+        assert told.is_error and "is lost" in told.content[0].text
+        assert after.structured_content == {"result": 1}
 
 
 def test_a_server_is_refused_if_its_auth_is_not_where_it_was():
@@ -402,6 +467,13 @@ class TestFastMcp:
 
         assert await answered_outside_mcp(adopt(server), tool) == [{"result": "red"}] * 2
 
+    async def test_a_tool_that_asks_as_in_2026_runs_once_for_each_round(self, server):
+        from fastmcp import Context
+
+        middleware = list(server.middleware)
+        assert await rounds_run(server, Context) == [None, None, "mixed", "mixed"]
+        assert server.middleware == middleware
+
     def test_it_is_refused_if_its_lifespan_is_not_where_it_was(self, server):
         server._lifespan_manager = None
         with pytest.raises(ContractError, match="can't run the lifespan"):
@@ -431,13 +503,16 @@ class TestFastMcp:
         from fastmcp.utilities.tasks import TaskConfig
 
         server.add_extension(pytest.importorskip("fastmcp_tasks").TasksExtension())
+        runs = []
 
         @server.tool(task=TaskConfig(mode="required"))
         async def double(number: int) -> int:
+            runs.append(number)
             return number * 2
 
         async with adopt(server) as client:
             assert await client.double(number=4) == {"result": 8}
+        assert runs == [4]
 
     async def test_its_middleware_runs(self, server):
         from fastmcp.exceptions import ToolError

@@ -19,13 +19,15 @@ from actum._core.tasks.ongoing import OngoingCalls
 from actum._log import logger
 from actum._os.tasks import detached, outlast
 from actum.mcp._adopted.guards import check_names
-from actum.mcp._adopted.sdk_server import SdkServer, needs_2026
-from actum.mcp._adopted.sessions import MAIN, CallerSessions
+from actum.mcp._adopted.other_era import must_be_task, replay_of
+from actum.mcp._adopted.sdk_server import SdkServer
+from actum.mcp._adopted.sessions import MAIN, CallerSessions, SessionOwner
 from actum.mcp._adopted.transport import MemoryTransport
 from actum.mcp._client.asker import ServerRequests, current_asker
 from actum.mcp._client.backend import outcome_of_error, outcome_of_result, request_for
 from actum.mcp._client.inbox import Result, UpstreamError
 from actum.mcp._client.log import ServerLog
+from actum.mcp._client.lost_state import state_is_lost
 from actum.mcp._client.relay import Relay
 from actum.mcp._client.session.lists import LISTS, key_of
 from actum.mcp._client.session.session import ClientSession
@@ -52,7 +54,7 @@ class AdoptedBackend:
         self._relay = Relay(self.service.name, is_own=True)
         #: By an action's id, what the server calls it.
         self._own_names: dict[str, str] = {}
-        #: The ids of the actions that are known to work only in 2026.
+        #: The ids of the actions that are known to need 2026 for each call.
         self._only_in_2026: set[str] = set()
 
     @asynccontextmanager
@@ -129,23 +131,34 @@ class AdoptedBackend:
 
     async def _attempt(self, call: Invocation, is_first: bool) -> Success | Failure:
         owner = MAIN if call.spec.id in self._only_in_2026 else self._sessions.owner_of(call)
+        return await self._attempt_in(owner, call, is_first, {})
+
+    async def _attempt_in(
+        self, owner: SessionOwner | None, call: Invocation, is_first: bool, more: Mapping[str, Any]
+    ) -> Success | Failure:
+        """`more` is added to the request's params."""
         held = self._sessions.take(owner)
         try:
             session = await held.ready()
+            if held.follows_loss and not isinstance(call, SideCall):  # Nobody reads why a side call failed.
+                held.follows_loss = False
+                return state_is_lost(self.service.name)
             if (own_name := self._own_names.get(call.spec.id)) is None:
                 gone = Unavailable(
                     f"{self.service.name} has changed since this call began. List its tools again."
                 )
                 return Failure(gone, may_have_run=not is_first)
-            result = await _send(session, call, own_name)
+            result = await _send(session, call, own_name, more)
             return outcome_of_result(result, self._log, _unmasked)
         except UpstreamError as error:
-            if held.owner == MAIN or not (self._server.is_modern and needs_2026(error)):
+            replay = replay_of(error)
+            if owner == MAIN or not (self._server.is_modern and (replay or must_be_task(error))):
                 return outcome_of_error(error, self._log, _unmasked)
         finally:
             self._sessions.release(held)
-        self._only_in_2026.add(call.spec.id)
-        return await self._attempt(call, is_first)
+        if not replay:
+            self._only_in_2026.add(call.spec.id)
+        return await self._attempt_in(MAIN, call, is_first, replay)
 
     async def _close(self, follower: "asyncio.Task[None] | None") -> None:
         ending = [*self._ongoing.stop(), *self._relay.withdraw_all()]
@@ -156,7 +169,7 @@ class AdoptedBackend:
         await self._sessions.close()
 
 
-async def _send(session: ClientSession, call: Invocation, own_name: str) -> Result:
+async def _send(session: ClientSession, call: Invocation, own_name: str, more: Mapping[str, Any]) -> Result:
     if isinstance(call, SideCall):
         return await send_side_call(session, call, own_name)
     request, asker = request_for(call, own_name), current_asker.get()
@@ -166,7 +179,8 @@ async def _send(session: ClientSession, call: Invocation, own_name: str) -> Resu
         if asker is not None and asker.call is not None:
             asker.call.report(done, total, message)
 
-    return await session.request(request.method, request.params, arguments=request.arguments, progress=report)
+    params = {**request.params, **more}
+    return await session.request(request.method, params, arguments=request.arguments, progress=report)
 
 
 def _unmasked(data: bytes) -> bytes:

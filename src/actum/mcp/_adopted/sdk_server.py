@@ -7,19 +7,15 @@ high-level ones have no public way to reach that, so the names of their private 
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import replace
 from typing import Any
 
 from actum._core.action.declared_errors import ContractError
-from actum.mcp._client.inbox import RpcError
-from actum.mcp._protocol.messages import INVALID_PARAMS, MISSING_CAPABILITY, MODERN, TASKS
+from actum.mcp._adopted.other_era import ServerWithReplay, noting_questions
 
 #: Where FastMCP and the SDK's version 1, and then its version 2, keep the low-level server.
 _LOW_LEVEL = ("_mcp_server", "_lowlevel_server")
 #: FastMCP's lifespan, which lasts for all connections.
 _LIFESPAN = "_lifespan_manager"
-#: How FastMCP words it when a handler asks as in 2026, on a connection of 2025.
-_ASKED_AS_IN_2026 = "returned an InputRequiredResult"
 _OTHER_VERSION = (
     "Use a version of its library that Actum knows, or run the server on its own, behind a Gateway."
 )
@@ -35,43 +31,6 @@ def low_level_of(server: object) -> Any:
         if sdk is not None and isinstance(each, sdk.Server):
             return each
     return None
-
-
-def needs_2026(error: Exception) -> bool:
-    """Whether a call of 2025 failed only because it must be a task, or asks as in 2026.
-
-    It can be sent again. The task has not begun, and a server that asks can't count on an answer.
-    """
-    if not isinstance(error, RpcError):
-        return False
-    if error.code == MISSING_CAPABILITY:
-        return TASKS in str(error.data)
-    return error.code == INVALID_PARAMS and _ASKED_AS_IN_2026 in error.message
-
-
-class _ServerWithEraErrors:
-    """A low-level server that says what FastMCP says. By itself, the SDK only calls such a result invalid."""
-
-    def __init__(self, server: Any) -> None:
-        self._server = server
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._server, name)
-
-    def get_request_handler(self, method: str) -> Any:
-        from mcp import MCPError
-        from mcp.types import InputRequiredResult
-
-        if (entry := self._server.get_request_handler(method)) is None:
-            return None
-
-        async def handle(context: Any, params: Any) -> Any:
-            result = await entry.handler(context, params)
-            if isinstance(result, InputRequiredResult) and context.protocol_version < MODERN:
-                raise MCPError(INVALID_PARAMS, f"The handler {_ASKED_AS_IN_2026}, which needs MCP {MODERN}.")
-            return result
-
-        return replace(entry, handler=handle)
 
 
 class SdkServer:
@@ -111,7 +70,9 @@ class SdkServer:
             from mcp.server.runner import serve_dual_era_loop
 
             state = await stack.enter_async_context(server.lifespan(server))
-            served: Any = _ServerWithEraErrors(server)
+            if self._lifespan is not None:
+                stack.enter_context(noting_questions(self._server))
+            served: Any = ServerWithReplay(server)
             yield lambda read, write: serve_dual_era_loop(
                 served, read, write, lifespan_state=state, init_options=server.create_initialization_options()
             )
