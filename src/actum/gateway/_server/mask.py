@@ -56,7 +56,6 @@ class Mask:
 
     def _gather(self) -> None:
         self._secrets = [*itertools.chain(*self._tokens.values()), *self._of_launch]
-        self._anchors = [each.anchor for each in self._secrets]
 
     def for_log(self, text: str) -> str:
         """Nobody acts on the log as data, so it loses all that may be a secret."""
@@ -84,10 +83,14 @@ class Mask:
 
     def _is_needed_for(self, data: bytes) -> bool:
         """Whether JSON has a secret in it."""
-        # Nearly every result ends here. On bytes, `find` is several times as quick as `in`.
-        if not self._anchors or max(map(data.find, self._anchors)) < 0:
-            return False
-        return any(each.anchor in data and each.spellings.search(data.decode()) for each in self._secrets)
+        # Nearly every result ends here. A search for one byte costs next to nothing, and in ordinary text
+        # `rfind` skips further than `find` or `in` does.
+        for anchor, spellings, _ in self._secrets:
+            if anchor and (anchor[0] not in data or data.rfind(anchor) < 0):
+                continue
+            if spellings.search(data.decode()):
+                return True
+        return False
 
     def _value(self, found: re.Match[str]) -> str:
         written = found[0]
