@@ -2,6 +2,8 @@
 
 import json
 import random
+import re
+import shlex
 import shutil
 import sys
 
@@ -66,6 +68,37 @@ def test_only_the_secret_itself_is_taken(key, written, left, value):
     found = separate_secrets({key: written})
     assert (found.entry, list(found.secrets.values()), found.left) == ({key: left}, [value], [])
     assert separate_secrets(found.entry) == (found.entry, {}, [])
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        *("--password <hunter>", "--pw <hunter>", "--dbpass <hunter>", "--db-pw=<hunter>", "--pin <1234>"),
+        *("--passcode <hunter>", "--passphrase <1234>", "--password-prod <hunter>", "--password <true>"),
+        *("--password </hunter>", "--password <a.key>", "--password=<--hunter>", "--password <a://b>"),
+        *("-u ann -p <hunter>", "-uann -p<hunter> shop", "-U sa -P <hunter>", "-p <hunter> --user ann"),
+        *("--login ann:<hunter>", "ann:<hunter>@tcp(db)/shop", "ann/<hunter>@db:1521/shop"),
+        *("-c 'x --pw <hunter>; y'", "-c \"x --password '<a b>' y\"", """'{"password": "<a \\" b>"}'"""),
+    ],
+)
+def test_a_password_in_args_is_taken_whatever_it_looks_like(written):
+    [password] = re.findall("<(.*)>", written)
+    found = separate_secrets({"args": shlex.split(re.sub("[<>]", "", written))})
+    [(name, value)] = found.secrets.items()
+    assert value == password
+    assert found.entry["args"] == shlex.split(written.replace(f"<{password}>", f"${{secret:{name}}}"))
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        *("-p package run -u ann", "-u ann -p 5432", "run -u root -p 80:80/tcp", "-u main.py -p work"),
+        *("-user ann -port 1", "--password-file pw", "--password-stdin x", "--no-password x", "--bypass x"),
+        *("--password --verbose", "--password ${MINE}", "--pin 1.2.3", "npm:tool@1.2", "--pwd /work"),
+    ],
+)
+def test_what_only_resembles_a_password_in_args_stays(written):
+    assert separate_secrets({"args": written.split()}).secrets == {}
 
 
 def test_settings_references_and_what_names_code_stay_in_the_entry():

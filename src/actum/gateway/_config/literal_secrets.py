@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from actum.gateway._config.covered_values import REFERENCE
 from actum.gateway._config.kept_secrets import secrets_named_in
-from actum.gateway._config.secrets import Place, places_in_argument, places_in_text, places_in_value
+from actum.gateway._config.secrets import Place, places_in_arguments, places_in_text, places_in_value
 
 
 class Separated(NamedTuple):
@@ -61,8 +61,8 @@ def separate_secrets(entry: Mapping[str, Any]) -> Separated:
         kept = without(secret, [Place(0, len(secret), "client_secret")])
         result.entry["oauth"] = {**entry["oauth"], "client_secret": kept}
     if "args" in entry:
-        pairs = zip([entry.get("command", ""), *entry["args"]], entry["args"], strict=False)
-        result.entry["args"] = [without(each, places_in_argument(before, each)) for before, each in pairs]
+        places = places_in_arguments(entry.get("command", ""), entry["args"])
+        result.entry["args"] = list(map(without, entry["args"], places))
     if "url" in entry:
         result.entry["url"] = without(entry["url"], places_in_text(entry["url"]))
     return result

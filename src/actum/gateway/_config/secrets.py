@@ -61,6 +61,12 @@ _SURELY_SECRET = re.compile(
     r"|(?:api|secret|access|private|auth|master|signing|encryption|licen[cs]e)[_-]?keys?)\Z",
     re.I,
 )
+# After such a flag comes a password, even if it looks like a path, a number or a boolean.
+_PASSWORD_FLAG = re.compile(
+    r"\A-(?!.*(?:(?<![a-z])no-|bypass|compass|passwordless|[-_](?:stdin|prompt|env|var|cmd|command|length|policy)\Z))"
+    r".*(?:pass(?:word|wd|phrase|code|\Z)|(?<![a-z])pw\Z)",
+    re.I,
+)
 # One part of a name that a person chose, such as "orders", "EU", "west2" or "CustomerAccounts".
 _WORD = re.compile(r"(?:[A-Z]{1,14}|[a-z]{0,14}(?:[A-Z][a-z]{2,14})*)[0-9]{0,4}")
 _SCHEME = re.compile(r"\s*(?:(?:Bearer|Basic|Token) +)?", re.I)
@@ -94,8 +100,18 @@ _QUERY_VALUE = re.compile(r"[?&#](?P<name>[\w.-]{1,100})=(?P<value>[\w.%+/~=-]+)
 _ASSIGNMENTS = {
     **dict.fromkeys(("-e", "--env"), re.compile(r"(\w+)=(.+)", re.S)),
     **dict.fromkeys(("-H", "--header", "--headers"), re.compile(r"([\w-]+): *(.+)", re.S)),
-    **dict.fromkeys(("-u", "--user"), re.compile(r"()[^\s:]+:(?![0-9]+\Z|//)(.+)", re.S)),
+    **dict.fromkeys(
+        ("-u", "--user", "--login", "--creds"), re.compile(r"()[^\s:]+:(?![0-9]+\Z|//)(.+)", re.S)
+    ),
+    "--pin": re.compile(r"()([0-9]+)"),
 }
+#: A flag with a user's name, in arguments that are joined by spaces. Python's own -u comes before a script.
+_USER_FLAG = re.compile(r"(?:-[uU] ?|--user(?:name)?[ =])(?!-|\S*\.py(?: |\Z))\S")
+_PORT = re.compile(r"[0-9.:]+(?:/tcp|/udp)?")
+#: A database's address with no scheme, as Go's MySQL driver and Oracle write it.
+_BARE_LOGIN = re.compile(r"[\w.-]+[:/](?P<secret>[^\s/]+)@(?:tcp\(|[\w.-]+:[0-9]{2,5}(?:[/:?]|\Z))")
+#: By its opening quote, the rest of a quoted value.
+_QUOTED = {'"': re.compile(r'(?:[^"\\]|\\.){1,4096}+(?=")'), "'": re.compile(r"[^']{1,4096}+(?=')")}
 #: The word after these names the code that runs, which must stay under approval.
 _BEFORE_CODE = {"npx", "bunx", "uvx", "dlx", "run", "-y", "--yes", "-m", "-i", "--rm"}
 
@@ -155,7 +171,7 @@ class Secrets:
 
 
 def may_be_secret(name: str) -> bool:
-    return _MARK.search(name) is not None or _HINT.search(name) is not None
+    return bool(_MARK.search(name) or _HINT.search(name) or _PASSWORD_FLAG.search(name))
 
 
 def looks_random(value: str) -> bool:
@@ -205,8 +221,32 @@ def places_in_value(name: str, value: str) -> list[Place]:
     return inside if is_longer_text or _is_harmless(name, value[start:]) else [whole, *inside]
 
 
-def places_in_argument(before: str, argument: str) -> list[Place]:
-    """The secrets in one of a command's arguments. `before` is the word before it."""
+def places_in_arguments(command: str, args: Sequence[str]) -> list[list[Place]]:
+    """The secrets in each of a command's arguments. They may overlap."""
+    places, has_user = [], False
+    for index, (before, argument) in enumerate(zip([command, *args], args, strict=False)):
+        places.append(_places_in_argument(before, argument))
+        # By itself, -p is as often a port, a package or a profile.
+        if has_user or _USER_FLAG.match(" ".join(args[index + 1 : index + 3])):
+            places[-1] += _password_after_p(before, argument)
+        has_user = has_user or _USER_FLAG.match(" ".join(args[index : index + 2])) is not None
+    return places
+
+
+def _password_after_p(before: str, argument: str) -> list[Place]:
+    """As in `-p hunter` or `-phunter`, but not in `-port`."""
+    if before in ("-p", "-P") and not argument.startswith("-"):
+        start = 0
+    elif argument.startswith("-p") and not (_names_a_setting(argument[1:]) or may_be_secret(argument)):
+        start = 2
+    else:
+        return []
+    is_password = argument[start:] and not _PORT.fullmatch(argument, start)
+    return [Place(start, len(argument), "PASSWORD")] if is_password else []
+
+
+def _places_in_argument(before: str, argument: str) -> list[Place]:
+    """`before` is the word before it."""
     if (flag := _FLAG.fullmatch(argument)) and flag[2] is not None:
         name, start = flag[1], flag.start(2)
     elif (flag := _FLAG.fullmatch(before)) and flag[2] is None and not argument.startswith("--"):
@@ -217,6 +257,8 @@ def places_in_argument(before: str, argument: str) -> list[Place]:
     if name in _ASSIGNMENTS and (assigned := _ASSIGNMENTS[name].fullmatch(value)):
         start += assigned.start(2)
         found = places_in_value(assigned[1] or "password", assigned[2])
+    elif value and _is_password_flag(name):
+        found = [Place(0, len(value), name)]
     elif "-no-" not in name and may_be_secret(name) and _is_secret(name, value[_after_scheme(value) :]):
         found = places_in_value(name, value)
     else:
@@ -224,6 +266,10 @@ def places_in_argument(before: str, argument: str) -> list[Place]:
         if not _names_a_setting(name) and os.path.basename(before) not in _BEFORE_CODE:
             found += _random_words(argument, name or "KEY")
     return [Place(start + each.start, start + each.end, each.label) for each in found]
+
+
+def _is_password_flag(name: str) -> bool:
+    return _PASSWORD_FLAG.search(name) is not None and not _names_a_setting(name)
 
 
 def _names_a_setting(name: str) -> bool:
@@ -254,13 +300,15 @@ def _is_random(word: str) -> bool:
 
 def places_in_text(text: str) -> list[Place]:
     """The secrets inside a longer text, such as a URL or a shell's command. They may overlap."""
-    places = []
+    places = [Place(*login.span("secret"), "PASSWORD")] if (login := _BARE_LOGIN.match(text)) else []
     for found in _USER.finditer(text):
         if _without_password(found) != found[0] and (found["user"] or _is_jumbled(found["secret"])):
             places.append(Place(*found.span("secret"), "PASSWORD"))
     for found in _NAMED.finditer(text):
         start = found.start("value") + _after_scheme(found["value"])
         rest = _REST_OF_VALUE.match(text, found.end("value"), found.end("value") + 4096)
+        if found["gap"][-1] in _QUOTED and "\\" not in found["gap"]:
+            rest = _QUOTED[found["gap"][-1]].match(text, found.start("value")) or rest
         end = rest.end() if rest else found.end("value")
         is_login = text.endswith("://", 0, found.start())  # As in https://x-access-token:...@host.
         if _is_assigned(found) and not is_login and _is_secret(found["name"], text[start:end]):
@@ -286,6 +334,8 @@ def _after_scheme(value: str) -> int:
 
 def _is_secret(name: str, value: str) -> bool:
     """Unlike masking, this takes a weak secret too: "postgres" as a password mustn't be committed either."""
+    if value and _is_password_flag(name):
+        return not value.startswith("--")
     if not value or not may_be_secret(name) or _SETTING.search(name) or _is_place(value):
         return False
     if is_plain_setting(name, value) or value.startswith("--"):
