@@ -117,7 +117,7 @@ class CallerSessions:
             self._drop(owner)
         if owner not in self._held and owner != MAIN:
             self._make_room(owner.caller)
-        self._held[owner] = self._held.pop(owner, None) or self._start(owner)
+        self._held[owner] = self._held.pop(owner) if owner in self._held else self._start(owner)
         return self._held[owner]
 
     def _start(self, owner: SessionOwner | None) -> HeldSession:
