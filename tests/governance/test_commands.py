@@ -254,6 +254,19 @@ async def test_an_operator_lists_revokes_forgets_and_reads_the_trail(journal):
     ] == events[-2:]
 
 
+@pytest.mark.parametrize("error", [KeyError, OSError])
+async def test_a_user_with_no_login_name_is_asked_who_forgets(governor, sqlite_url, monkeypatch, error):
+    def getuser():
+        raise error("No name for this user id, as in many containers.")
+
+    monkeypatch.setattr("getpass.getuser", getuser)
+    async with McpServer().offer("public", bound(governed(governor))):
+        await approve_live(governor)
+    forget = ("approvals", "forget", "weather", "public", "--store", sqlite_url)
+    assert "Give --by WHO." in run(*forget, status=2)
+    run(*forget, "--by", "ops")
+
+
 @pytest.mark.parametrize(("reason", "shown"), [(None, "UTC: \n"), (OSError("leaks"), "UTC: leaks\n")])
 async def test_a_reason_that_is_no_text_still_revokes_and_can_be_listed(governor, sqlite_url, reason, shown):
     async with governed(governor):

@@ -1,6 +1,5 @@
 """Showing each server's review and asking about it, for every command that can approve."""
 
-import getpass
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import click
 
 from actum._os.terminal import say, visible
+from actum._os.user import login_name
 from actum.gateway._config.client_file import (
     Config,
     launches_in,
@@ -51,10 +51,7 @@ def reviewer_of(
     def prompt(question: str) -> str:
         return str(click.prompt(question, default="", show_default=False))
 
-    try:
-        by = getpass.getuser() if by is None else by
-    except (KeyError, OSError):
-        by = ""
+    by = login_name() if by is None else by
     if not by.strip():
         raise GatewayFailed("The record needs to know who approves. Give --by WHO.")
     asks = None if yes else click.confirm

@@ -1,7 +1,5 @@
 """`actum approvals`"""
 
-import getpass
-
 import click
 
 from actum import ContractError
@@ -9,6 +7,7 @@ from actum._core.call.gate import Facts
 from actum._core.service.learned import learn, learns_its_actions
 from actum._os.stdout import reserve_stdout
 from actum._os.terminal import say, say_json, visible
+from actum._os.user import login_name
 from actum.governance._gate.whole_statement import WholeStatementGate
 from actum.governance._model.errors import StoreError
 from actum.governance._review import decisions as operations
@@ -176,7 +175,7 @@ def revoke(name: str, by: str, reason: str, expected: str | None, location: Loca
 @approvals.command()
 @click.argument("name")
 @click.argument("view")
-@click.option("--by", default=getpass.getuser, metavar="WHO", help="Who acts.  [default: your login name]")
+@click.option("--by", default=login_name, metavar="WHO", help="Who acts.  [default: your login name]")
 @_expected_option
 @store_option
 @json_option
@@ -186,6 +185,8 @@ def forget(name: str, view: str, by: str, expected: str | None, location: Locati
     What is left is another statement, which needs its own approval. A process that still offers the view
     keeps it, and stores its facts again.
     """
+    if not by.strip():
+        raise CommandFailed("The record needs to know who acts. Give --by WHO.")
     if location.kind == "file":
         raise CommandFailed(
             "A file: store keeps no views. Remove the view from the code, and run `plan` again."
