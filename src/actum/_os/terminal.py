@@ -25,6 +25,11 @@ def visible(text: str) -> str:
     )
 
 
+def json_escape_if_hidden(found: re.Match[str]) -> str:
+    """For `re.sub` over JSON text: a character that a reader could not see becomes a JSON escape."""
+    return found[0] if visible(found[0]) == found[0] else json.dumps(found[0])[1:-1]
+
+
 def command_line(words: list[str]) -> str:
     """A command for the reader to type, quoted for this system's shell."""
     return visible((subprocess.list2cmdline if os.name == "nt" else shlex.join)(words))

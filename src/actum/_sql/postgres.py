@@ -134,6 +134,11 @@ class Postgres:
         self.disconnect()
         self.connection = self.new_connection()
 
+    def grant(self, privileges: str, table: str, role: str | None) -> None:
+        """None stands for every role."""
+        grantee = "PUBLIC" if role is None else Identifier(role).as_string()
+        self.send(f"GRANT {privileges} ON {self.qualified(table)} TO {grantee}")
+
     def qualified(self, table: str) -> str:
         return _qualified(self.schema, table)
 

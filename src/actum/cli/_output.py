@@ -1,6 +1,5 @@
 """What a command prints: its result, its failure, and a bar while it works."""
 
-import json
 import re
 import shutil
 import sys
@@ -14,7 +13,7 @@ from pydantic_core import from_json, to_json
 
 from actum import ActionError, CallError, Cancelled
 from actum._os.stdout import result_stream
-from actum._os.terminal import visible
+from actum._os.terminal import json_escape_if_hidden, visible
 
 _EXIT_STATUS = {"business": 1, "invalid_input": 2, "refused": 3, "input_required": 5}
 ANY_OTHER = 4
@@ -82,13 +81,9 @@ def print_failure(error: ActionError | CallError) -> int:
 
 def _print_json(encoded: bytes, stream: TextIO) -> None:
     if stream.isatty():  # JSON lets C1 controls and bidirectional marks through, and a terminal obeys them.
-        click.echo(_BEYOND_ASCII.sub(_escaped_if_hidden, encoded.decode()), stream)
+        click.echo(_BEYOND_ASCII.sub(json_escape_if_hidden, encoded.decode()), stream)
     else:
         click.echo(encoded if hasattr(stream, "buffer") else encoded.decode(), stream)
-
-
-def _escaped_if_hidden(found: re.Match[str]) -> str:
-    return found[0] if visible(found[0]) == found[0] else json.dumps(found[0])[1:-1]
 
 
 class ProgressBar:

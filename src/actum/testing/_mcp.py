@@ -9,7 +9,7 @@ from starlette.types import ASGIApp
 
 from actum._extras import extra
 from actum.mcp._protocol.headers import encode_value
-from actum.mcp._protocol.messages import CAPABILITIES_KEY, LEGACY, MODERN, VERSION_KEY
+from actum.mcp._protocol.messages import CAPABILITIES_KEY, CLIENT_INFO_KEY, LEGACY, MODERN, VERSION_KEY
 from actum.testing._asgi import StreamingTransport, checked
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _META = {
     CAPABILITIES_KEY: {},
-    "io.modelcontextprotocol/clientInfo": {"name": "actum.testing", "version": "1"},
+    CLIENT_INFO_KEY: {"name": "actum.testing", "version": "1"},
 }
 
 

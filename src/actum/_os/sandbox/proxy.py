@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 
 from actum._os.sandbox.hosts import Host, is_granted, may_connect
-from actum._os.tasks import detached, keep
+from actum._os.tasks import cancel_all, detached, keep
 
 #: One program must not use up the host's file descriptors. Its further connections wait.
 MOST_CONNECTIONS = 128
@@ -98,10 +98,8 @@ class Proxy:
 
     async def close(self) -> None:
         asyncio.get_running_loop().remove_reader(self._channel)
-        for task in self._tasks:
-            task.cancel()
         try:
-            await asyncio.gather(*self._tasks, return_exceptions=True)
+            await cancel_all(self._tasks)
         finally:
             for each in self._sockets:
                 each.close()

@@ -18,7 +18,7 @@ from typing import Annotated, Any
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 
 from actum._core.action.spec import Fact
-from actum._os.terminal import visible
+from actum._os.terminal import json_escape_if_hidden, visible
 from actum.governance._model.errors import StoreDamaged, check_version
 from actum.governance._model.ledger import NameStanding
 from actum.governance._model.record import Record
@@ -152,7 +152,7 @@ def section(name: str, standing: NameStanding, statements: Mapping[str, Statemen
     lines = json.dumps({name: held}, indent=2, ensure_ascii=False).split("\n")
     text = "\n".join(f"  {line}" for line in lines[1:-1])
     # Any language stays readable; what a reviewer could not see becomes a JSON escape.
-    text = re.sub(r"[^\n -~]", lambda c: c[0] if visible(c[0]) == c[0] else json.dumps(c[0])[1:-1], text)
+    text = re.sub(r"[^\n -~]", json_escape_if_hidden, text)
     return text.encode()
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 
 import psycopg
-from psycopg import sql as quoting
 
 from actum._sql.postgres import Postgres
 from actum.governance._store.reports.documents import ExpiringDocuments
@@ -87,8 +86,7 @@ class PostgresJournal(Postgres):
 
     def share(self, table: str, *, like: str) -> None:
         for privilege, role in self.grants_on(like):
-            grantee = "PUBLIC" if role is None else quoting.Identifier(role).as_string()
-            self.send(f"GRANT {privilege} ON {self.qualified(table)} TO {grantee}")
+            self.grant(privilege, table, role)
 
     def announce(self) -> None:
         self.send(f"NOTIFY {_CHANNEL}")

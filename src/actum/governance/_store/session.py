@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, closing, suppress
 from typing import Any, TypeVar
 
 from actum._log import logger
+from actum._os.tasks import post_to
 from actum.governance._model.errors import StoreError
 from actum.governance._store.store import Location, Store
 
@@ -91,8 +92,7 @@ class StoreSession:
                         read(self.store)
                     self._told = self.store.ledger.revision
                 for changed, loop in self._followers.copy().items():
-                    with suppress(RuntimeError):  # its loop has closed
-                        loop.call_soon_threadsafe(changed)
+                    post_to(loop, changed)
 
     def _refresh(self) -> None:
         started = time.monotonic()

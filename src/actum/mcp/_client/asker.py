@@ -25,7 +25,7 @@ from actum._core.questions.forms import plain
 from actum._core.questions.respondent import ANY_PERSON, RootsQuestion, mode_of
 from actum._core.questions.rounds import UNABLE
 from actum._core.questions.state import no_fields
-from actum._os.tasks import detached, keep
+from actum._os.tasks import cancel_all, detached, keep
 from actum.mcp._client.roots import Roots, listed, narrowed, roots_in
 from actum.mcp._protocol.messages import INVALID_PARAMS, METHOD_NOT_FOUND, notification
 
@@ -216,9 +216,7 @@ class ServerRequests:
             task.cancel()
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await cancel_all(self._tasks)
 
     async def answer(self, method: object, params: object) -> dict[str, Any]:
         """The result for a request that is known to be the current call's. Raises `Unanswerable`."""

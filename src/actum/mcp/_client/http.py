@@ -13,11 +13,12 @@ from typing import Any
 import httpx2
 
 from actum._backoff import Backoff
-from actum._os.tasks import detached, keep
+from actum._os.tasks import cancel_all, detached, keep
 from actum.mcp._client.certificates import trusted_certificates
 from actum.mcp._client.inbox import (
     MOST_MESSAGE_BYTES,
     REST,
+    TOO_LONG,
     CredentialsRefused,
     Inbox,
     MayHaveRun,
@@ -53,7 +54,6 @@ _BEFORE_SENDING = (
     httpx2.ProxyError,
     httpx2.LocalProtocolError,
 )
-_TOO_LONG = f"The server sent a message of over {MOST_MESSAGE_BYTES >> 20} MiB."
 
 
 @dataclass(slots=True)
@@ -180,9 +180,7 @@ class HttpTransport:
             if "mcp-session-id" in self._session:
                 await self._deliver("DELETE", None, 1)
         finally:
-            for task in self._told:
-                task.cancel()
-            await asyncio.gather(*self._told, return_exceptions=True)
+            await cancel_all(self._told)
             await self._client.aclose()
             logging.getLogger("httpx2").removeFilter(self._is_about_another)
 
@@ -203,7 +201,7 @@ class HttpTransport:
             except UpstreamError as error:
                 if error.retry_after is None and not isinstance(error, Unreachable | MayHaveRun):
                     return
-                if str(error) == _TOO_LONG:  # It would only be sent again.
+                if str(error) == TOO_LONG:  # It would only be sent again.
                     raise
                 failures, asked = failures + 1, error.retry_after or 0
             if position.event != seen:
@@ -265,7 +263,7 @@ class HttpTransport:
             cause = str(error) if isinstance(error, httpx2.ConnectError) else type(error).__name__
             raise Unreachable(f"The server can't be reached: {self._inbox.log.clean(cause)}.") from None
         except httpx2.SSEError:
-            raise MayHaveRun(_TOO_LONG) from None
+            raise MayHaveRun(TOO_LONG) from None
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
             raise MayHaveRun(f"The connection to the server broke ({type(error).__name__}).") from None
         finally:
@@ -334,7 +332,7 @@ async def _body(response: httpx2.Response) -> bytes:
         async for chunk in chunks:
             body += chunk
             if len(body) > MOST_MESSAGE_BYTES:
-                raise MayHaveRun(_TOO_LONG)
+                raise MayHaveRun(TOO_LONG)
     return bytes(body)
 
 

@@ -17,6 +17,7 @@ from actum.mcp._client.log import ServerLog
 from actum.mcp._protocol.envelope import Envelope, Message, Params, members, object_of, read_answer
 
 MOST_MESSAGE_BYTES = 16 * 2**20
+TOO_LONG = f"The server sent a message of over {MOST_MESSAGE_BYTES >> 20} MiB."
 KINDS = ("tools", "prompts", "resources")
 #: How long a reader rests once `Inbox.flooded` says so.
 REST = 0.05
@@ -191,10 +192,9 @@ class Inbox:
 
     def too_long(self, start: bytes, end: bytes) -> None:
         """A message was dropped unread. Unless its ends tell whose answer it was, it may have been anyone's."""
-        reason = f"The server sent a message of over {MOST_MESSAGE_BYTES >> 20} MiB."
-        self.log.write(reason.encode(), logging.WARNING)
-        if not self._fail_by_edges(start, end, reason) and start.lstrip().startswith((b"{", b"[")):
-            self.fail_all(reason)
+        self.log.write(TOO_LONG.encode(), logging.WARNING)
+        if not self._fail_by_edges(start, end, TOO_LONG) and start.lstrip().startswith((b"{", b"[")):
+            self.fail_all(TOO_LONG)
         self._noise += _MOST_NOISE
 
     def flooded(self) -> bool:

@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 from actum._backoff import Backoff
-from actum._os.tasks import detached, keep
+from actum._os.tasks import cancel_all, detached, keep
 from actum.mcp._client.asker import Unanswerable, current_asker
 from actum.mcp._client.inbox import (
     MayHaveRun,
@@ -78,9 +78,7 @@ class ServerTasks:
             return _outcome_in(ended) if modern else ended
         finally:
             self._cancel(task_id)
-            for each in answering.values():
-                each.cancel()
-            await asyncio.gather(*answering.values(), return_exceptions=True)
+            await cancel_all(answering.values())
 
     async def close(self) -> None:
         """Nobody could get the results any more, so the server is told to stop their work."""

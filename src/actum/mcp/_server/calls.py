@@ -15,6 +15,7 @@ from actum._core.call.telemetry import is_observed
 from actum._core.caller.identity import caller_of
 from actum._core.task_tools import is_task_tool, use_task_tool
 from actum._core.tasks.following import start_and_wait
+from actum._os.tasks import cancel_all
 from actum.mcp._protocol import messages as _messages
 from actum.mcp._protocol.messages import RequestId
 from actum.mcp._protocol.results import ToolCall, answer, error_code
@@ -280,8 +281,6 @@ class Listener:
         finally:
             self._unlisten()
             resources.streams.remove(wake)
-            for task in following:
-                task.cancel()
-            await asyncio.gather(*following, return_exceptions=True)
+            await cancel_all(following)
             if not self._is_of_session:
                 await resources.close()

@@ -17,7 +17,7 @@ from actum._core.call.interceptors import intercepted
 from actum._core.call.invocation import Invocation
 from actum._core.call.uri_check import check_resource
 from actum._core.declare.from_schema import schema_action
-from actum._core.schema.walk import alternatives
+from actum._core.schema.walk import alternatives, choices_of
 from actum._functions import is_async
 
 #: The protocol's limit.
@@ -42,14 +42,7 @@ def choices(action: ActionSpec, parameter: str, typed: str) -> list[str]:
     """The values of a `Literal`, an enum or a `bool` that start with what was typed."""
     schema, values = action.input.schema, list[Any]()
     for option in alternatives(schema.get("properties", {}).get(parameter, {}), schema):
-        fixed = (
-            [option["const"]]
-            if "const" in option
-            else [True, False]
-            if option.get("type") == "boolean"
-            else []
-        )
-        values += option.get("enum", fixed)
+        values += choices_of(option) or ([True, False] if option.get("type") == "boolean" else [])
     texts = (_text(each) for each in values if each is not None)
     return [text for text in texts if text.casefold().startswith(typed.casefold())]
 

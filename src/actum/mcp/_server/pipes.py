@@ -17,16 +17,12 @@ from typing import Protocol
 from actum._log import logger
 from actum._os.lines import LineBuffer, LongLine
 from actum._os.stdout import read_some, write_some
+from actum._os.tasks import post_to
 
 _CHUNK = 1 << 16
 _MOST_UNSENT = 16 * 1024 * 1024
 #: Between batches the loop runs, so that calls which end at once are counted as answers before more begin.
 _BATCH, _LARGE_BATCH = 4, 32
-
-
-def _post(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: object) -> None:
-    with suppress(RuntimeError):  # The loop has closed, and the process is on its way out.
-        loop.call_soon_threadsafe(callback, *args)
 
 
 class LineWriter:
@@ -79,7 +75,7 @@ class LineWriter:
         self._hand_over()
         written = asyncio.Event()
         self._flushes.add(written)
-        self._queue.put(lambda: _post(self._loop, written.set))
+        self._queue.put(lambda: post_to(self._loop, written.set))
         try:
             await written.wait()
         finally:
@@ -132,7 +128,7 @@ class LineWriter:
                     self._written_at = time.monotonic()
             except OSError:
                 self._written += len(rest)
-                _post(self._loop, self._on_broken)
+                post_to(self._loop, self._on_broken)
 
 
 class ReadingLimit(Protocol):
@@ -175,9 +171,9 @@ class LineReader:
         with suppress(OSError):
             while chunk := read_some(descriptor, _CHUNK):
                 self._unread.acquire()
-                _post(self._loop, self._feed, chunk)
+                post_to(self._loop, self._feed, chunk)
         for last in b"\n", b"":
-            _post(self._loop, self._feed, last)
+            post_to(self._loop, self._feed, last)
 
     def _feed(self, chunk: bytes) -> None:
         self._chunks.append(chunk)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import psycopg
-from psycopg.sql import Identifier
 
 from actum._sql.postgres import Postgres
 from actum.governance._model.errors import StoreError
@@ -74,11 +73,9 @@ class DocumentTable:
                 if self._exists():
                     return
                 self._database.run(_TABLE)
-                table = self._database.qualified("actum_reports")
                 for privilege, role in self._grants_on("actum_journal"):
                     if privilege in _GRANTS:
-                        grantee = "PUBLIC" if role is None else Identifier(role).as_string()
-                        self._database.send(f"GRANT {_GRANTS[privilege]} ON {table} TO {grantee}")
+                        self._database.grant(_GRANTS[privilege], "actum_reports", role)
 
     def _create_once(self) -> None:
         """Creating takes the lock that decisions need, so a role that was refused doesn't try at each renewal."""
