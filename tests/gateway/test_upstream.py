@@ -23,7 +23,7 @@ from actum.mcp._client.inbox import (
     RpcError,
     StartFailed,
 )
-from actum.mcp._client.requests import CAPABILITIES
+from actum.mcp._client.session.requests import CAPABILITIES
 from tests.gateway.servers import MODERN, UNRULY, call, connect, gone, running, unruly, unruly_remote
 from tests.support.programs import free_port
 

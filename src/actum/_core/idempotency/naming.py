@@ -24,7 +24,7 @@ from actum._core.idempotency.store import Entry, Taken
 _PASSED_ON = re.compile(r"actum:([0-9a-f]{64})" + r":([0-9a-f]{32}|)" * 4)
 
 
-class _Sender(NamedTuple):
+class _KeySender(NamedTuple):
     """Each field is a digest, or empty if the identity says nothing of it."""
 
     issuer: str = ""
@@ -80,17 +80,17 @@ def check_caller(entry: Entry, taken: Taken) -> None:
         )
 
 
-def _read(identity: object, key: str) -> tuple[str | None, str, _Sender]:
+def _read(identity: object, key: str) -> tuple[str | None, str, _KeySender]:
     """The subject, the key itself, and what is known of its sender: from the identity, and from a proxy."""
-    passed_on = _Sender()
+    passed_on = _KeySender()
     if found := _PASSED_ON.fullmatch(key):
-        key, passed_on = found[1], _Sender(*found.groups()[1:])
+        key, passed_on = found[1], _KeySender(*found.groups()[1:])
     caller = caller_of(identity)
     if caller is None:
         return None, key, passed_on
     own = caller.issuer, caller.tenant, tenant_source_of(identity), lasting_claims_of(identity)
     digests = [_hash(*pair)[:32] if any(pair) else "" for pair in zip(own, passed_on, strict=True)]
-    return caller.subject, key, _Sender(*digests)
+    return caller.subject, key, _KeySender(*digests)
 
 
 def _hash(*parts: str | None) -> str:

@@ -14,7 +14,7 @@ from actum._core.errors import Cancelled, Overloaded, TransportError, Unavailabl
 from actum._core.idempotency.naming import key_to_pass_on
 from actum.mcp._client.inbox import NeverSent, Result, RpcError, TaskCancelled, UpstreamError, parse
 from actum.mcp._client.log import ServerLog
-from actum.mcp._client.requests import IDEMPOTENCY_KEY, TRACE_KEYS
+from actum.mcp._client.session.requests import IDEMPOTENCY_KEY, TRACE_KEYS
 from actum.mcp._protocol.messages import HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION
 from actum.mcp._relayed import McpError
 

@@ -7,7 +7,7 @@ from typing import Any
 from actum._backoff import Backoff
 from actum.mcp._client.inbox import MayHaveRun, Refused, Result, RpcError, Unreachable, UpstreamError
 from actum.mcp._client.log import ServerLog
-from actum.mcp._client.requests import CAPABILITIES, CLIENT
+from actum.mcp._client.session.requests import CAPABILITIES, CLIENT
 from actum.mcp._client.transport import Transport
 from actum.mcp._protocol.messages import LEGACY, MODERN, notification
 

@@ -23,9 +23,9 @@ from actum.mcp._client.inbox import (
     UpstreamError,
 )
 from actum.mcp._client.log import ServerLog
-from actum.mcp._client.requests import Mirrors, encode, mirrored, mirrors_by_tool
 from actum.mcp._client.session.handshake import Handshake
 from actum.mcp._client.session.lists import all_pages
+from actum.mcp._client.session.requests import Mirrors, encode, mirrored, mirrors_by_tool
 from actum.mcp._client.subscriptions import ServerSubscriptions
 from actum.mcp._client.tasks import ServerTasks
 from actum.mcp._client.transport import Connect
