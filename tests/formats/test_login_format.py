@@ -8,6 +8,7 @@ from actum._os.state import state_path
 from actum.gateway import Remote
 from actum.gateway._config.launch import launch_of
 from actum.gateway._login.account import OPERATOR
+from actum.gateway._login.own_account import with_own_account
 from actum.gateway._login.tokens import ServerTokens
 from actum.gateway._server.mask import Mask
 
@@ -23,6 +24,12 @@ async def test_a_login_of_version_1_is_found_and_read():
     server = launch_of(SERVER).expand()
     tokens = await ServerTokens(server.url, server.oauth, OPERATOR, Mask(server.secrets)).stored()
     assert tokens.refresh_token == "5qUF2AUez5XBK_uMQ6IlROn53nik7u28"
+
+
+def test_an_entry_with_no_account_keeps_the_label_of_its_login():
+    server = with_own_account("notes", launch_of(Remote(SERVER.url)).expand())
+    tokens = ServerTokens(server.url, server.oauth, OPERATOR, Mask(server.secrets))
+    assert tokens.auth.account == "3714d09c84915d300dcb3df6f9024055"
 
 
 def test_an_entry_with_oauth_keeps_its_digest():

@@ -149,7 +149,8 @@ class Company:
         self.notes.trust(f"{await enter(serving(self.notes, lifespan='off'))}/mcp", self.remote_issuer)
         await enter(self.notes.app.lifespan())
 
-        remote = {"type": "http", "url": self.notes.url}
+        # They name one account, so that the operator logs in once for all.
+        remote = {"type": "http", "url": self.notes.url, "oauth": {"account": "notes"}}
         self.entries = {"notes": {**remote, "max_callers": 100}, "common": {**remote, "per_caller": False}}
         self.entries["scoped"] = {**remote, "require_scopes": ["notes:use"]}
         self.desk.write(**self.entries)

@@ -91,6 +91,13 @@ async def test_two_entries_for_one_server_are_two_accounts(desk, server, opened,
         assert "needs a login" in (await client.failure("work__read"))["value"]["reason"]
 
 
+@pytest.mark.parametrize("keys, logins", [({}, 2), ({"oauth": {"account": "work"}}, 1)])
+async def test_entries_with_one_url_share_a_login_only_by_naming_it(desk, server, opened, keys, logins):
+    desk.write(work={"url": server.url}, other={"url": server.url, **keys})
+    await desk.gateway("review", input="y\n" * 6)
+    assert len(opened) == logins
+
+
 async def test_a_plan_names_the_command(desk, server):
     await add_and_log_in(desk, server)
     await desk.gateway("logout", "docs")

@@ -19,6 +19,7 @@ from actum.gateway._config.launch import ExpandedRemote, Launch
 from actum.gateway._config.options import ConfigError
 from actum.gateway._config.server import Remote, oauth_of
 from actum.gateway._login.account import OPERATOR
+from actum.gateway._login.own_account import with_own_account
 from actum.gateway._login.tokens import ServerTokens
 from actum.gateway._server.mask import Mask
 from actum.mcp._client.inbox import UpstreamError
@@ -109,4 +110,4 @@ def _tokens_of(name: str, launch: Launch) -> ServerTokens:
         )
     server = launch.expand()
     assert isinstance(server, ExpandedRemote)
-    return ServerTokens(server.url, server.oauth, OPERATOR, Mask(server.secrets))
+    return ServerTokens(server.url, with_own_account(name, server).oauth, OPERATOR, Mask(server.secrets))

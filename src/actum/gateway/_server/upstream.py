@@ -16,6 +16,7 @@ from actum.gateway._config.server import Remote, Server, oauth_of, sandbox_of
 from actum.gateway._lock.code import Installed
 from actum.gateway._log import log, logger
 from actum.gateway._login.account import OPERATOR, Account
+from actum.gateway._login.own_account import with_own_account
 from actum.gateway._login.server_login import LoginNeeded, ServerLogin
 from actum.gateway._server.mask import Mask
 from actum.gateway._server.timings import USUAL_TIMINGS, Timings
@@ -109,7 +110,8 @@ class Upstream(ClientSession):
         if server.auth is not None:
             auth = GivenAuth(server.auth, self.mask)
         elif oauth_of(server) is not None:
-            self.login = ServerLogin(expanded, account, self.mask, self._timings.refused_login_pause)
+            own = with_own_account(self.name, expanded)
+            self.login = ServerLogin(own, account, self.mask, self._timings.refused_login_pause)
             auth = LoginAuth(self.login)
         return functools.partial(HttpTransport, expanded.url, expanded.headers, auth)
 

@@ -21,7 +21,6 @@ from actum.gateway._config.documents import full_path
 from actum.gateway._config.edits import add_entry
 from actum.gateway._config.kept_secrets import KeptSecrets
 from actum.gateway._config.literal_secrets import separate_secrets
-from actum.gateway._login.own_account import with_own_account
 from actum.gateway._review.neighbours import check_names_are_free
 from actum.gateway.cli._options import FILE, GatewayFailed, open_governor, plainly
 from actum.gateway.cli._secret import tell_of_secrets
@@ -70,7 +69,7 @@ def add(
 
     for secret_name, value in separated.secrets.items():
         KeptSecrets(path, name).set(secret_name, value)
-    add_entry(path, name, with_own_account(name, separated.entry, before.entries))
+    add_entry(path, name, separated.entry)
     say(f"Added {visible(name)} to {shown}.")
     tell_of_secrets(name, separated)
     is_done = False

@@ -14,7 +14,6 @@ from actum.gateway._config.documents import full_path
 from actum.gateway._config.edits import add_entry
 from actum.gateway._config.kept_secrets import KeptSecrets
 from actum.gateway._config.literal_secrets import Separated
-from actum.gateway._login.own_account import with_own_account
 from actum.gateway._review.neighbours import check_names_are_free
 from actum.gateway._review.review import Reviewer
 from actum.gateway._takeover.client_edits import apply
@@ -120,10 +119,7 @@ def _take_over(source: ClientServers, output: Path, takeover: Takeover, reviewer
     before = Config.empty(path) if is_new else read_config(path)
     if not before.expands:
         raise GatewayFailed(f"{shown} is {before.client}'s own file. Give another --output.")
-    entries, beside = gateway_entries(source, path), dict(before.entries)
-    for name, separated in entries.items():
-        entries[name] = separated._replace(entry=with_own_account(name, separated.entry, beside))
-        beside.setdefault(name, separated.entry)
+    entries = gateway_entries(source, path)
     off = [name for name, why in source.config.skipped.items() if why == "disabled"]
     merged = merge(entries, off, before, takeover.servers)
     for name in merged.clashing:
