@@ -12,6 +12,7 @@ import pytest
 from actum import Identity
 from actum.deploy import Accepted
 from actum.gateway import ConfigError, Gateway
+from actum.gateway._server.timings import Timings
 from actum.http import Bearer
 from tests.gateway.desk import Front, approved, entry, front, starts
 from tests.gateway.servers import gone, unruly, unruly_remote
@@ -75,7 +76,20 @@ async def test_a_caller_whose_claims_keep_changing_does_not_shut_others_out(tmp_
         await client.as_("ada.c").call("odd__release")
         assert "isError" not in (await held).json()["result"]
         await gone(*pids[:2])
+        assert "is lost" in (await client.as_("ada.a").failure("odd__env"))["message"]
     assert caplog.text.count("A caller's claims have changed") == 1
+
+
+async def test_an_unused_process_stays_until_its_room_is_needed_and_its_caller_is_then_told(tmp_path):
+    gateway, _ = await approved(tmp_path, {"odd": unruly(max_callers=2)}, Timings(kept_for=0))
+    async with front(gateway, auth=AUTH) as client:
+        ada, second, third = map(client.as_, ["ada", "subject", "tenant"])
+        first, kept = await ada.pid(), await second.pid()
+        await third.pid()
+        await gone(first)
+        assert await second.pid() == kept
+        assert "is lost" in (await ada.failure("odd__env"))["message"]
+        assert await ada.pid() != first
 
 
 async def test_sharing_a_process_needs_approval(tmp_path):

@@ -40,7 +40,7 @@ class _LimitOptions:
     startup_timeout_sec: Annotated[float, options.as_seconds] = 60
     tool_timeout_sec: Annotated[float | None, options.as_seconds] = None
     max_callers: Annotated[int, options.as_count] = 64
-    idle_timeout_sec: Annotated[float, options.as_seconds] = 600
+    idle_timeout_sec: Annotated[float | None, options.as_seconds] = None
 
 
 GUARDS = tuple(each.name for each in fields(_Guards))
@@ -99,7 +99,8 @@ class Command(_SharedOptions):
         startup_timeout_sec: How long it may take to start.
         tool_timeout_sec: How long a call may take. By default, until it has given no progress for ten minutes.
         max_callers: The most callers that have a process or session of their own.
-        idle_timeout_sec: A caller's own process or session ends after this long without a call.
+        idle_timeout_sec: A caller's own process or session ends after this long without a call. By default, one
+            that may hold state stays until its room is needed.
     """
 
     command: Annotated[str, options.as_command]

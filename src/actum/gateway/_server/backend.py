@@ -41,6 +41,7 @@ from actum.governance._gate.tool_gate import ToolGate
 from actum.mcp._client.backend import outcome_of_error, outcome_of_result, request_for
 from actum.mcp._client.eras import prefers_2025
 from actum.mcp._client.inbox import UpstreamError
+from actum.mcp._client.lost_state import state_is_lost
 from actum.mcp._client.relay import Relay
 from actum.mcp._client.roots import Roots
 from actum.mcp._client.side_calls import SideCall, send_side_call
@@ -301,6 +302,9 @@ class ServerBackend:
         if not self.is_open:
             raise Unavailable(f"{self.name} has left the gateway.")
         own_name = self.tools.check(call, process)
+        if process.follows_loss and not isinstance(call, SideCall):  # Nobody reads why a side call failed.
+            process.follows_loss = False
+            return state_is_lost(self.name)
         process.users += 1
         try:
             if isinstance(call, SideCall):

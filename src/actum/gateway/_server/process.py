@@ -24,6 +24,7 @@ from actum._os.tasks import detached, wait_at_most
 from actum._os.terminal import visible
 from actum.gateway._config.launch import Launch
 from actum.gateway._config.secrets import hidden
+from actum.gateway._config.server import Remote
 from actum.gateway._lock.code import Installed
 from actum.gateway._lock.launches import installed_code
 from actum.gateway._log import log, logger
@@ -70,6 +71,8 @@ class ServerProcess:
     step = ""
     #: Whether it has been sent a call, which may have changed its state.
     has_served = False
+    #: Whether it takes the place of one that was stopped for room, and its owner has yet to be told.
+    follows_loss = False
     #: Its second session, for calls that prefer 2025.
     twin: "ServerProcess | None" = None
     #: Whether a call has preferred 2025, and whether the next start is in that era.
@@ -148,6 +151,15 @@ class ServerProcess:
             return 0
         idle = time.monotonic() - self.used
         return idle if self.twin is None else min(idle, self.twin.idle_for)
+
+    @property
+    def may_hold_state(self) -> bool:
+        """Whether stopping it could lose what its calls have left. A remote server of 2026 has no sessions."""
+        if self.twin is not None:
+            return self.twin.may_hold_state
+        if not self.has_served or (upstream := self.upstream) is None:
+            return False
+        return not (isinstance(self.launch.server, Remote) and upstream.version == MODERN)
 
     def retire(self) -> None:
         """Take no more calls, and stop once those that run have ended, however long they take."""

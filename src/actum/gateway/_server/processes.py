@@ -7,11 +7,12 @@ from collections.abc import Callable
 from actum import Overloaded
 from actum._core.caller.identity import CallerKey
 from actum.gateway._config.launch import Launch
-from actum.gateway._config.server import Remote
+from actum.gateway._config.server import Remote, Server
 from actum.gateway._log import log
 from actum.gateway._login.account import Account
 from actum.gateway._server.process import ServerProcess
 from actum.gateway._server.timings import Timings
+from actum.mcp._client.lost_state import FormerOwners
 from actum.mcp._client.roots import Roots
 from actum.mcp._protocol.messages import MODERN
 
@@ -32,6 +33,7 @@ class ServerProcesses:
         self._name, self._listed, self._timings, self._login_fix = name, listed, timings, login_fix
         #: A server may keep its client's roots, so clients whose roots differ never share a process.
         self._callers: dict[tuple[CallerKey | None, Roots | None], ServerProcess] = {}
+        self._former = FormerOwners()
         self._has_warned = self._keeps_roots = False
         #: All that have not ended: those above, a swap's candidate, and retired ones.
         self._all: set[ServerProcess] = set()
@@ -66,12 +68,10 @@ class ServerProcesses:
         if (owner, roots) not in self._callers:
             most = launch.server.max_callers
             self._keep_to_share(owner, max(1, min(_MOST_OF_ONE_CALLER, most // 2)))
-            if len(self._callers) >= most:
-                raise Overloaded(
-                    f"{self._name} already runs for {most} callers. Its operator can raise max_callers.",
-                    retry_after=30,
-                )
-            self._callers[owner, roots] = self.start(launch, owner, account, roots)
+            while len(self._callers) >= most:
+                self._make_room(launch.server)
+            process = self._callers[owner, roots] = self.start(launch, owner, account, roots)
+            process.follows_loss = (owner, roots) in self._former
         return self._callers[owner, roots]
 
     def in_2025(self, process: ServerProcess) -> ServerProcess:
@@ -83,6 +83,7 @@ class ServerProcesses:
         if isinstance(process.launch.server, Remote):
             process.twin = self.start(process.launch, process.owner, process.account)
             process.twin.try_2025(process.listing)
+            process.twin.follows_loss, process.follows_loss = process.follows_loss, False
         elif not process.has_served:
             process.try_2025(process.listing)
         return process.twin or process
@@ -114,7 +115,23 @@ class ServerProcesses:
             raise Overloaded(
                 f"This caller's processes of {self._name} are all busy. {why} {fix}", retry_after=1
             )
-        self._callers.pop(min(idle, key=lambda key: own[key].used)).retire()
+        self._give_way(min(idle, key=lambda key: own[key].used))
+
+    def _make_room(self, server: Server) -> None:
+        """At the cost of the process that has gone unused for the longest, if that is long enough."""
+        key = max(self._callers, key=lambda key: self._callers[key].idle_for)
+        if self._callers[key].idle_for <= (server.idle_timeout_sec or self._timings.kept_for):
+            raise Overloaded(
+                f"{self._name} already runs for {server.max_callers} callers. Its operator can raise max_callers.",
+                retry_after=30,
+            )
+        self._give_way(key)
+
+    def _give_way(self, key: tuple[CallerKey | None, Roots | None]) -> None:
+        process = self._callers.pop(key)
+        if process.may_hold_state:
+            self._former.add(key)
+        process.retire()
 
     def serving(self) -> list[ServerProcess]:
         first = [*filter(None, [self.main]), *self._callers.values()]
@@ -139,5 +156,8 @@ class ServerProcesses:
         while True:
             await asyncio.sleep(0.5)
             for key, process in list(self._callers.items()):
-                if process.idle_for > process.launch.server.idle_timeout_sec:
+                timeout = process.launch.server.idle_timeout_sec
+                if timeout is None and process.may_hold_state:
+                    continue
+                if process.idle_for > (timeout or self._timings.kept_for):
                     self._callers.pop(key).retire()

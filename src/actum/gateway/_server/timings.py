@@ -23,6 +23,8 @@ class Timings:
     longest_silence: float = 600
     #: How long a server is kept waiting for the answer to its question.
     answer_within: float = ANSWER_WITHIN
+    #: How long after its last call a caller's process is safe from being stopped for another caller's.
+    kept_for: float = 600
     #: How long a call to a `serial` server waits for its turn.
     serial_wait: float = 30
     #: How long abandoned work may keep a call waiting. That call's own wait leaves time to end the process.
