@@ -3,9 +3,12 @@
 import dataclasses
 import datetime as dt
 import enum
+import gc
+import itertools
 import math
 import random
 import struct
+import time
 from decimal import Decimal
 from typing import Annotated, Any, Literal, NotRequired
 from uuid import UUID
@@ -26,7 +29,9 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 from typing_extensions import TypedDict
 
+from actum._core.codec.output import columns
 from actum._core.codec.output.codec import BadResult, OutputCodec
+from tests.support.fuzz import SECONDS
 
 
 class Size(enum.Enum):
@@ -61,6 +66,15 @@ class Box:
 
 
 class Text(str): ...
+
+
+class Number(int): ...
+
+
+class Day(dt.date): ...
+
+
+class Key(UUID): ...
 
 
 class Cat(BaseModel, alias_generator=to_camel):
@@ -106,6 +120,10 @@ PLAIN = [
     (Annotated[float, Field(gt=0, le=1e300)], [5e-324, 1e300]),
     (Annotated[int, Field(ge=-1, lt=2)], [-1, 1]),
     (Annotated[str, Field(min_length=1, max_length=3)], ["a", "🚚🚚🚚"]),
+    (list[str], [["a", "b"], []]),
+    (Annotated[list[float], Field(min_length=1, max_length=2)], [[0.5], [1.0, 2.0]]),
+    (Literal["a", "b", "c", "d", "red"], ["a", "red"]),
+    (Annotated[int, Field(gt=-(2**70), multiple_of=2)], [0, 2**70]),
     (int | str, [1, "a"]),
     (float | int | bool, [1.0, 1, True]),
     (dt.date | dt.datetime, [dt.date.min, *MOMENTS]),
@@ -145,6 +163,9 @@ STRANGERS += [None] * 8 + [
 ]
 STRANGERS += [-5e-324, math.nextafter(1, 2), 1e301]
 STRANGERS += [2, "abcd", 1.5, 10**5000, Box(None), {None: 1}, Cat.model_construct(pet_kind="dog"), Dog()]
+# msgspec would convert these.
+STRANGERS += [("a",), (1,), {"a"}, frozenset([0.5]), (), "2030-03-04", str(UUID(int=1)), b"a" * 16, Number(1)]
+STRANGERS += [Day(2030, 3, 4), Key(int=1), Decimal("0.5"), [Decimal(1)], [1], [0.5] * 3, [Text("a")], 2**64]
 CONFIGS = [{}] * 8 + [{"str_max_length": 20}, {"str_min_length": 1}, {"strict": True}, {"extra": "allow"}]
 CONFIGS += [{"extra": "forbid"}, {"ser_json_temporal": "seconds"}, {"use_enum_values": True}]
 CONFIGS += [{"alias_generator": str.upper}] * 4
@@ -159,6 +180,11 @@ class Maker:
         self.chance = random.Random(seed)
         self.risk = 0
         self.objects = []
+        #: A row is left to msgspec only if most of its fields are such as these.
+        self.simple = [self.slipping(*each) for each in [(str, STRINGS), (float, [0.5]), (list[int], [[1]])]]
+
+    def slipping(self, annotation, values):
+        return annotation, lambda: self.chance.choice(STRANGERS if self.slips() else values)
 
     def slips(self):
         return self.chance.random() < self.risk
@@ -206,6 +232,7 @@ class Maker:
 
     def fields(self, depth):
         shapes = {name: self.shape(depth) for name in "abc"[: self.chance.randint(1, 3)]}
+        shapes |= dict.fromkeys(self.chance.choice(["", "defgh"]), self.chance.choice(self.simple))
 
         def make():
             shuffled = self.chance.sample(sorted(shapes), len(shapes))
@@ -224,7 +251,10 @@ class Maker:
 
     def model(self, depth):
         annotations, make = self.fields(depth)
-        fields = {name: (each, Field(**self.chance.choice(SETTINGS))) for name, each in annotations.items()}
+        fields = {
+            name: (each, Field(**self.chance.choice(SETTINGS if name in "abc" else [{}])))
+            for name, each in annotations.items()
+        }
         cls = create_model("Row", __config__=ConfigDict(**self.chance.choice(CONFIGS)), **fields)
         others = [create_model("Child", __base__=cls, secret=(int, 1)), create_model("Row", **fields)]
 
@@ -245,12 +275,27 @@ def outcome(codec, value):
         return type(error.cause)
 
 
+@pytest.fixture(params=["short", "long"])
+def length(request, monkeypatch):
+    """A long list has a loop of its own."""
+    if request.param == "long":
+        monkeypatch.setattr(columns, "MANY", 1)
+    return request.param
+
+
+def seeds(seed, count):
+    if not SECONDS:
+        return [f"{seed} {number}" for number in range(count)]
+    end = time.monotonic() + SECONDS
+    return (random.random() for _ in itertools.takewhile(lambda now: now < end, iter(time.monotonic, None)))
+
+
 @pytest.mark.filterwarnings("ignore:.*skipped-discriminator")
-@pytest.mark.parametrize("seed", range(8))
-def test_columns_refuse_and_write_exactly_what_rows_do(seed):
+@pytest.mark.parametrize("seed", range(4))
+def test_columns_refuse_and_write_exactly_what_rows_do(seed, length):
     exactly = refused = 0
-    for number in range(60):
-        maker = Maker(f"{seed} {number}")
+    for number in seeds(f"{seed} {length}", 60):
+        maker = Maker(number)
         row, make = maker.chance.choice([maker.model, maker.typed_dict])(2)
         by_row, by_column = OutputCodec(list[row]), OutputCodec(list[row])
         by_row._quick, quick = None, by_column._quick
@@ -311,12 +356,39 @@ def test_a_type_of_any_depth_with_any_keys_is_checked():
         codec.encode(wrong)
 
 
-@pytest.mark.parametrize(("annotation", "values"), PLAIN + OTHERS, ids=lambda each: ascii(each)[:30])
-def test_each_kind_of_field_takes_each_value_as_it_does_without_the_quick_check(annotation, values):
-    class Row(TypedDict):
-        it: annotation
+def test_a_long_list_is_checked_to_its_last_row():
+    class Row(BaseModel):
+        name: Annotated[str, Field(max_length=3)] = "a"
+        count: int = 1
+        share: float = 0.5
 
-    by_row, by_column = OutputCodec(Row), OutputCodec(Row)
+    codec, rows = OutputCodec(list[Row]), [Row() for _ in range(1000)]
+    assert codec._quick.write(codec._quick.sift(rows)) == b"[%s]" % b",".join(
+        [Row().model_dump_json().encode()] * 1000
+    )
+    for index in 0, 127, 128, 999:
+        with pytest.raises(BadResult):
+            codec.encode([*rows[:index], Row.model_construct(name="long"), *rows[index + 1 :]])
+
+
+def test_text_that_is_also_a_dataclass_is_written_as_text():
+    @dataclasses.dataclass
+    class Name(str):
+        text: str
+
+    codec = OutputCodec(list[TypedDict("Row", {"a": str, "b": str, "c": str})])
+    encoded = codec.encode([{"a": Name("a"), "b": "", "c": ""}] * 1000)
+    del Name
+    gc.collect()  # While the class lives, msgspec writes no long list.
+    assert encoded.startswith(b'[{"a":"a",')
+
+
+@pytest.mark.parametrize(("annotation", "values"), PLAIN + OTHERS, ids=lambda each: ascii(each)[:30])
+def test_each_kind_of_field_takes_each_value_as_it_does_without_the_quick_check(annotation, values, length):
+    others = dict.fromkeys("abcd", 1)
+    row = TypedDict("Row", {"it": annotation} | dict.fromkeys(others, int))
+    by_row, by_column = OutputCodec(list[row]), OutputCodec(list[row])
     by_row._quick, by_column._quick.worth_from = None, 0
     for value in values + STRANGERS:
-        assert outcome(by_column, {"it": value}) == outcome(by_row, {"it": value})
+        rows = [{"it": value} | others]
+        assert outcome(by_column, rows) == outcome(by_row, rows)

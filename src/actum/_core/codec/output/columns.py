@@ -14,6 +14,8 @@ checker then takes a whole column in one call. For `list[Line]` the function is 
                         columns[1].append(v2)
                     ...
 
+A long list has a second loop, which leaves the rows' simple fields to `rows.py`: it only sets each row's dict aside.
+
 Nothing is refused here: when in doubt the caller asks the checker, which also words the reason.
 
 A plain type has no serializer, computed field or the like. If each part of its value has just the declared
@@ -23,9 +25,12 @@ aliases or fields to leave out.
 """
 
 import datetime as dt
+import re
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter, countOf
 from typing import Any
 
 from msgspec.json import Encoder
@@ -35,15 +40,24 @@ from actum._core.codec.core_schema import VALIDATORS, Node, all_nodes, definitio
 from actum._core.codec.output import validators
 from actum._core.codec.output.plain_types import (
     CLASSES,
+    USUAL_OFFSETS,
     class_of,
     has_its_tag_checked,
     has_whole_minutes,
     is_plain_member,
+    is_required,
     is_reshaped,
     is_written_plainly,
     open_range,
     own_fields,
+    rules_of,
     struct_for,
+)
+from actum._core.codec.output.rows import (
+    MANY,
+    RowCheck,
+    RowChecks,
+    encode_without_decimals,
 )
 
 #: The values that are set aside, by the number of their column.
@@ -53,16 +67,18 @@ Sifted = tuple[Any, Aside]
 #: The number of a column that stands for a value that couldn't be gone through.
 _REFUSING = 0
 
-#: A node's keys that set no rule.
-_NO_RULE = {"type", "metadata", "ref", "strict", "microseconds_precision"}
 _BOUNDS = {"gt": "{} > {}", "ge": "{} >= {}", "lt": "{} < {}", "le": "{} <= {}"}
 _LENGTHS = {"min_length": "len({}) >= {}", "max_length": "len({}) <= {}"}
 #: Python compiles no more than 20 loops, one inside another.
 _DEEPEST = 16
 #: A union's members are tried one by one, so a wide one is left to pydantic.
 _MOST_MEMBERS = 24
+#: Up to this many of a literal's values are tried by identity, which takes less time than to look one up.
+_FEW_LITERALS = 4
 #: A call to the checker for one more column pays for itself in a result of about this many bytes.
 _BYTES_A_COLUMN = 500
+_CONSTANT = re.compile(r"\b(?:k\d+|type|len)\b")
+_HOLDERS = ("model", "typed-dict", "definition-ref")
 _ANY: Node = {"type": "any"}
 _encode = Encoder().encode
 
@@ -77,8 +93,17 @@ class _Column:
     definitions: list[Node]
     #: Whether msgspec may write the values that are set aside here, once they prove valid.
     is_plain: bool
+    #: For a column of rows' dicts.
+    rows: RowCheck | None = None
+
+    def lets_write(self, values: list[Any]) -> bool:
+        if self.rows:
+            return self.rows.lets_write(values)
+        return self.is_plain and self.accepts(values)
 
     def accepts(self, values: list[Any]) -> bool:
+        if self.rows and self.rows.accepts(values):
+            return True
         try:
             self._validator.validate_python({"column": values}, strict=False)
         except ValidationError:
@@ -101,6 +126,7 @@ class QuickCheck:
             name = compiler.function(schema)
         self._sift = compiler.names[name]
         self._columns = compiler.columns
+        self._encode = _encode if compiler.row_checks.has_decimals else encode_without_decimals
         self.is_plain = compiler.is_plain
         #: The size of JSON from which `passes` is quicker than the checker.
         self.worth_from = _BYTES_A_COLUMN * compiler.unsettled
@@ -117,11 +143,11 @@ class QuickCheck:
         """A plain type's value as JSON, or None if pydantic must write it."""
         value, aside = sifted
         for index, values in aside.items():
-            if not ((column := self._columns[index]).is_plain and column.accepts(values)):
+            if not self._columns[index].lets_write(values):
                 return None
         try:
-            return _encode(value)
-        except ValueError:  # Half a surrogate pair, or an integer of thousands of digits.
+            return self._encode(value)
+        except (ValueError, TypeError):  # Half a surrogate pair, thousands of digits, or a subclass.
             return None
 
     def passes(self, sifted: Sifted) -> bool:
@@ -135,7 +161,10 @@ class _Compiler:
 
     def __init__(self, schema: Any, *, is_plain: bool) -> None:
         self._definitions = definitions_of(schema)
-        self._functions: dict[str, str | None] = {}
+        self._functions: dict[tuple[str, bool], str | None] = {}
+        self.row_checks = RowChecks(schema)
+        #: Whether the source at hand is inside the loop for a long list.
+        self._is_long = False
         self.names: dict[str, Any] = {}
         self.columns = [_Column({"type": "none"}, {}, [], is_plain=False)]
         #: True until a part of the type proves otherwise.
@@ -145,7 +174,9 @@ class _Compiler:
 
     def function(self, node: Node) -> str:
         body, name = self._lines(node, {}, 0), self._name(None)
-        exec("\n".join(_block(f"def {name}(v0, columns)", [*body, "return v0"])), self.names)
+        # As parameters the constants are local, and so quicker to read.
+        constants = "".join(f", {each}={each}" for each in sorted(set(_CONSTANT.findall("\n".join(body)))))
+        exec("\n".join(_block(f"def {name}(v0, columns{constants})", [*body, "return v0"])), self.names)
         return name
 
     def _name(self, constant: Any) -> str:
@@ -153,8 +184,13 @@ class _Compiler:
         return name
 
     def _aside(self, node: Node, config: Node, depth: int, *, is_plain: bool = False) -> list[str]:
-        self.columns.append(_Column(node, config, list(self._definitions.values()), is_plain))
-        return [f"columns[{len(self.columns) - 1}].append(v{depth})"]
+        return [f"{self._column(node, config, is_plain=is_plain)}.append(v{depth})"]
+
+    def _column(
+        self, node: Node, config: Node, *, is_plain: bool = False, rows: RowCheck | None = None
+    ) -> str:
+        self.columns.append(_Column(node, config, list(self._definitions.values()), is_plain, rows))
+        return f"columns[{len(self.columns) - 1}]"
 
     def _unsettled(self, node: Node, config: Node, depth: int) -> list[str]:
         self.is_plain = False
@@ -163,21 +199,24 @@ class _Compiler:
         self.unsettled += 1
         return self._aside(node, config, depth)
 
-    def _lines(self, node: Node, config: Node, depth: int) -> list[str]:
-        """The statements that sift the value in the variable `v<depth>`, and leave any stand-in for it there."""
+    def _lines(self, node: Node, config: Node, depth: int, known: type | None = None) -> list[str]:
+        """The statements that sift the value in the variable `v<depth>`, and leave any stand-in for it there.
+
+        `known` is the value's class, if that has been tested already.
+        """
         kind, value = node["type"], f"v{depth}"
         if "serialization" in node or depth > _DEEPEST:
             return self._unsettled(node, config, depth)
         if kind in VALIDATORS or kind in ("default", "definitions"):
-            return self._lines(node["schema"], config, depth)
+            return self._lines(node["schema"], config, depth, known)
         if kind == "nullable":
             return _block(f"if {value} is not None", self._lines(node["schema"], config, depth))
         if kind == "definition-ref":
-            if (ref := node["schema_ref"]) not in self._functions:
-                self._functions[ref] = None
-                self._functions[ref] = self.function(self._definitions[ref])
+            if (key := (node["schema_ref"], self._is_long)) not in self._functions:
+                self._functions[key] = None
+                self._functions[key] = self.function(self._definitions[node["schema_ref"]])
             # A type that holds itself is left to pydantic, which knows a value that holds itself.
-            function = self._functions[ref]
+            function = self._functions[key]
             if function is None:
                 return self._unsettled(node, config, depth)
             return [f"{value} = {function}({value}, columns)"]
@@ -185,30 +224,59 @@ class _Compiler:
             lines: list[str] = []
             for cls, member in by_class.items():
                 head = f"{'elif' if lines else 'if'} type({value}) is {self._name(cls)}"
-                lines += _block(head, self._lines(member, config, depth))
+                lines += _block(head, self._lines(member, config, depth, cls))
             return lines + _block("else", self._aside(node, config, depth))
 
         if kind == "list":
-            tests = [f"type({value}) is list", *self._limits(node, _LENGTHS, value)]
+            tests = self._limits(node, _LENGTHS, value)
             body = self._items(node, config, depth)
         elif kind == "dict" and _LENGTHS.keys().isdisjoint(node):
-            tests, body = [f"type({value}) is dict"], self._entries(node, config, depth)
+            tests, body = [], self._entries(node, config, depth)
         elif kind == "typed-dict":
-            tests, body = [f"type({value}) is dict"], self._fields(node, node.get("config", {}), depth, value)
+            tests, body = [], self._fields(node, node.get("config", {}), depth, value)
         elif kind == "model" and (fields := own_fields(node)):
-            tests = [f"type({value}) is {self._name(node['cls'])}"]
-            body = self._fields(fields, node.get("config", {}), depth, f"{value}.__dict__")
+            tests, body = [], self._fields(fields, node.get("config", {}), depth, f"{value}.__dict__")
         elif scalar := self._scalar(node, config, depth):
             tests, body = scalar
         else:
             return self._unsettled(node, config, depth)
+        if known is None and kind not in ("literal", "enum"):
+            tests.insert(0, f"type({value}) is {self._name(class_of(node))}")
+        if not tests:
+            return body
         passes, aside = " and ".join(tests), self._aside(node, config, depth)
         if not body:
             return _block(f"if not ({passes})", aside)
         return _block(f"if {passes}", body) + _block("else", aside)
 
     def _items(self, node: Node, config: Node, depth: int) -> list[str]:
-        item = node.get("items_schema") or _ANY
+        item, value = node.get("items_schema") or _ANY, f"v{depth}"
+        short = self._loop(item, config, depth)
+        if self._is_long or not any(each["type"] in _HOLDERS for each in all_nodes(item)):
+            return short
+        unsettled, self._is_long = self.unsettled, True
+        tests, long = self._flat_rows(item, depth) or ([], self._loop(item, config, depth))
+        self.unsettled, self._is_long = unsettled, False
+        tests.insert(0, f"len({value}) >= {self._name(MANY)}")
+        return _block(f"if {' and '.join(tests)}", long) + _block("else", short)
+
+    def _flat_rows(self, item: Node, depth: int) -> tuple[list[str], list[str]] | None:
+        """For models that need no copy, the test of all their classes, and a loop over only what else is left."""
+        model, value = self._unwrapped(item), f"v{depth}"
+        fields = own_fields(model) if model["type"] == "model" and "serialization" not in model else None
+        if not fields or self._has_stand_in(fields) or (self.is_plain and is_reshaped(fields)):
+            return None
+        config = model.get("config", {})
+        if not (rows := self.row_checks.of(fields, config)):
+            return None
+        lines = [f"{value} = [*map({self._name(attrgetter('__dict__'))}, {value})]"]
+        lines.append(f"{self._rows_column(fields, config, rows)}.extend({value})")
+        if left := self._each_field(fields, config, depth + 1, rows.names):
+            lines += _block(f"for d{depth + 1} in {value}", left)
+        count = f"{self._name(countOf)}(map(type, {value}), {self._name(model['cls'])})"
+        return [f"{count} == len({value})"], lines
+
+    def _loop(self, item: Node, config: Node, depth: int) -> list[str]:
         lines, loop = self._lines(item, config, depth + 1), f"for v{depth + 1} in v{depth}"
         if not self._has_stand_in(item):
             return _block(loop, lines) if lines else []
@@ -234,27 +302,41 @@ class _Compiler:
             if node["type"] == "model-fields" and (struct := struct_for(node)):
                 return self._reshaped_fields(node, config, depth, struct)
             self.is_plain = False
-        held, lines, required, optional = f"d{depth}", [], 0, []
+        held, rows = f"d{depth}", self.row_checks.of(node, config) if self._is_long else None
+        lines = self._each_field(node, config, depth, rows.names if rows else ())
+        if rows:
+            lines.append(f"{self._rows_column(node, config, rows)}.append({held})")
+        elif self.is_plain:  # msgspec would write an undeclared key too.
+            optional = [name for name in node["fields"] if not is_required(node, name)]
+            counts = [str(len(node["fields"]) - len(optional))]
+            counts += [f"({self._name(name)} in {held})" for name in optional]
+            lines += _block(f"if len({held}) != {' + '.join(counts)}", self._aside(_ANY, {}, depth))
+        if not self.is_plain:
+            return [f"{held} = {source}", *lines]
+        # Stand-ins go into a copy, since the value is its author's.
+        copy = ".copy()" if self._has_stand_in(node) else ""
+        return [f"{held} = {source}{copy}", *lines, f"v{depth} = {held}"]
+
+    def _each_field(self, node: Node, config: Node, depth: int, but: Container[str]) -> list[str]:
+        """Sifts the fields of the dict `d<depth>`."""
+        held, lines = f"d{depth}", []
         for name, field in node["fields"].items():
-            if field.get("serialization_exclude"):
+            if field.get("serialization_exclude") or name in but:
                 continue
             key = self._name(name)
             body = [f"v{depth + 1} = {held}[{key}]", *self._lines(field["schema"], config, depth + 1)]
             if self._has_stand_in(field["schema"]):
                 body.append(f"{held}[{key}] = v{depth + 1}")
-            if field.get("required", node.get("total", True)):
-                required += 1
-                lines += body
-            else:
-                optional.append(f" + ({key} in {held})")
-                lines += _block(f"if {key} in {held}", body)
-        if not self.is_plain:
-            return [f"{held} = {source}", *lines]
-        # msgspec would write an undeclared key too.
-        lines += _block(f"if len({held}) != {required}{''.join(optional)}", self._aside(_ANY, {}, depth))
-        # Stand-ins go into a copy, since the value is its author's.
-        copy = ".copy()" if self._has_stand_in(node) else ""
-        return [f"{held} = {source}{copy}", *lines, f"v{depth} = {held}"]
+            lines += body if is_required(node, name) else _block(f"if {key} in {held}", body)
+        return lines
+
+    def _rows_column(self, node: Node, config: Node, rows: RowCheck) -> str:
+        fields = {
+            name: {"type": "typed-dict-field", "schema": field["schema"], "required": is_required(node, name)}
+            for name, field in node["fields"].items()
+            if name in rows.names
+        }
+        return self._column({"type": "typed-dict", "fields": fields, "config": config}, config, rows=rows)
 
     def _reshaped_fields(self, node: Node, config: Node, depth: int, struct: type) -> list[str]:
         held, lines = f"d{depth}", []
@@ -294,18 +376,22 @@ class _Compiler:
         return node
 
     def _scalar(self, node: Node, config: Node, depth: int) -> tuple[list[str], list[str]] | None:
-        """The tests that a plain value passes, and what is then left to do."""
+        """The tests that a plain value passes besides that of its class, and what is then left to do."""
         kind, value = node["type"], f"v{depth}"
-        settled = {key for key in node if key in _NO_RULE}
+        settled: set[str] = set()
         if kind == "literal" and all(type(each) is str for each in node["expected"]):
-            tests = [f"type({value}) is str", f"{value} in {self._name(frozenset(node['expected']))}"]
+            # pydantic puts the literal's own strings in a model.
+            few = node["expected"] if len(node["expected"]) <= _FEW_LITERALS else []
+            ways = [f"{value} is {self._name(each)}" for each in few]
+            ways.append(f"type({value}) is str and {value} in {self._name(frozenset(node['expected']))}")
+            tests = [f"({' or '.join(ways)})"]
             settled.add("expected")
         elif kind == "enum" and all(is_plain_member(each) for each in node["members"]):
             # Members are compared with `is`: hashing one is slow, and a `Flag` has values that aren't members.
             tests = [f"id({value}) in {self._name({id(each): each for each in node['members']})}"]
             settled |= {"cls", "members", "sub_type", "missing"}
         elif kind in CLASSES:
-            tests = [f"type({value}) is {self._name(CLASSES[kind])}"]
+            tests = []
         else:
             return None
         if kind == "float":
@@ -319,16 +405,16 @@ class _Compiler:
             tests.append(f"{value}.is_finite()")
         if kind == "datetime":
             zone = f"{value}.tzinfo"
-            tests.append(
-                f"({zone} is {self._name(dt.UTC)} or {zone} is None or {self._name(has_whole_minutes)}({value}))"
-            )
+            ways = [f"{zone} is {self._name(dt.UTC)}", f"{zone} is None"]
+            ways.append(f"{zone}.utcoffset({value}) in {self._name(USUAL_OFFSETS)}")
+            ways.append(f"{self._name(has_whole_minutes)}({value})")
+            tests.append(f"({' or '.join(ways)})")
         if kind in ("int", "str"):
             forms = _LENGTHS if kind == "str" else _BOUNDS
             forms = {key: form for key, form in forms.items() if type(node.get(key)) is int}
             tests += self._limits(node, forms, value)
             settled |= forms.keys()
-        has_setting = kind == "str" and any(key.startswith("str_") for key in config)
-        if has_setting or node.keys() - settled:
+        if rules_of(node, config) - settled:
             self.unsettled += 1
             return tests, self._aside(node, config, depth, is_plain=True)
         return tests, []

@@ -13,6 +13,16 @@ from actum._core.codec.core_schema import VALIDATORS, Node
 CLASSES: dict[str, type] = {"str": str, "int": int, "bool": bool, "float": float, "none": type(None)}
 CLASSES |= {"date": dt.date, "datetime": dt.datetime, "uuid": UUID, "decimal": Decimal}
 _CONTAINERS: dict[str, type] = {"list": list, "dict": dict, "typed-dict": dict}
+#: A node's keys that set no rule.
+_NO_RULE = {"type", "metadata", "ref", "strict", "microseconds_precision"}
+#: The two writers round a zone's seconds differently, and every zone of today has one of these offsets.
+USUAL_OFFSETS = frozenset(dt.timedelta(minutes=minutes) for minutes in range(-1425, 1440, 15))
+
+
+def rules_of(node: Node, config: Node) -> set[str]:
+    """The names of all that a value must obey, besides its class."""
+    settings = {key for key in config if key.startswith("str_")} if node["type"] == "str" else set()
+    return node.keys() - _NO_RULE | settings
 
 
 def open_range(node: Node) -> tuple[float, float, set[str]]:
@@ -64,10 +74,13 @@ def own_fields(model: Node) -> Node | None:
     inner: Node = model["schema"]
     while inner["type"] in VALIDATORS and "serialization" not in inner:
         inner = inner["schema"]
-    # msgspec has its own way to write a model that is also one of these.
-    is_hybrid = any(hasattr(model["cls"], mark) for mark in ("__dataclass_fields__", "__attrs_attrs__"))
-    is_other = model.get("root_model") or is_hybrid or "serialization" in inner
+    is_other = model.get("root_model") or has_own_form(model["cls"]) or "serialization" in inner
     return inner if inner["type"] == "model-fields" and not is_other else None
+
+
+def has_own_form(cls: type) -> bool:
+    """msgspec has its own way to write a dataclass, or a class of attrs, whatever else it is."""
+    return hasattr(cls, "__dataclass_fields__") or hasattr(cls, "__attrs_attrs__")
 
 
 def is_written_plainly(node: Node, config: Node) -> bool:
@@ -78,6 +91,10 @@ def is_written_plainly(node: Node, config: Node) -> bool:
         or any(setting.startswith("ser_json_") for setting in config)
         or any(field.get("serialization_exclude_if") is not None for field in node["fields"].values())
     )
+
+
+def is_required(node: Node, name: str) -> bool:
+    return bool(node["fields"][name].get("required", node.get("total", True)))
 
 
 def is_reshaped(node: Node) -> bool:
@@ -93,6 +110,5 @@ def is_plain_member(member: Any) -> bool:
 
 
 def has_whole_minutes(moment: dt.datetime) -> bool:
-    """The two writers round a zone's seconds differently."""
     offset = moment.utcoffset()
     return offset is not None and not (offset.seconds % 60 or offset.microseconds)
