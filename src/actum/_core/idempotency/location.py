@@ -161,11 +161,14 @@ def _source_of(values: Iterable[object]) -> Path | None:
 
 
 def _file_of(value: object) -> str | None:
-    """The file that defines a function, a class or an object's class. None for Python's own."""
+    """The file that defines a function, a class or an object's class, or that a frame runs. None for Python's own."""
     while isinstance(value, functools.partial):
         value = value.func
-    if inspect.isroutine(value):
-        file: str | None = getattr(getattr(inspect.unwrap(value), "__code__", None), "co_filename", None)
+    file: str | None
+    if inspect.isframe(value):
+        file = value.f_code.co_filename
+    elif inspect.isroutine(value):
+        file = getattr(getattr(inspect.unwrap(value), "__code__", None), "co_filename", None)
     else:
         module = sys.modules.get((value if isinstance(value, type) else type(value)).__module__)
         file = getattr(module, "__file__", None)

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import inspect
 import json
 import os
 import re
@@ -19,6 +20,7 @@ from actum._core.action.outcome import Failure, Success
 from actum._core.action.spec import ActionSpec, conform
 from actum._core.call.invocation import Invocation
 from actum._core.call.resource_changes import resource_changed
+from actum._core.declare.contract import contract_of
 from actum._core.idempotency.location import located
 from actum._core.questions.rounds import relay
 from actum._core.questions.state import Answers
@@ -43,6 +45,7 @@ class Worker(Service[T]):
 
     The two exchange JSON on a private socket pair: no port is opened, and nothing is pickled. The files'
     hash is checked at each start, before and after the import. If the process dies, the next call restarts it.
+    One that runs tasks restarts by itself.
 
     ```python
     import shutil
@@ -103,7 +106,12 @@ class Worker(Service[T]):
             sandbox, read=_absolute(sandbox.read), write=_absolute(sandbox.write)
         )
         backend = _InChild(self, target, folder, program, grace)
-        super().__init__(contract, Foundation(backend, grace=grace), artifact=artifact, **options)
+        # Two programs may share a contract, and each release has a new root. So the code that makes the worker
+        # says which program this is, as a local service's implementation does.
+        compiled, frame = contract_of(contract), inspect.currentframe()
+        keys = located(None, compiled, frame and frame.f_back)
+        del frame  # It refers to itself.
+        super().__init__(compiled, Foundation(backend, grace=grace, keys=keys), artifact=artifact, **options)
 
 
 def sandbox_behind(service: Service | None) -> Sandbox | None:
