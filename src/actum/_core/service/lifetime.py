@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
 
+from actum._backoff import Backoff
 from actum._core.errors import Unavailable
 from actum._log import logger, report
 from actum._os.tasks import detached, outlast
@@ -42,6 +43,7 @@ class _Start:
             self.error = error if isinstance(error, Exception) else RuntimeError(f"It raised {error!r}.")
             if self.opened:
                 logger.error("The service %s failed while open or closing", lifetime.name, exc_info=error)
+                lifetime._after_failure()
 
 
 class Lifetime:
@@ -62,6 +64,12 @@ class Lifetime:
         self._pinned = False
         self._start: _Start | None = None
         self._dependents: set[Lifetime] = set()
+        #: Whether it has work that no call brings, as stored tasks are. If it dies, it then opens again by itself.
+        self.comes_back = False
+        #: The dependents that have died with the present opening.
+        self._fallen: list[Lifetime] = []
+        self._reopening: asyncio.Task[None] | None = None
+        self._backoff = Backoff(0.05, 30, calm_after=30)
 
     @property
     def task(self) -> asyncio.Task[None] | None:
@@ -132,13 +140,29 @@ class Lifetime:
         while self._dependents:
             dependent = self._dependents.pop()
             dependent._stop_admitting()
+            self._fallen.append(dependent)
             if dependent.task is not None:
                 dependent.task.cancel()
+
+    def _after_failure(self) -> None:
+        is_reopening = self._reopening is not None and not self._reopening.done()
+        if self.comes_back and (self._holders or self._pinned) and not is_reopening:
+            self._reopening = detached(self._reopen())
+        while self._fallen:
+            self._fallen.pop()._after_failure()
+
+    async def _reopen(self) -> None:
+        while not self.is_open:
+            await asyncio.sleep(self._backoff.pause())
+            try:
+                await self._open()
+            except Exception:
+                logger.exception("The service %s could not be started afresh", self.name)
 
     async def _open(self) -> None:
         while not self.is_open:
             if self.task is None or self._start is None:
-                self._start = _Start(self)
+                self._start, self._fallen = _Start(self), []
             start = self._start
             if start.stop.is_set() or start.settled.is_set():  # An earlier opening is on its way out.
                 await asyncio.wait([start.task])
@@ -149,7 +173,12 @@ class Lifetime:
 
     async def _close_if_unheld(self) -> None:
         start = self._start
-        if self._holders or self._pinned or start is None or self.task is None:
+        if self._holders or self._pinned or start is None:
+            return
+        if (reopening := self._reopening) is not None and not start.loop.is_closed():
+            reopening.cancel()
+        self._reopening = None
+        if self.task is None:
             return
         self.is_open = False
         if not start.opened and not start.stop.is_set():

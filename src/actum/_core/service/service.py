@@ -452,6 +452,7 @@ class Service(ClientSource[T]):
         if self.stored_tasks is not None:
             self.stored_tasks.run_only(lambda action, surface: False)
             self.tasks = self.stored_tasks = None
+            self.lifetime.comes_back = False
 
     def all_interceptors(self) -> tuple[Interceptor, ...]:
         """Its own, and those of the services behind it in this process, outermost first."""

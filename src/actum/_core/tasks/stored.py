@@ -167,6 +167,7 @@ class StoredTasks:
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
         """Its service is open inside this block."""
+        self._host.lifetime.comes_back = self.keeper.settings.max_tasks > 0
         async with AsyncExitStack() as stack:
             if self._owns_keeper:
                 stack.enter_context(self._alone_in_its_store())
