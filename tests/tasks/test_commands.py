@@ -61,6 +61,8 @@ async def test_a_question_waits_for_a_later_command(actum):
     status, _, note = await ended(await actum("call", "reports", "send", "--yes"))
     [(_, task)] = await actum.client.tasks()
     assert status == 5 and f"wait TARGET {task.id} --answer" in note
+    status, _, note = await ended(await actum("tasks wait", task.id, "--answer", 'adress={"city": "Oslo"}'))
+    assert status == 5 and "adress fits no question" in note
     answered = await ended(await actum("tasks wait", task.id, "--answer", 'address={"city": "Oslo"}'))
     assert answered[:2] == (0, '"Oslo"')
 

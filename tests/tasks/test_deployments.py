@@ -1,13 +1,16 @@
 """Tasks in workers, across transitions, and under approval."""
 
+import asyncio
 import os
 from pathlib import Path
 
 import pytest
 
 from actum import Cancelled, File, Identity, Internal, Service, Unapproved, select
+from actum.app import create_app
 from actum.deploy import Accepted, Managed, Worker
 from actum.governance import Governor
+from tests.support.servers import serving
 from tests.support.tasks import quick, reaches
 from tests.support.waiting import until
 from tests.tasks import yard
@@ -75,10 +78,32 @@ async def test_when_a_worker_dies_an_idempotent_task_resumes_and_any_other_fails
     assert ([found for _, found in jobs[0].runs()], len(jobs[1].runs())) == (["None", old], 1)
 
 
+@pytest.mark.parametrize("front", [lambda service: service, select])
+async def test_a_worker_with_no_managed_resumes_its_tasks_with_no_call(front, worker, jobs, sqlite):
+    service = front(worker(tasks=quick(sqlite)))
+    async with service as client:
+        await client.start(yard.export, jobs[0].folder)
+        ((old, _),) = await until(jobs[0].runs)
+        os.kill(int(old), 9)
+        await until(lambda: jobs[0].runs()[1:], seconds=20)
+        new, checkpoint = jobs[0].runs()[1]
+        assert checkpoint == old
+        os.kill(int(new), 9)
+        await until(lambda: not service.lifetime.is_open)
+    await asyncio.sleep(0.2)  # It would be starting again by now.
+    assert service.lifetime.task is None
+
+
 async def test_a_task_that_kills_its_process_each_time_is_given_up(worker):
     async with Managed(worker(), tasks=quick(most_interruptions=1)) as client:
         with pytest.raises(Internal):
             await client.crash()
+
+
+async def test_a_task_in_a_worker_leaves_its_slot_while_it_waits_for_another(worker, sqlite):
+    service = worker(tasks=quick(sqlite), max_tasks=1)
+    async with service as client, serving(create_app(service)) as url, asyncio.timeout(20):
+        assert await client.delegate(f"{url}/api/actions") != os.getpid()
 
 
 async def approve(governor, name="yard", **options):

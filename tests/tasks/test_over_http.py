@@ -184,20 +184,33 @@ def test_the_document_has_the_202_and_the_routes_that_follow():
     assert set(document["paths"]["/api/actions/reports/-/tasks/{task_id}"]) == {"get", "post", "delete"}
 
 
-async def test_an_answer_under_the_handlers_own_key_is_refused(at):
+@pytest.mark.parametrize("key", ["address", "1:adress", "2:address"])
+async def test_an_answer_under_a_key_that_is_not_asked_is_refused(at, key):
     async with connect(reports, at.api).using(ask=lambda question: True) as client:
         task = await client.start(send)
         await reaches(task, "input_required")
-        answers = {"address": {"action": "accept", "content": {"city": "Oslo"}}}
+        answers = {key: {"action": "accept", "content": {"city": "Oslo"}}}
         refused = await at.http.post(f"/-/tasks/{task.id}", json={"answers": answers})
         assert (refused.status_code, "1:address" in refused.text) == (400, True)
         async with at.service.as_(ANN) as own:
             for each in task, own.task(task.id):
                 with pytest.raises(InvalidInput, match="1:address"):
-                    await each.answer({"address": {"city": "Oslo"}})
+                    await each.answer({key: {"city": "Oslo"}, "1:address": {"city": "Oslo"}})
         await task.answer({"1:address": {"city": "Bern"}})
-        await task.answer({"1:address": {"city": "Rome"}})  # A repeat changes nothing.
+        with pytest.raises(InvalidInput, match="no open question"):
+            await task.answer({"1:address": {"city": "Rome"}})
         assert await task.result() == "Bern"
+
+
+async def test_a_mistyped_key_beside_a_tasks_state_is_refused(at):
+    async with connect(reports, at.api).using(ask=lambda question: True) as client:
+        task = await client.start(send)
+    async with at.service.as_(ANN) as own:
+        with pytest.raises(InputRequired) as asked:
+            await own.task(task.id).result()
+    sent = {"Actum-State": asked.value.state, "Actum-Answers": '{"adress": {"action": "decline"}}'}
+    refused = await at.http.post("/send", json={}, headers=ASYNC | sent)
+    assert (refused.status_code, "Use 'address'" in refused.text) == (400, True)
 
 
 async def test_a_selection_of_a_remote_service_has_the_tasks_that_it_selects(at):

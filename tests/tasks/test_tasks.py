@@ -288,7 +288,8 @@ async def test_the_confirmation_comes_before_the_task_and_a_question_waits_with_
         await task.answer({first: {"floor": "high"}})
         status = await reaches(task, "input_required")
         assert "floor" in status.message
-        await task.answer({first: {"floor": 1}})
+        with pytest.raises(InvalidInput, match="2:address"):
+            await task.answer({first: {"floor": 1}})
         (second,) = (await task.status()).questions
         await task.answer({second: {"floor": 2}})
         assert await task.result() == "tea to 2"

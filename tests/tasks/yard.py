@@ -62,6 +62,15 @@ async def crash() -> None:
     os._exit(3)
 
 
+@yard.action(task=True)
+async def delegate(url: str) -> int:
+    "Wait for a task of the server there."
+    from actum.client import connect
+
+    async with connect(yard, url) as client:
+        return await client.freeze("", 0)
+
+
 @yard.action(task=True, confirm="Print {title}?", asks=True, idempotency_key=True)
 async def report(title: str, cover: File) -> File:
     "Print."

@@ -63,13 +63,18 @@ def _read(context: click.Context, option: click.Parameter, given: Sequence[str])
 
 def answered(run: Callable[[Answers | None], Success], known: dict[str, Any]) -> Success:
     """The service is closed between rounds, so Ctrl-C at a prompt has nothing to clean up."""
-    answers = None
+    answers, unused = None, known.keys() - {CONFIRM}
     for _ in range(MOST_ROUNDS):
         try:
             return run(answers)
         except InputRequired as asked:
-            if asked.questions.keys() - known.keys() and not (sys.stdin.isatty() and sys.stderr.isatty()):
-                raise
+            unused -= asked.questions.keys()
+            if unanswered := asked.questions.keys() - known.keys():
+                for key in sorted(unused):  # It may be meant for a later round, or be mistyped.
+                    note = f"--answer {key} fits no question so far. Still open: {', '.join(sorted(unanswered))}."
+                    click.echo(visible(note), err=True)
+                if not (sys.stdin.isatty() and sys.stderr.isatty()):
+                    raise
             said = {
                 key: known[key] if key in known else _prompt(each) for key, each in asked.questions.items()
             }

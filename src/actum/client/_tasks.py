@@ -146,7 +146,9 @@ class RemoteTask:
 
     async def answer(self, answers: Mapping[str, Any]) -> None:
         self._unread = None
-        await self._server.task_request("POST", self._path, json={"answers": dict(answers)})
+        # The server refuses the key of a question that somebody else has answered meanwhile.
+        if wanted := {key: answers[key] for key in (await self._fetch()).questions if key in answers}:
+            await self._server.task_request("POST", self._path, json={"answers": wanted})
 
     async def cancel(self) -> None:
         self._unread = None

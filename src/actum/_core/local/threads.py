@@ -16,6 +16,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 from actum._core.action.declared_errors import ContractError
 from actum._core.call.invocation import Invocation
 from actum._core.call.request import running_call
+from actum._core.local.places import held_places, holding_place
 from actum._functions import is_async
 from actum._os.tasks import outlast
 
@@ -81,6 +82,9 @@ class Lane:
                 self._context.run(variable.set, value)
         return await _finish(self._jobs, self._context, functools.partial(function, *args))
 
+    def vacate(self, is_vacant: bool) -> None:
+        self._pool.vacate(is_vacant)
+
 
 class Threads:
     """A service's pool. A job or a lane takes one of its places, and a place always has a thread."""
@@ -89,6 +93,8 @@ class Threads:
         self.loop = asyncio.get_running_loop()
         self._free = asyncio.Semaphore(most)
         self._taken = 0
+        #: How many places are in use twice, since their holders have come back from waiting.
+        self._owed = 0
         self._threads: list[threading.Thread] = []
         self._jobs: _Jobs = SimpleQueue()
 
@@ -111,6 +117,13 @@ class Threads:
             lane._jobs = None
             own.put(None)
             self._give_back()
+
+    def vacate(self, is_vacant: bool) -> None:
+        """One of its threads has begun or ceased to wait for a task. Meanwhile another may have its place."""
+        if is_vacant:
+            self._free_place()
+        else:
+            self._owed += 1
 
     def close(self) -> None:
         threads, self._threads = self._threads, []
@@ -135,7 +148,13 @@ class Threads:
 
     def _give_back(self) -> None:
         self._taken -= 1
-        self._free.release()
+        self._free_place()
+
+    def _free_place(self) -> None:
+        if self._owed:
+            self._owed -= 1
+        else:
+            self._free.release()
 
 
 def threaded(function: Callable[P, T]) -> Callable[P, "CoroutineType[Any, Any, T]"]:
@@ -168,6 +187,9 @@ def threaded(function: Callable[P, T]) -> Callable[P, "CoroutineType[Any, Any, T
         lent: Threads | Lane | None = None if call is None or call.phase == "ended" else call.threads
         if lent is None or lent.loop is not asyncio.get_running_loop():
             return await asyncio.to_thread(work)
+        if held_places.get():
+            with holding_place(lent.vacate):
+                return await lent.run(work)
         return await lent.run(work)
 
     setattr(in_thread, THREADED, True)

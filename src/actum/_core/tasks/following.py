@@ -2,8 +2,7 @@
 
 import asyncio
 import copy
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -12,6 +11,7 @@ from actum._core.action.outcome import Failure, Outcome
 from actum._core.call.invocation import Invocation
 from actum._core.call.request import Peer
 from actum._core.errors import CallError, Cancelled, InputRequired, InvalidAnswer, NotFound
+from actum._core.local.places import note_wait
 from actum._core.questions.state import Answers
 from actum._core.tasks.task import Started, Task, Tasks, TaskStatus
 
@@ -33,22 +33,30 @@ def no_such_task(reason: str = NO_SUCH_TASK) -> NotFound:
 
 async def until_needed(task: Task, seen: Callable[[TaskStatus], None] | None = None) -> TaskStatus:
     """Wait until it has ended or has a question. `seen` is given each status on the way."""
-    status = await task.status()
-    while True:
-        if seen is not None:
-            seen(status)
-        if status.outcome is not None or status.questions:
-            return status
-        status = await task.status(status)
+    status, wait = await task.status(), object()
+    try:
+        while True:
+            if seen is not None:
+                seen(status)
+            if status.outcome is not None or status.questions:
+                return status
+            note_wait(wait, goes_on=True)
+            status = await task.status(status)
+    finally:
+        note_wait(wait, goes_on=False)
+        note_wait(status.id, goes_on=False)  # That of `TaskHandle.status`.
 
 
 def outcome_or_questions(status: TaskStatus) -> Outcome:
     """What a plain call gives for a status from `until_needed`."""
     if status.outcome is not None:
         return status.outcome
-    key, question = next(iter(status.questions.items()))
-    state = f"{_STATE}{status.id}:{key.removesuffix(question.key)}"
-    return Failure(InputRequired(status.questions.values(), state))
+    return Failure(InputRequired(status.questions.values(), _state_of(status)))
+
+
+def _state_of(asking: TaskStatus) -> str:
+    key, question = next(iter(asking.questions.items()))
+    return f"{_STATE}{asking.id}:{key.removesuffix(question.key)}"
 
 
 async def answer_round(task: Task, answers: Answers) -> None:
@@ -61,15 +69,17 @@ async def answer_round(task: Task, answers: Answers) -> None:
 
 
 async def answer_by_key(task: Task, answers: Mapping[str, Any]) -> None:
-    """`task.answer`, for keys that a person has typed.
-
-    A key with no round, such as the handler's own, is refused. One of an earlier round is only a repeat.
-    """
-    for key in answers:
-        if not re.match(QUESTION_KEY, str(key)):
-            message = f"Use the key that the task's `questions` has it under, such as '1:{key}'"
-            raise InvalidAnswer([{"path": ["answers", str(key)], "message": message}])
+    """`task.answer`, for keys that a person has typed. Unless each is that of an open question, none counts."""
+    _check_keys(answers, (await task.status()).questions)
     await task.answer(answers)
+
+
+def _check_keys(given: Iterable[object], asked: Collection[str]) -> None:
+    for key in given:
+        if key not in asked:
+            advice = f"Use {' or '.join(map(repr, asked))}" if asked else "It waits for no answer now"
+            message = f"The task has no open question with this key. {advice}"
+            raise InvalidAnswer([{"path": ["answers", str(key)], "message": message}])
 
 
 async def found(tasks: Tasks, task_id: str, identity: object) -> Task:
@@ -90,7 +100,11 @@ async def start_or_answer(tasks: Tasks, call: Invocation) -> Outcome:
         return await tasks.start(call)
     if (task := await found(tasks, task_id, call.identity)).action != call.action:
         raise no_such_task("This state is from a task of another action.")
-    status = await task.status()
+    status, given = await task.status(), call.answers.given
+    asked = [each.key for each in status.questions.values() if call.answers.state == _state_of(status)]
+    # MCP says to ignore unknown keys. And where no question is left open, an unknown key is only a repeat.
+    if not call.via.from_model and isinstance(given, dict) and asked - given.keys():
+        _check_keys(given, asked)
     await answer_round(task, call.answers)
     return Started(b"null", status=status)
 

@@ -7,6 +7,7 @@ from typing_extensions import TypeVar
 
 from actum._core.action.outcome import Failure, Outcome, Success
 from actum._core.errors import CallError
+from actum._core.local.places import note_wait
 from actum._core.questions.rounds import Ask, answer_of, converse
 from actum._core.questions.state import Answers
 from actum._core.tasks.following import answer_by_key, answer_round, outcome_or_questions, until_needed
@@ -40,7 +41,9 @@ class TaskHandle(Generic[R]):
 
     async def status(self) -> TaskStatus:
         """Its `state`, `progress`, `message` and `questions` now."""
-        return await self._with_task(lambda task: task.status())
+        status = await self._with_task(lambda task: task.status())
+        note_wait(self.id, goes_on=status.outcome is None)  # A task may wait for another by asking in a loop.
+        return status
 
     async def result(self) -> R:
         """Wait for its end, and give its result or raise its error. Cancelling this wait leaves the task running.
@@ -60,7 +63,10 @@ class TaskHandle(Generic[R]):
         return self._decode(action, outcome.succeeded())
 
     async def answer(self, answers: Mapping[str, Any]) -> None:
-        """Answer questions, by their keys in `status().questions`. Each answer is what `ask=` would give."""
+        """Answer questions, by their keys in `status().questions`. Each answer is what `ask=` would give.
+
+        Raises `InvalidInput` for a key that no open question has.
+        """
         await self._with_task(
             lambda task: answer_by_key(task, {key: answer_of(each) for key, each in answers.items()})
         )

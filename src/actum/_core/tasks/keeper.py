@@ -9,6 +9,7 @@ back, all leases have ended, and the living need a moment to renew theirs.
 """
 
 import asyncio
+import functools
 import json
 import os
 import threading
@@ -22,6 +23,7 @@ from actum._core.action.outcome import Failure, Outcome, Success
 from actum._core.call.invocation import Invocation
 from actum._core.call.task_link import Enqueued
 from actum._core.errors import Overloaded, Unavailable
+from actum._core.local.places import holding_place
 from actum._core.tasks.record import (
     TaskLane,
     TaskRow,
@@ -62,6 +64,8 @@ class TaskKeeper:
         #: The service that runs each lane's tasks, by the lane's `front`.
         self.hosts: dict[str, TaskHost] = {}
         self._runs: dict[Running, asyncio.Future[None]] = {}
+        #: Those of them that wait for other tasks, and so take no slot.
+        self._idle: set[Running] = set()
         #: For each task, those who wait for it, with the `updated` that each has seen.
         self._waiters: dict[str, dict[asyncio.Future[TaskRow | None], int]] = {}
         #: The tasks that this process has changed most lately.
@@ -219,9 +223,19 @@ class TaskKeeper:
             )
         )
 
+    def _free_slots(self) -> int:
+        return self.settings.max_tasks - len(self._runs) + len(self._idle)
+
+    def _vacate(self, run: Running, is_idle: bool) -> None:
+        if is_idle:
+            self._idle.add(run)
+            self._wake.set()
+        else:
+            self._idle.remove(run)
+
     async def _take_tasks(self) -> None:
         while self.is_open:
-            room = self.settings.max_tasks - len(self._runs)
+            room = self._free_slots()
             if room > 0 and (lane := next(filter(self._may_run, self._ready), None)) is not None:
                 await self._take(lane, room)
             else:
@@ -250,7 +264,8 @@ class TaskKeeper:
 
     async def _run(self, run: Running) -> None:
         try:
-            await run.run()
+            with holding_place(functools.partial(self._vacate, run)):
+                await run.run()
         finally:
             del self._runs[run]
             if self._is_stopping:
@@ -266,7 +281,7 @@ class TaskKeeper:
             with suppress(TaskStoreError):  # The heartbeat logs it.
                 await self._follow_revocations()
                 await self._follow_tasks()
-                if len(self._runs) < self.settings.max_tasks:
+                if self._free_slots() > 0:
                     for lane in await self.store.submit(self.store.waiting_lanes):
                         self.offer(lane)
             await asyncio.sleep(self.settings.poll)

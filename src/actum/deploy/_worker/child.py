@@ -30,6 +30,7 @@ from actum._core.caller.packed import unpack_identity
 from actum._core.declare.contract import Contract, contracts_of
 from actum._core.files.space import use_folder
 from actum._core.local.backend import opened
+from actum._core.local.places import holding_place
 from actum._core.questions.state import Answers
 from actum._log import logger
 from actum.deploy._managed.outcomes import describe
@@ -206,7 +207,11 @@ class WorkerServer:
         return call
 
     async def _answer(self, number: int, call: Invocation, files: wire.CallFiles | None) -> None:
-        outcome = await self._service.call(call)
+        if call.task_run is None:
+            outcome = await self._service.call(call)
+        else:
+            with holding_place(lambda waits: self.channel.send(wire.WAITS, number, to_json(waits))):
+                outcome = await self._service.call(call)
         if call.phase != "ended":  # It timed out, and is cleaning up.
             await drain({call})
         del self._calls[number]

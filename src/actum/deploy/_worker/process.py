@@ -19,6 +19,7 @@ from actum._core.call.interceptors import BackendError
 from actum._core.call.invocation import Invocation
 from actum._core.call.telemetry import trace_headers
 from actum._core.caller.packed import pack_identity
+from actum._core.local.places import RunPlace, held_places
 from actum._core.questions.state import Answers
 from actum._log import logger
 from actum._os.process import ProcessGroup
@@ -49,6 +50,7 @@ class WorkerProcess:
         self._numbers = itertools.count(1)
         self._waiting: dict[int, asyncio.Future[Answer | None]] = {}
         self._listening: dict[int, Invocation] = {}
+        self._places: dict[int, tuple[RunPlace, ...]] = {}
         self._saving: dict[int, asyncio.Task[None]] = {}
         self._streams: dict[int, tuple[deque[bytes], asyncio.Event]] = {}
         self.channel = wire.Channel(self._received, self._closed)
@@ -110,7 +112,7 @@ class WorkerProcess:
         self.channel.send(wire.CALL, number, b"%b\n%b" % (to_json(head.known_fields()), call.payload))
         future = self._waiting[number] = self._loop.create_future()
         if wants_progress or call.task_run:
-            self._listening[number] = call
+            self._listening[number], self._places[number] = call, held_places.get()
         try:
             if call.spec.item is not None:
                 await self._pass_items(call, number, future, check)
@@ -127,6 +129,8 @@ class WorkerProcess:
             raise
         finally:
             self._listening.pop(number, None)
+            for place in self._places.pop(number, ()):
+                place.note((self, number), False)
             if (saving := self._saving.pop(number, None)) is not None:
                 saving.cancel()
         if answer is None:
@@ -214,6 +218,9 @@ class WorkerProcess:
         elif kind == wire.SAVE:
             if (call := self._listening.get(number)) is not None:
                 self._saving[number] = detached(self._save(call, number, body))
+        elif kind == wire.WAITS:
+            for place in self._places.get(number, ()):
+                place.note((self, number), from_json(body))
         elif kind == wire.CHANGED:
             self.on_changed(body.decode(errors="replace"))
         elif kind == wire.LOG:

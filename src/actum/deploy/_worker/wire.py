@@ -31,6 +31,7 @@ FILE = 13  # From the worker, in place of RESULT: [name, media type, its path or
 # Only for a CALL that runs a task.
 SAVE = 14  # From the worker: a checkpoint. It sends the next one only after SAVED.
 SAVED = 15  # From the host: that is stored.
+WAITS = 16  # From the worker: whether the run waits for another task now.
 
 WINDOW = 256 * 1024
 
