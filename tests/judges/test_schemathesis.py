@@ -10,10 +10,15 @@ from tests.judges import documents
 from tests.support.servers import serving
 
 # A refund asks first, and no schema can say which state the server would have signed.
+# Nor can one say which of a task's questions are open.
 SETTINGS = """
 [[operations]]
 include-path = "/api/actions/orders/refund"
 checks.positive_data_acceptance.expected-statuses = ["2xx", 400, 404, 409, 422, 428]
+
+[[operations]]
+include-name = "POST /api/actions/orders/-/tasks/{task_id}"
+checks.positive_data_acceptance.expected-statuses = ["2xx", 400, 404]
 """
 
 

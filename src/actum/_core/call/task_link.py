@@ -1,6 +1,7 @@
 """What a call holds if it starts a task, or if it is one run of a task. `_core/tasks/step.py` explains the two."""
 
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -37,3 +38,19 @@ class TaskRun(Protocol):
 
     async def save(self, checkpoint: str) -> None:
         """Returns once it is stored."""
+
+
+class HeldPlace(Protocol):
+    """What a run leaves to others while it waits for another task. `_core/local/places.py` explains it."""
+
+    def note(self, wait: object, goes_on: bool) -> None: ...
+
+
+#: The places of the run that this code is part of. The calls that it makes see them too.
+held_places: ContextVar[tuple[HeldPlace, ...]] = ContextVar("actum.places", default=())
+
+
+def note_wait(wait: object, *, goes_on: bool) -> None:
+    """The running code waits for a task, or no longer does. `wait` tells its waits apart."""
+    for place in held_places.get():
+        place.note(wait, goes_on)

@@ -7,10 +7,8 @@ those that they wait for would never run. When its wait ends it goes on at once,
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 
-#: The places of the run that this code is part of. The calls that it makes see them too.
-held_places: "ContextVar[tuple[RunPlace, ...]]" = ContextVar("actum.places", default=())
+from actum._core.call.task_link import held_places
 
 
 class RunPlace:
@@ -52,9 +50,3 @@ def holding_place(vacate: Callable[[bool], None]) -> Iterator[None]:
     finally:
         held_places.reset(token)
         place.release()
-
-
-def note_wait(wait: object, *, goes_on: bool) -> None:
-    """The running code waits for a task, or no longer does. `wait` tells its waits apart."""
-    for place in held_places.get():
-        place.note(wait, goes_on)

@@ -16,7 +16,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 from actum._core.action.declared_errors import ContractError
 from actum._core.call.invocation import Invocation
 from actum._core.call.request import running_call
-from actum._core.local.places import held_places, holding_place
+from actum._core.call.task_link import held_places
 from actum._functions import is_async
 from actum._os.tasks import outlast
 
@@ -188,6 +188,8 @@ def threaded(function: Callable[P, T]) -> Callable[P, "CoroutineType[Any, Any, T
         if lent is None or lent.loop is not asyncio.get_running_loop():
             return await asyncio.to_thread(work)
         if held_places.get():
+            from actum._core.local.places import holding_place  # Most programs have no tasks.
+
             with holding_place(lent.vacate):
                 return await lent.run(work)
         return await lent.run(work)

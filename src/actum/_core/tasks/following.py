@@ -10,8 +10,8 @@ from typing import Any
 from actum._core.action.outcome import Failure, Outcome
 from actum._core.call.invocation import Invocation
 from actum._core.call.request import Peer
+from actum._core.call.task_link import note_wait
 from actum._core.errors import CallError, Cancelled, InputRequired, InvalidAnswer, NotFound
-from actum._core.local.places import note_wait
 from actum._core.questions.state import Answers
 from actum._core.tasks.task import Started, Task, Tasks, TaskStatus
 

@@ -6,8 +6,8 @@ from typing import Any, Generic
 from typing_extensions import TypeVar
 
 from actum._core.action.outcome import Failure, Outcome, Success
+from actum._core.call.task_link import note_wait
 from actum._core.errors import CallError
-from actum._core.local.places import note_wait
 from actum._core.questions.rounds import Ask, answer_of, converse
 from actum._core.questions.state import Answers
 from actum._core.tasks.following import answer_by_key, answer_round, outcome_or_questions, until_needed

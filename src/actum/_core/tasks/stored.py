@@ -203,6 +203,7 @@ class StoredTasks:
 
     def stop(self) -> None:
         """For a server that has been told to stop, and must answer its requests before it can close its services."""
+        self._host.lifetime.comes_back = False
         self.keeper.stop()
 
     async def start(self, call: Invocation) -> Outcome:

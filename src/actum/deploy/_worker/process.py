@@ -17,9 +17,9 @@ from pydantic_core import from_json, to_json
 from actum import ContractError, Unavailable
 from actum._core.call.interceptors import BackendError
 from actum._core.call.invocation import Invocation
+from actum._core.call.task_link import HeldPlace, held_places
 from actum._core.call.telemetry import trace_headers
 from actum._core.caller.packed import pack_identity
-from actum._core.local.places import RunPlace, held_places
 from actum._core.questions.state import Answers
 from actum._log import logger
 from actum._os.process import ProcessGroup
@@ -50,7 +50,7 @@ class WorkerProcess:
         self._numbers = itertools.count(1)
         self._waiting: dict[int, asyncio.Future[Answer | None]] = {}
         self._listening: dict[int, Invocation] = {}
-        self._places: dict[int, tuple[RunPlace, ...]] = {}
+        self._places: dict[int, tuple[HeldPlace, ...]] = {}
         self._saving: dict[int, asyncio.Task[None]] = {}
         self._streams: dict[int, tuple[deque[bytes], asyncio.Event]] = {}
         self.channel = wire.Channel(self._received, self._closed)
