@@ -47,6 +47,8 @@ def run_work(
     A command ends soon, so it leaves stored tasks to servers. `runs` is the id of the one action whose tasks it
     does run, if they were started from a command line.
     """
+    if service.stored_tasks is not None:
+        service.stored_tasks.keeper.check_extra()
     work, opening = _RunningCall(service, do, call, runs), service.lifetime.task
     with _on_signals(work):
         if opening is not None:  # The host holds the service open, and it stays on its own loop.

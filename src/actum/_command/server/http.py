@@ -75,6 +75,9 @@ def serve_http(
 ) -> None:
     options = {name: value for name, value in options.items() if value or name == "call_log"}
     site = _build(label, options)  # Here first, so that a bad target is one short message.
+    for service in (each for part in site.parts for each in part.services()):
+        if service.stored_tasks is not None:
+            service.stored_tasks.keeper.check_extra()
     if site.is_an_open_gateway and not is_loopback(host):
         raise click.UsageError(
             f"On {host!r}, anyone who can reach this machine could call every tool of the gateway. "

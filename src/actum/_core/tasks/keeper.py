@@ -17,6 +17,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from actum._core.action.outcome import Failure, Outcome, Success
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
 _STEADY = 4
 #: For how many polls a lane rests after its service has refused one of its tasks.
 _REST = 5
+_FEATURE = "An action with task=True"
 _NOT_STARTED = "The task was not started"
 
 
@@ -109,9 +111,16 @@ class TaskKeeper:
         finally:
             await outlast(detached(close()))
 
+    def check_extra(self) -> None:
+        """Raises `MissingExtra`. It imports nothing, so a command can ask before it opens a service."""
+        with extra("tasks", _FEATURE):
+            for name in "dbos", "sqlalchemy", "fsspec":
+                if find_spec(name) is None:
+                    raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+
     def _make_store(self) -> "tuple[TaskStore, Shelf]":
         """In a thread, since DBOS takes half a second to import."""
-        with extra("tasks", "An action with task=True"):
+        with extra("tasks", _FEATURE):
             from actum._core.tasks.shelf import Shelf
             from actum._core.tasks.store import TaskStore
 
