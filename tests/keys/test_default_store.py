@@ -1,7 +1,9 @@
 """With no `keys=`, a program finds its own keys wherever it is started, and no other program's."""
 
+import inspect
 import os
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -117,6 +119,19 @@ async def test_programs_that_implement_one_contract_share_nothing(tmp_path, monk
         assert till.ran == ["k"]
 
 
+async def test_programs_in_front_of_two_servers_of_one_contract_share_nothing(tmp_path):
+    source = "from actum.deploy import Managed\nfront = Managed(remote)"
+    for name in "ours", "theirs":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "main.py").write_text(source)
+        async with serving(
+            create_app(Service(till := Till(), keys=f"sqlite:///{tmp_path}/{name}.db"))
+        ) as base:
+            remote = connect(Till, f"{base}/api/actions")
+            await charge(runpy.run_path(str(tmp_path / name / "main.py"), {"remote": remote})["front"])
+        assert len(till.ran) == 1
+
+
 async def test_a_service_in_front_of_its_own_server_does_not_take_the_servers_key(tmp_path):
     source = PROGRAM.partition("shop =")[0] + (
         "from actum import action, contract\n"
@@ -156,6 +171,18 @@ async def test_the_keys_that_0_2_left_in_the_working_directory_are_taken_over(tm
         assert await charge(Service(till := Till()), "paid", identity="ada") == 1
         assert till.ran == []
     assert (tmp_path / "actum-keys.db").read_bytes() == before
+
+
+async def test_a_worker_takes_over_the_keys_of_0_2_too(tmp_path, monkeypatch):
+    load(f"sqlite:///{tmp_path}/actum-keys.db", FORMATS / "keys-v1.sql")
+    (tmp_path / "v1").mkdir()
+    shutil.copy(inspect.getfile(Till), tmp_path / "v1")
+    (tmp_path / "main.py").write_text(
+        "from actum.deploy import Worker\nworker = Worker(Till, 'till:Till', root='v1')"
+    )
+    monkeypatch.chdir(tmp_path)
+    worker = runpy.run_path("main.py", {"Till": Till})["worker"]
+    assert await charge(worker, "paid", identity="ada", amount=99) == "KeyReused"
 
 
 async def test_a_file_of_0_2_that_cannot_be_read_refuses_the_call(tmp_path, monkeypatch, caplog):

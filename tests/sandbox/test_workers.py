@@ -1,6 +1,7 @@
 """A Worker in a sandbox."""
 
 import os
+import runpy
 import shutil
 
 import pytest
@@ -78,6 +79,18 @@ async def test_a_release_keeps_the_sandbox_and_its_home(root, tmp_path):
             == "('v2', 'kept')"
         )
         assert await client.probe(expression=f"Path('{tmp_path}/decoy').read_text()") == "closed"
+
+
+async def test_two_programs_with_one_contract_have_a_home_each(root, tmp_path):
+    source = (
+        "from actum.deploy import *\nworker = Worker(prober, 'prober:prober', root=root, sandbox=Sandbox())"
+    )
+    for name in "ours", "theirs":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "main.py").write_text(source)
+        made = runpy.run_path(str(tmp_path / name / "main.py"), {"prober": prober, "root": root})
+        async with made["worker"] as client:
+            assert await client.probe(expression="(Path.home() / 'notes').mkdir()") == "None"
 
 
 async def test_a_worker_whose_sandbox_cant_be_applied_does_not_start(root, monkeypatch):

@@ -16,6 +16,7 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from types import FrameType
 from typing import overload
 
 from msgspec import Struct
@@ -84,6 +85,17 @@ def located(keys: object, contract: Contract, implementation: object = None) -> 
     raise ValueError(
         "keys names no store. Give sqlite:///relative.db, sqlite:////absolute.db or postgresql://user@host/database."
     )
+
+
+def for_calling_code(contract: Contract) -> DefaultKeys:
+    """The default store of a service whose implementation is in another process.
+
+    Two programs may share a contract. So the code that makes the service says which program this is.
+    """
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and _source_of([frame]) is None:
+        frame = frame.f_back
+    return _default(contract, frame)
 
 
 def sqlite_file(location: str | DefaultKeys) -> Path:

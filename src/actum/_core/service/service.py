@@ -31,7 +31,7 @@ from actum._core.call.wait import drain
 from actum._core.declare.contract import Contract, contract_of
 from actum._core.errors import CallError, NotFound, Overloaded, Unavailable
 from actum._core.idempotency.claim import Claims
-from actum._core.idempotency.location import DefaultKeys, located
+from actum._core.idempotency.location import DefaultKeys, for_calling_code, located
 from actum._core.idempotency.store import KeyStore
 from actum._core.local.backend import LocalBackend
 from actum._core.local.per_call import PerCall
@@ -464,7 +464,7 @@ class Service(ClientSource[T]):
 
     def keys_for_front(self) -> str | DefaultKeys:
         """Where a service that stands in front of this one keeps its keys, unless it is told where."""
-        return self.keys or located(None, self.contract).in_front()
+        return self.keys or for_calling_code(self.contract).in_front()
 
     def defaults_digest(self, spec: ActionSpec) -> str:
         """Changes when an action's fixed defaults may have, here or in the code that its calls are passed to."""

@@ -43,7 +43,7 @@ from actum.deploy._releases.follower import NotNow, ReleaseFollower, followed
 from actum.deploy._releases.peers import process_name
 from actum.deploy._releases.rollout import Move, Rollout
 from actum.deploy._releases.state import AcceptedRelease, State
-from actum.deploy._worker.worker import Worker, sandbox_behind
+from actum.deploy._worker.worker import Worker, keep_sandbox
 
 Source = Release | str | os.PathLike[str]
 
@@ -278,7 +278,7 @@ class Releases:
         contract: Any = switch.front.contract
         # A release changes only the code. Its interceptors, its limit and its sandbox are guards, so they stay.
         kept, most = switch.accepted.all_interceptors(), switch.accepted.limited_by.max_in_flight
-        return Worker(
+        worker: Worker[Any] = Worker(
             contract,
             entry.target,
             root=folder,
@@ -287,8 +287,9 @@ class Releases:
             interceptors=kept,
             max_in_flight=most,
             on_call=switch.accepted.on_call,
-            sandbox=sandbox_behind(switch.accepted),
         )
+        keep_sandbox(worker, switch.accepted)
+        return worker
 
     def _has(self, switch: Switch, entry: ReleaseEntry) -> bool:
         running = switch.accepted

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import inspect
 import json
 import os
 import re
@@ -21,7 +20,7 @@ from actum._core.action.spec import ActionSpec, conform
 from actum._core.call.invocation import Invocation
 from actum._core.call.resource_changes import resource_changed
 from actum._core.declare.contract import contract_of
-from actum._core.idempotency.location import located
+from actum._core.idempotency.location import for_calling_code
 from actum._core.questions.rounds import relay
 from actum._core.questions.state import Answers
 from actum._core.service.backend import Foundation
@@ -106,19 +105,19 @@ class Worker(Service[T]):
             sandbox, read=_absolute(sandbox.read), write=_absolute(sandbox.write)
         )
         backend = _InChild(self, target, folder, program, grace)
-        # Two programs may share a contract, and each release has a new root. So the code that makes the worker
-        # says which program this is, as a local service's implementation does.
-        compiled, frame = contract_of(contract), inspect.currentframe()
-        keys = located(None, compiled, frame and frame.f_back)
-        del frame  # It refers to itself.
+        compiled = contract_of(contract)
+        keys = for_calling_code(compiled)  # Not by its root, which is new in each release.
+        #: What its sandbox's home goes by: the host program, as the default key store does.
+        self.home_name = keys.names[0]
         super().__init__(compiled, Foundation(backend, grace=grace, keys=keys), artifact=artifact, **options)
 
 
-def sandbox_behind(service: Service | None) -> Sandbox | None:
-    """The sandbox of the worker that a service is, or passes its calls to."""
-    while service is not None and not isinstance(service, Worker):
-        service = service.behind
-    return None if service is None else service.sandbox
+def keep_sandbox(new: Worker[Any], replaced: Service | None) -> None:
+    """Give `new` the sandbox and the home of the worker that `replaced` is, or passes its calls to."""
+    while replaced is not None and not isinstance(replaced, Worker):
+        replaced = replaced.behind
+    if replaced is not None:
+        new.sandbox, new.home_name = replaced.sandbox, replaced.home_name
 
 
 def _absolute(paths: Sequence[str | os.PathLike[str]]) -> list[str]:
@@ -195,9 +194,7 @@ class _InChild:
     def _confinement(self, label: str) -> Confinement | None:
         if self._front.sandbox is None:
             return None
-        # The home goes by the host program, as its default key store does, so that each release finds it.
-        contract = self._front.contract
-        home = home_for(contract.name, located(None, contract).names[0])
+        home = home_for(self._front.contract.name, self._front.home_name)
         log = functools.partial(logger.warning, "%s: %s", label)
         sandbox = self._front.sandbox
         if self._folder is not None:
