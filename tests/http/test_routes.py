@@ -377,7 +377,7 @@ def test_openapi_says_where_each_parameter_goes():
     paths = openapi(docs)["paths"]
     put, get = paths["/documents/{id}"]["put"], paths["/documents/{id}"]["get"]
     assert [(each["name"], each["in"]) for each in put["parameters"]] == [("id", "path"), ("notify", "query")]
-    assert put["requestBody"]["content"]["application/json"]["schema"]["$ref"].endswith("/Doc")
+    assert put["requestBody"]["content"]["application/json"]["schema"]["$ref"].endswith("/DocInput")
     assert ("requestBody" in get, "304" in get["responses"]) == (False, True)
     assert "content" not in paths["/documents/{id}"]["delete"]["responses"]["204"]
     assert "/pages/{name}" in paths

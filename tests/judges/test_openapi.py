@@ -3,18 +3,20 @@
 import json
 import subprocess
 import sys
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Literal, Protocol
 
 import pytest
 from jsonschema import Draft202012Validator
 from openapi_spec_validator import validate
-from pydantic import BaseModel, Field, computed_field, create_model
+from pydantic import BaseModel, Field, RootModel, computed_field, create_model
+from typing_extensions import TypedDict
 
-from actum import ActionError, Content, action, contract
+from actum import ActionError, Actions, Content, action, contract
 from actum.app import App
 from actum.http import ApiKey, Bearer, HttpApi, openapi
-from tests.support.web import API, Desk, Vault, verify
+from tests.support.web import API, Desk, Vault, browsing, verify
 
 Tool, Fruit = create_model("Item", size=int), create_model("Item", taste=str)
 ToolBox, FruitBox = (create_model("Box", item=item) for item in (Tool, Fruit))
@@ -82,6 +84,87 @@ def test_awkward_types_give_a_valid_document_with_the_right_schemas():
     assert accepts(document, "copy", "404", NotFound(near=Folder(**sent)).to_json())
     assert not accepts(document, "keywords", "input", {"title": "a", "type": "b"})
     assert "#/$defs/" not in json.dumps(document)
+
+
+class Strict(BaseModel):
+    a: int = 0
+
+
+class Lenient(BaseModel, extra="ignore"):
+    inner: Strict | None = None
+
+
+class Roomy(BaseModel, extra="allow"):
+    a: int = 0
+
+
+@dataclass
+class Plain:
+    a: int = 0
+
+
+class Keyed(TypedDict, total=False):
+    a: int
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "is_taken"),
+    [
+        (Strict, {"a": 1}, True),
+        (Strict, {"b": 1}, False),
+        (Plain, {"b": 1}, False),
+        (Keyed, {"b": 1}, False),
+        (Roomy, {"b": 1}, True),
+        (Lenient, {"b": 1}, True),
+        (Lenient, {"inner": {"b": 1}}, False),
+        (Folder, {"name": "a", "children": [{"name": "b", "c": 1}]}, False),
+        (dict[str, list[Strict]], {"b": [{"a": 1}]}, True),
+        (dict[str, list[Strict]], {"b": [{"b": 1}]}, False),
+        (RootModel[Strict], {"b": 1}, False),
+        (Annotated[Cat | Dog, Field(discriminator="kind")], {"kind": "cat", "b": 1}, False),
+    ],
+)
+async def test_the_document_takes_an_unknown_key_only_where_the_server_does(kind, value, is_taken):
+    keys = Actions("keys")
+
+    @keys.action(route="PUT /named/{id}", body="given")
+    async def named(given: kind, id: int = 0) -> None:
+        """Take it by name."""
+
+    @keys.action
+    async def whole(given: kind, /) -> None:
+        """Take it as the whole input."""
+
+    app = App(HttpApi(keys, path="/v1"))
+    document = app.openapi()
+    validate(document)
+    async with browsing(app) as http:
+        for method, path, body in [
+            ("post", "/v1/keys/named", {"given": value}),
+            ("post", "/v1/keys/whole", value),
+            ("put", "/named/{id}", value),
+        ]:
+            schema = document["paths"][path][method]["requestBody"]["content"]["application/json"]["schema"]
+            fits = Draft202012Validator(schema | {"components": document["components"]}).is_valid(body)
+            got = await http.request(method, path.format(id=1), json=body)
+            assert (fits, got.is_success) == (is_taken, is_taken), path
+
+
+def test_a_model_that_goes_both_ways_keeps_its_name_and_stays_open_as_a_result():
+    both = Actions("both")
+
+    @both.action
+    async def put(given: Strict, plain: Plain) -> None:
+        """Take it."""
+
+    @both.action
+    async def get() -> Strict:
+        """Give it."""
+
+    schemas = openapi(both)["components"]["schemas"]
+    found = {name: schemas[name].get("additionalProperties") for name in ("Strict", "StrictInput", "Plain")}
+    assert found == {"Strict": None, "StrictInput": False, "Plain": False}
+    assert schemas["StrictInput"]["title"] == "StrictInput"
 
 
 def test_an_operation_has_its_names_and_every_error():

@@ -13,7 +13,7 @@ from actum._core.schema.patterns import Flagged
 from actum._core.schema.walk import KEY_PATTERNS, Schema, transform
 
 
-class _Generator(GenerateJsonSchema):
+class SchemaGenerator(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
     def field_title_should_be_set(self, schema: Any) -> bool:
@@ -69,9 +69,13 @@ def compile_type(annotation: Any, mode: JsonSchemaMode) -> tuple[Any, Schema]:
     Raises `NameError` while the type names something undefined, and `AmbiguousUnion`.
     """
     core = core_schema_of(annotation)
-    schema = _Generator().generate(core, mode)
+    schema = json_schema_of(core, mode, SchemaGenerator())
     discriminated(core, must=True)
-    return core, transform(schema, _without_infinite_default)
+    return core, schema
+
+
+def json_schema_of(core: Any, mode: JsonSchemaMode, generator: SchemaGenerator) -> Schema:
+    return transform(generator.generate(core, mode), _without_infinite_default)
 
 
 def _without_infinite_default(node: Schema) -> Schema:

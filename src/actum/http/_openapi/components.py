@@ -24,8 +24,11 @@ class Components:
         for name, each in schemas.items():
             self._hosts.setdefault(each.get("title") if isinstance(each, dict) else None, []).append(name)
 
-    def place(self, schema: Schema) -> Schema:
-        """The schema as the document holds it, with its definitions, and itself if it is a model, moved here."""
+    def place(self, schema: Schema, *, is_input: bool = False) -> Schema:
+        """The schema as the document holds it, with its definitions, and itself if it is a model, moved here.
+
+        An input's `Item` is called `ItemInput` if another has its name, as the same model in a result does.
+        """
         root = transform(copy.deepcopy(schema), _without_null_default)
         definitions: dict[str, Schema] = root.pop("$defs", {})
         title = root.get("title")
@@ -34,13 +37,17 @@ class Components:
             definitions[name], root = root, {"$ref": f"#/$defs/{name}"}
 
         names: dict[str | None, str] = {}
-        fresh = []
+        fresh, retitled = [], set()
         for name in definitions:
             key = json.dumps([name, _with_all_it_uses(name, definitions)], sort_keys=True)
             if key not in self._names and (shared := self._as_hosts(name, definitions)):
                 self._names[key] = shared
             if key not in self._names:
-                self._names[key] = unused(re.sub(r"[^A-Za-z0-9._-]", "_", name), self._schemas)
+                wanted = re.sub(r"[^A-Za-z0-9._-]", "_", name)
+                if is_input and wanted in self._schemas:
+                    wanted += "Input"
+                    retitled.add(name)
+                self._names[key] = unused(wanted, self._schemas)
                 self._schemas[self._names[key]] = {}
                 fresh.append(name)
             names[name] = self._names[key]
@@ -61,6 +68,8 @@ class Components:
 
         for name in fresh:
             self._schemas[names[name]] = transform(definitions[name], repoint)
+            if name in retitled:  # Some generators name a class by its title.
+                self._schemas[names[name]]["title"] = names[name]
         return transform(root, repoint)
 
     def _as_hosts(self, name: str, definitions: dict[str, Schema]) -> str | None:

@@ -21,6 +21,7 @@ from actum import (
 from actum._core.action.declared_errors import error_spec
 from actum._core.action.spec import ActionSpec
 from actum._core.call.request import SURFACES
+from actum._core.codec.input.closed import closed_schema
 from actum._core.declare.contract import Contract
 from actum._core.errors import BUILT_IN
 from actum._core.schema.walk import Schema
@@ -138,6 +139,10 @@ def add_sections(target: dict[str, Any], sections: list[ApiSection]) -> dict[str
     shared = target.setdefault("components", {})
     components = Components(shared.setdefault("schemas", {}))
     built_in = _placed(BUILT_IN, components)
+    # Answers come first, so that a model which is an input too keeps its own name in them.
+    for action in (each for section in sections for each in section.actions.values()):
+        _declared_errors(action, components)
+        components.place(action.output.schema)
     for section in sections:
         if (contract := section.contract) is not None:
             _add_tag(target, contract.name, contract.description)
@@ -181,12 +186,10 @@ def _scheme_name(schemes: dict[str, Any], name: str, scheme: dict[str, Any]) -> 
     return name
 
 
-def _operation(
-    action: ActionSpec, components: Components, built_in: list[tuple[int, str, str, Schema]]
-) -> Schema:
+def _declared_errors(action: ActionSpec, components: Components) -> list[tuple[int, str, str, Schema]]:
     errors = action.errors | action.policy_errors
     errors.setdefault("Failed", error_spec(Failed))  # Any handler may raise it.
-    declared = [
+    return [
         (
             spec.status,
             code,
@@ -195,12 +198,17 @@ def _operation(
         )
         for code, spec in errors.items()
     ]
+
+
+def _operation(
+    action: ActionSpec, components: Components, built_in: list[tuple[int, str, str, Schema]]
+) -> Schema:
     responses = {
         "200": {
             "description": "The result.",
             "content": json_content(components.place(action.output.schema)),
         },
-        **_failure_responses(declared + built_in),
+        **_failure_responses(_declared_errors(action, components) + built_in),
     }
     scopes = (
         f"\n\nNeeds the scope {', '.join(f'`{each}`' for each in action.scopes)}." if action.scopes else ""
@@ -213,7 +221,7 @@ def _operation(
         "x-actum-action": action.id,
         "requestBody": {
             "required": action.whole or bool(action.input.schema.get("required")),
-            "content": json_content(components.place(action.input.schema)),
+            "content": json_content(components.place(closed_schema(action), is_input=True)),
         },
         "responses": responses,
     }

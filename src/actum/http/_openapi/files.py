@@ -1,6 +1,7 @@
 """How an operation takes and gives files: as a form's parts, and as the response's own bytes."""
 
 from actum._core.action.spec import ActionSpec
+from actum._core.codec.input.closed import closed_schema
 from actum._core.schema.text import text_fields
 from actum._core.schema.walk import Schema, without_null
 from actum.http._openapi.components import Components
@@ -10,7 +11,7 @@ _BYTES = {"type": "string", "format": "binary"}
 
 def input_schema(action: ActionSpec) -> Schema:
     """The action's input, as HTTP takes it. A form can't hold null, so its optional parts are left out instead."""
-    schema = action.input.schema
+    schema = closed_schema(action)
     if not action.files:
         return schema
     fields = {key: without_null(each) for key, each in schema["properties"].items()}
@@ -29,7 +30,7 @@ def add_files(operation: Schema, action: ActionSpec, components: Components) -> 
             for key, each in fields.items()
             if key not in action.files and (each.is_list or not each.is_plain)
         }
-        form = {"schema": components.place(input_schema(action))}
+        form = {"schema": components.place(input_schema(action), is_input=True)}
         if encoding:
             form["encoding"] = encoding
         operation["requestBody"]["content"] = {"multipart/form-data": form}

@@ -35,11 +35,12 @@ def route_operation(usual: Schema, action: ActionSpec, route: RouteSpec, compone
 
 
 def _lay_out_input(operation: Schema, action: ActionSpec, route: RouteSpec, components: Components) -> None:
-    whole = fields_of(input_schema(action))
+    taken = input_schema(action)
+    whole = fields_of(taken)
     fields, required = whole.get("properties", {}), whole.get("required", [])
 
     def placed(schema: Schema) -> Schema:
-        return components.place({**schema, "$defs": action.input.schema.get("$defs", {})})
+        return components.place({**schema, "$defs": taken.get("$defs", {})}, is_input=True)
 
     in_url = [key for key in fields if key in route.path.names or route.in_query(key)]
     parameters = [

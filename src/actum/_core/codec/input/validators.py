@@ -136,14 +136,18 @@ def _finite(text: Any) -> Any:
 
 
 def _closed(node: Node) -> Node:
-    """Refuses unknown keys, unless the class itself says what becomes of them."""
+    if refuses_unknown_keys(node):
+        (node if node["type"] == "typed-dict" else fields_node(node))["extra_behavior"] = "forbid"
+    return node
+
+
+def refuses_unknown_keys(node: Node) -> bool:
+    """An object does, unless its class itself says what becomes of them."""
     if node["type"] not in ("model", "dataclass", "typed-dict") or node.get("root_model"):
-        return node
+        return False
     fields = node if node["type"] == "typed-dict" else fields_node(node)
     rule = fields.get("extra_behavior") or node.get("config", {}).get("extra_fields_behavior")
-    if fields["type"] in OBJECTS and rule != "allow" and _own_rule(node.get("cls")) != "ignore":
-        fields["extra_behavior"] = "forbid"
-    return node
+    return fields["type"] in OBJECTS and rule != "allow" and _own_rule(node.get("cls")) != "ignore"
 
 
 def _own_rule(cls: Any) -> str | None:
