@@ -1,6 +1,7 @@
 """Limits on how often each caller may call."""
 
 import asyncio
+import copy
 import hashlib
 import math
 import threading
@@ -88,33 +89,54 @@ class RateLimit:
         self._paused_until = -math.inf
 
     async def __call__(self, call: Call, proceed: Callable[[], Awaitable[Any]]) -> Any:
-        action = cast(Invocation, call).spec
-        if call.task_id is not None:  # The task was counted when it was started.
-            return await proceed()
-        if self._only is None or any(
-            (action.contract, action.name) in declared_as(each) for each in self._only
-        ):
-            # Hashed: the key may be personal or secret, and no choice of it may reach another's count.
-            counted = ascii((self._name or [action.contract, *self._group], self._key(call)))
-            key = hashlib.sha256(counted.encode()).hexdigest()[:32]
-            if self._threads is None:
-                self._count(key)
-            else:
-                await asyncio.get_running_loop().run_in_executor(self._threads, self._count_in_store, key)
+        # A task was counted when it was started.
+        if call.task_id is None and (key := self._key_of(cast(Invocation, call))) is not None:
+            await self._check(key, counts=True)
         return await proceed()
 
-    def _count(self, key: str) -> None:
-        limiter, rates = self._limiter, self._rates
+    async def check_early(self, call: Invocation) -> None:
+        """Actum calls this before it reads an upload. It refuses a caller who is over the limit, and counts nothing."""
+        unread: Any = copy.copy(call)
+        unread.arguments = None
+        try:
+            key = self._key_of(unread)
+        except Exception:  # The key needs the input. Any other fault shows again in the call itself.
+            return
+        if key is not None:
+            await self._check(key, counts=False)
+
+    def _key_of(self, call: Invocation) -> str | None:
+        """None for an action that is not limited."""
+        action = call.spec
+        if self._only is not None and not any(
+            (action.contract, action.name) in declared_as(each) for each in self._only
+        ):
+            return None
+        # Hashed: the key may be personal or secret, and no choice of it may reach another's count.
+        counted = ascii((self._name or [action.contract, *self._group], self._key(call)))
+        return hashlib.sha256(counted.encode()).hexdigest()[:32]
+
+    async def _check(self, key: str, *, counts: bool) -> None:
+        if self._threads is None:
+            self._count(key, counts)
+        else:
+            await asyncio.get_running_loop().run_in_executor(self._threads, self._count_in_store, key, counts)
+
+    def _count(self, key: str, counts: bool) -> None:
+        limiter, rates, full = self._limiter, self._rates, []
         # All are tested first, so that a call which one rate refuses doesn't use up another.
-        full = [each for each in rates if not limiter.test(each, "actum", key)] if len(rates) > 1 else []
-        if full := full or [each for each in rates if not limiter.hit(each, "actum", key)]:
+        if len(rates) > 1 or not counts:
+            full = [each for each in rates if not limiter.test(each, "actum", key)]
+        if counts and not full:
+            full = [each for each in rates if not limiter.hit(each, "actum", key)]
+        if full:
             free_at = max(limiter.get_window_stats(each, "actum", key).reset_time for each in full)
             raise Overloaded(f"The limit of {full[0]} is used up.", retry_after=max(0, free_at - time.time()))
 
-    def _count_in_store(self, key: str) -> None:
+    def _count_in_store(self, key: str, counts: bool) -> None:
         if time.monotonic() >= self._paused_until:
             try:
-                self._count(key)
+                self._count(key, counts)
                 return
             except StorageError as error:
                 now = time.monotonic()

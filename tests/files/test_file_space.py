@@ -7,6 +7,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import httpx2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,7 +15,9 @@ from hypothesis import strategies as st
 from actum import File, Overloaded, Service, TooLarge
 from actum.app import create_app
 from actum.client import connect
+from actum.deploy import Sandbox, Worker
 from tests.files.subject.cabinet import cabinet
+from tests.support.sandbox import need_bubblewrap
 from tests.support.servers import serving
 from tests.support.waiting import until
 
@@ -55,6 +58,47 @@ async def test_uploads_share_a_bounded_space_and_give_it_back(monkeypatch, left)
         hanging.cancel()
         await until(lambda: not left())
         assert await client.describe(file=large)
+
+
+async def test_results_that_wait_to_be_sent_take_of_the_space(monkeypatch, left):
+    monkeypatch.setenv("ACTUM_UPLOAD_SPACE", "1MB")
+    async with (
+        serving(create_app(cabinet)) as url,
+        connect(cabinet, f"{url}/api/actions") as client,
+        httpx2.AsyncClient() as http,
+    ):
+        async with http.stream("POST", f"{url}/api/actions/cabinet/zeros", json={"size": 10**8}) as unread:
+            assert unread.status_code == 200
+            with pytest.raises(Overloaded, match="space for files"):
+                await client.describe(file=File.from_bytes(b"a"))
+            with pytest.raises(Overloaded, match="space for files"):
+                await client.zeros(size=1)
+            (await client.source()).close()  # It takes no space.
+        await until(lambda: not left())
+        (await client.zeros(size=1)).close()
+
+
+async def test_results_that_the_program_itself_keeps_take_none(monkeypatch):
+    monkeypatch.setenv("ACTUM_UPLOAD_SPACE", "1MB")
+    async with Service(cabinet) as client:
+        kept = [await client.zeros(size=2_000_000) for _ in range(2)]
+    for each in kept:
+        each.close()
+
+
+async def test_a_sandboxs_copies_take_of_the_space(monkeypatch, left):
+    need_bubblewrap()
+    monkeypatch.setenv("ACTUM_UPLOAD_SPACE", "1MB")
+    large = File.from_bytes(bytes(400_000))
+    worker = Worker(cabinet, "cabinet:cabinet", root=Path(__file__).parent / "subject", sandbox=Sandbox())
+    async with serving(create_app(worker)) as url, connect(cabinet, f"{url}/api/actions") as client:
+        hanging = asyncio.create_task(client.fail(file=large, how="hang"))
+        await until(lambda: any(each.endswith(".bin") for each in left()))
+        with pytest.raises(Overloaded, match="space for files"):
+            await client.describe(file=large)
+        hanging.cancel()
+        await until(lambda: not left())
+        assert await client.describe(file=File.from_bytes(bytes(900_000)))
 
 
 def test_a_mistake_in_the_size_of_the_space_shows_at_once(monkeypatch):

@@ -14,11 +14,12 @@ from fastapi import FastAPI
 from fastapi.middleware.gzip import GZipMiddleware
 from pydantic import BaseModel
 
-from actum import Actions, File, Service, current_call
+from actum import Actions, File, Overloaded, Service, current_call, select
 from actum._core.files.incoming import Uploads
 from actum.app import create_app
 from actum.governance import Governor
 from actum.http import Bearer, HttpApi, openapi
+from actum.limits import RateLimit
 from actum.testing import http_client
 from tests.support.servers import serving
 from tests.support.waiting import until
@@ -223,6 +224,72 @@ async def test_a_refused_caller_is_never_asked_for_its_body(tmp_path):
         assert await first_answer(10**9, path="/shelves/1") == 413
 
 
+async def upload(http, token="ok-ada", title=b"a"):
+    """Gives the answer's status, and whether the body was read."""
+    read = []
+
+    async def body():
+        read.append(True)
+        yield FILE + part("title", title) + END
+
+    got = await http.post("/shelves/7", content=body(), headers=FORM | bearer(token))
+    return got.status_code, bool(read)
+
+
+@pytest.mark.parametrize("key", [None, lambda call: call.identity.subject])
+@pytest.mark.parametrize("front", [lambda service: service, select])
+async def test_a_caller_over_its_rate_limit_is_refused_before_its_upload_is_read(key, front):
+    limits = [RateLimit("1/minute", actions=[lend]), RateLimit("2/minute", key=key)]
+    async with browsing(app_of(front(Service(shelf, interceptors=limits)))) as http:
+        assert [await upload(http) for _ in range(3)] == [(201, True), (201, True), (429, False)]
+        assert await upload(http, "ok-bob") == (201, True)
+
+
+async def test_a_rate_limit_whose_key_needs_the_input_waits_for_it():
+    limit = RateLimit("1/minute", key=lambda call: call.arguments.get("title", "a"))
+    async with browsing(app_of(Service(shelf, interceptors=[limit]))) as http:
+        assert [(await upload(http, title=each))[0] for each in (b"a", b"b", b"a")] == [201, 201, 429]
+
+
+async def test_an_interceptor_outside_a_rate_limit_still_meets_its_refusal():
+    async def lenient(call, proceed):
+        try:
+            return await proceed()
+        except Overloaded:
+            return []
+
+    async with browsing(app_of(Service(shelf, interceptors=[lenient, RateLimit("1/minute")]))) as http:
+        assert [await upload(http) for _ in range(2)] == [(201, True)] * 2
+
+
+async def test_a_form_with_no_file_needs_no_multipart_where_files_are_optional():
+    notes = Actions("notes")
+
+    @notes.action(route="POST /notes/{id}")
+    def note(
+        id: int, text: str, pages: list[int] = (), by: Author | None = None, scan: File | None = None
+    ) -> list:
+        """Keep a note."""
+        return [id, text, pages, by, bool(scan)]
+
+    async with browsing(HttpApi(notes, max_body=200)) as http:
+        data = {"text": "å &+", "pages": ["1", "2"], "by": '{"name": "Ada"}', "scan": ""}
+        got = await http.post("/notes/7", data=data)
+        assert got.json() == [7, "å &+", [1, 2], {"name": "Ada"}, False]
+        for body, status, says in [
+            ("text=a&txet=b", 400, "Unknown field"),
+            ("text=a&text=b", 400, "given several"),
+            ("text=%ff", 400, "not UTF-8"),
+            ("text=a&id=8", 400, "different values"),
+            ("text=a&scan=a.pdf", 415, "multipart/form-data"),
+            ("text=" + "a" * 200, 413, "max_body"),
+        ]:
+            got = await http.post(
+                "/notes/7", content=body, headers={"Content-Type": "application/x-www-form-urlencoded"}
+            )
+            assert (got.status_code, says in got.text) == (status, True), body
+
+
 async def test_a_client_that_leaves_or_stalls_midway_leaves_no_file():
     before = temporary_files()
     for timeout in None, 0.3:
@@ -333,6 +400,13 @@ async def test_a_client_that_leaves_or_stops_reading_a_download_leaves_no_file(s
                 assert temporary_files() - before
                 await got.aclose()
             await until(lambda: temporary_files() <= before)
+
+
+async def test_a_download_from_memory_takes_of_the_space_while_it_is_on_disk(monkeypatch):
+    monkeypatch.setenv("ACTUM_UPLOAD_SPACE", "1MB")
+    async with serving(app_of()) as url, httpx2.AsyncClient(headers=bearer("ok-ada")) as http:
+        async with http.stream("GET", f"{url}/made?times=3000000") as unread:
+            assert (unread.status_code, (await http.get(f"{url}/made")).status_code) == (200, 429)
 
 
 async def test_a_range_is_never_taken_from_another_version_of_the_file(http):

@@ -34,6 +34,17 @@ def intercepted(interceptors: Sequence[Interceptor], run: Run) -> Run:
     return lambda call: _Chain(interceptors, reads, run, call).run()
 
 
+async def check_early(interceptors: Sequence[Interceptor], call: Invocation) -> None:
+    """Let interceptors refuse a call whose input has not been read, if they have a `check_early` method for that.
+
+    It stops at the first that has none, since that one might change what those inside it decide, or catch it.
+    """
+    for each in interceptors:
+        if (check := getattr(each, "check_early", None)) is None:
+            return
+        await check(call)
+
+
 class _Chain:
     """One call's way through its service's interceptors."""
 

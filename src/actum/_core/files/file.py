@@ -111,6 +111,7 @@ class File:
             stored = Stored(suffix_of(self.name))
             with stored.create() as target:
                 target.write(content)
+            stored.count(len(content))
             content = self._content = stored
         if isinstance(content, Path):
             return content
@@ -190,6 +191,13 @@ class File:
             "required": ["name", "data"],
             "additionalProperties": False,
         }
+
+
+def count_if_temporary(file: File) -> bool:
+    """Count it towards the space for files, unless it is its owner's to keep. Bytes count once they are on disk."""
+    if isinstance(file._content, Stored):
+        file._content.count(file.size)
+    return not isinstance(file._content, Path)
 
 
 def writing(path: Path) -> AbstractContextManager[BinaryIO]:

@@ -28,6 +28,15 @@ def configured_space() -> int | None:
     return bytes_in(given, _SPACE_VARIABLE) if given else None
 
 
+def space_for(spec: ActionSpec) -> int:
+    """How many bytes the process's files may take, as far as this action is concerned."""
+    return configured_space() or max(_SPACE, 2 * spec.max_file)
+
+
+def no_space() -> Overloaded:
+    return Overloaded("Other calls take all of the space for files.", retry_after=1)
+
+
 class Uploads:
     """The files that one call is sent. Leaving the `with` block removes them, unless the call still has them.
 
@@ -44,7 +53,7 @@ class Uploads:
 
     @cached_property
     def _space(self) -> int:
-        return configured_space() or max(_SPACE, 2 * self._spec.max_file)
+        return space_for(self._spec)
 
     def __enter__(self) -> Self:
         return self
@@ -87,7 +96,7 @@ class Uploads:
         if self._total > self._space:
             raise TooLarge(f"The files are over {self._space:,} bytes together. Send them in several calls.")
         if not self._writing[0].claim(size, self._space):
-            raise Overloaded("Other uploads take all of the space for files.", retry_after=1)
+            raise no_space()
 
     @contextmanager
     def _on_disk(self) -> Iterator[None]:

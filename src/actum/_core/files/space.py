@@ -25,7 +25,7 @@ _LOCK = "lock"
 _guard = threading.RLock()
 _by_path: "weakref.WeakValueDictionary[str, Stored]" = weakref.WeakValueDictionary()
 _folder: Path | None = None
-#: The bytes that uploads take now.
+#: The bytes that are counted as taken now.
 _claimed = 0
 
 
@@ -51,6 +51,18 @@ class Stored:
             _claimed += size
             self._claims[0] += size
             return True
+
+    def count(self, size: int) -> None:
+        """Count it as taking `size` bytes, whatever the limit. It is for a file that is too late to refuse."""
+        global _claimed
+        with _guard:
+            more = max(0, size - self._claims[0])
+            _claimed += more
+            self._claims[0] += more
+
+
+def taken() -> int:
+    return _claimed
 
 
 def stored_at(path: Path) -> Stored | None:

@@ -40,6 +40,8 @@ class ActionPath(Struct, frozen=True):
     run: Run
     #: For a call that a service in front has admitted. That one keeps its key and collects its items.
     run_forwarded: Run
+    #: Those that `run` has, outermost first.
+    interceptors: Sequence[Interceptor]
 
 
 class Steps(Struct, frozen=True):
@@ -78,7 +80,7 @@ class Steps(Struct, frozen=True):
         if self.claims is None:
             kind = UndecodedChecks if run is self.backend and not spec.idempotency_key else RemoteChecks
         checks = kind(spec, self.all_actions, self.dialogues.new)
-        return ActionPath(spec, checks, self.room, (self.calls,), run, run_forwarded)
+        return ActionPath(spec, checks, self.room, (self.calls,), run, run_forwarded, self.interceptors)
 
     def _task_start(self, spec: ActionSpec) -> Run:
         """The same steps, with the store of tasks in the backend's place, unless a server behind it has that."""

@@ -22,7 +22,7 @@ from actum._core.action.spec import ActionSpec
 from actum._core.call.checks import check_approval
 from actum._core.call.execution import execute, failure_of
 from actum._core.call.gate import Gate, Governing, StatementGate
-from actum._core.call.interceptors import Interceptor
+from actum._core.call.interceptors import Interceptor, check_early
 from actum._core.call.invocation import Invocation
 from actum._core.call.record import Sink, check_sink, report_to
 from actum._core.call.request import Surface
@@ -359,6 +359,8 @@ class Service(ClientSource[T]):
             path = self._paths.get(call.spec.id) or self._refuse_unknown(call)
             path.checks.check_caller(call, self.gate)
             path.room.check_room()
+            if not call.spec.task or call.answers is None:  # An answer to a task may pass no interceptor.
+                await check_early(path.interceptors, call)
         except Exception as error:
             observation = Observation(call, lifetime.name) if is_observed() else None
             self.report(call)

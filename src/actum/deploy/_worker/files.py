@@ -47,13 +47,14 @@ class WorkerFolder:
     async def lending(self, call: Invocation, service: str) -> AsyncIterator[CallFiles]:
         """What the worker is told of the call's files. They are there until the block is left."""
         places = [self._new_place("")]
+        copies = []  # Each takes of the space for files, for as long as it is held here.
         try:
             given = []
             with call.before_work():
                 for file in call.files:
                     if self._is_sandboxed:
                         places.append(self._new_place(suffix_of(file.name)))
-                        await _copy_in(file, places[-1], service, call.action)
+                        copies.append(await _copy_in(file, places[-1], service, call.action))
                     path = places[-1] if self._is_sandboxed else file.path
                     given.append((_as_text(path), file.name, file.media_type))
             yield CallFiles(given, _as_text(places[0]), not self._is_sandboxed)
@@ -61,6 +62,7 @@ class WorkerFolder:
             for place in places:
                 with suppress(OSError):
                     place.unlink()
+            copies.clear()
 
     def take_result(self, files: CallFiles, answer: bytes) -> File:
         name, media_type, kept_at = from_json(answer)
@@ -76,14 +78,16 @@ class WorkerFolder:
         return self.path / f"{os.urandom(12).hex()}{suffix}"
 
 
-async def _copy_in(file: File, place: Path, service: str, action: str) -> None:
+async def _copy_in(file: File, place: Path, service: str, action: str) -> Stored:
     try:
         copy = Stored()
+        copy.count(file.size)
         await outlast(asyncio.ensure_future(asyncio.to_thread(_copy, file, copy)))
         copy.path.rename(place)
     except OSError as error:
         ref = report("could not copy a file for its sandbox", service, action, error)
         raise Unavailable(f"The file could not be stored (ref {ref}).") from None
+    return copy
 
 
 def _copy(file: File, copy: Stored) -> None:

@@ -2,6 +2,7 @@
 
 A form has a part for each key of the input, or for each item of a list. A part for a `File` has a file name.
 Any other part is text, as in a query, or JSON if its `Content-Type` says so or text can't stand for its value.
+A form with no file may also come URL-encoded, as many HTTP libraries then send it. Each of its pairs is a part.
 """
 
 import asyncio
@@ -9,6 +10,7 @@ from codecs import BOM_UTF8
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from urllib.parse import unquote_to_bytes
 
 from msgspec import Raw
 from python_multipart import MultipartParser
@@ -16,7 +18,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 from starlette.types import Receive
 
-from actum import Cancelled, TooLarge
+from actum import Cancelled, TooLarge, UnsupportedMediaType
 from actum._core.action.spec import ActionSpec
 from actum._core.files.incoming import Uploads
 from actum._core.files.references import check_size
@@ -24,9 +26,12 @@ from actum._core.schema.text import text_fields
 from actum._os.tasks import outlast
 from actum.http._budget import Arriving, keep
 from actum.http._routes.parameters import Values, encode, invalid, one_value, repeated
-from actum.http._wire import JSON, PIECE, Headers, crowded_out, too_slow
+from actum.http._wire import JSON, PIECE, Headers, crowded_out, media_type_of, read_body, too_slow
 
 MAX_PARTS = 10_000
+_TOO_MANY_PARTS = f"A form has at most {MAX_PARTS:,} parts. Send a long list as one part, in JSON."
+_USE_MULTIPART = "Send the files and the other parameters as multipart/form-data."
+_URL_ENCODED = b"application/x-www-form-urlencoded"
 #: How browsers write the characters that a header can't hold.
 _ESCAPES = {"%22": '"', "%0D": "\r", "%0A": "\n"}
 
@@ -75,19 +80,42 @@ class Form:
 
     async def read(self, receive: Receive, headers: Headers, timeout: float | None) -> Values:
         """The input's values. A large file may take any time, so `timeout` is for each `PIECE` of the form."""
+        declared, required = (
+            media_type_of(headers[b"content-type"]),
+            self._action.input.schema.get("required", ()),
+        )
+        if declared == _URL_ENCODED and self._action.files.keys().isdisjoint(required):
+            return self._url_encoded(await read_body(receive, headers, self._max_body, timeout))
+        if declared != b"multipart/form-data":
+            raise UnsupportedMediaType(_USE_MULTIPART)
         self._check_sizes(headers)
         try:
             async with self._deadline:
                 await self._parse(receive, self._parser(headers[b"content-type"]), timeout)
             if self._text.is_dropped or not keep(len(self._text.data), self._max_body):
                 raise crowded_out()
-            return self._values()
+            return self._values(self._text.data)
         except TimeoutError:
             raise (crowded_out() if self._text.is_dropped else too_slow(timeout)) from None
         except FormParserError as error:
             raise invalid(f"The form is malformed: {error}") from None
         finally:
             self._text.release()
+
+    def _url_encoded(self, body: bytes) -> Values:
+        if body.count(b"&") >= MAX_PARTS:
+            raise TooLarge(_TOO_MANY_PARTS)
+        texts = []
+        for pair in filter(None, body.replace(b"+", b" ").split(b"&")):
+            name, _, value = pair.partition(b"=")
+            if (key := unquote_to_bytes(name).decode(errors="replace")) not in self._fields:
+                raise invalid("Unknown field", key)
+            if key in self._action.files and value:
+                raise UnsupportedMediaType(_USE_MULTIPART)
+            start = self._parts[-1].end if self._parts else 0
+            texts.append(unquote_to_bytes(value))
+            self._parts.append(_FormPart(key, None, None, False, start, start + len(texts[-1])))
+        return self._values(b"".join(texts))
 
     def _check_sizes(self, headers: Headers) -> None:
         """Refuse at once what the headers say is too large. What then arrives is counted all the same."""
@@ -158,7 +186,7 @@ class Form:
     def _begin_part(self) -> None:
         headers, self._headers = self._headers, {}
         if len(self._parts) >= MAX_PARTS:
-            raise TooLarge(f"A form has at most {MAX_PARTS:,} parts. Send a long list as one part, in JSON.")
+            raise TooLarge(_TOO_MANY_PARTS)
         options = parse_options_header(headers.get(b"content-disposition"))[1]
         if b"name" not in options:
             raise invalid('A part has no name. Give it Content-Disposition: form-data; name="..."')
@@ -201,10 +229,10 @@ class Form:
     def _on_end(self) -> None:
         self._is_complete = True
 
-    def _values(self) -> Values:
+    def _values(self, text: bytes | bytearray) -> Values:
         by_key: dict[str, list[object]] = {}
         for part in self._parts:
-            if (value := part.reference or self._value_of(part)) is not None:
+            if (value := part.reference or self._value_of(part, text)) is not None:
                 by_key.setdefault(part.key, []).append(value)
         in_json = {part.key for part in self._parts if part.is_json}
         values: Values = {}
@@ -223,9 +251,9 @@ class Form:
                 values[key] = items[0]
         return values
 
-    def _value_of(self, part: _FormPart) -> object:
+    def _value_of(self, part: _FormPart, text: bytes | bytearray) -> object:
         """None for a file that was left out."""
-        data, field = bytes(self._text.data[part.start : part.end]), self._fields[part.key]
+        data, field = bytes(text[part.start : part.end]), self._fields[part.key]
         if part.key in self._action.files and not data:
             return None
         stripped = data.removeprefix(BOM_UTF8).strip()

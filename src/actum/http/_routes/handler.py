@@ -17,7 +17,6 @@ from actum import (
     NotFound,
     SchemaFailure,
     Unavailable,
-    UnsupportedMediaType,
 )
 from actum._core.action.declared_errors import as_declared
 from actum._core.action.outcome import Failure, Success
@@ -153,9 +152,15 @@ class ActionHandler:
     async def _refuses_caller(
         self, send: Send, headers: Headers, identity: Any, found: tuple[Service, ActionSpec]
     ) -> bool:
-        """Whether the call would be refused with any input. If so, the refusal has been sent."""
+        """Whether the call would be refused with any input. If so, the refusal has been sent.
+
+        Raises `InvalidAnswer`.
+        """
         service, action = found
-        if refused := await service.refusal(Invocation(action, b"", _HTTP, identity, headers)):
+        answers = _answers(headers) if b"actum-state" in headers else None
+        if refused := await service.refusal(
+            Invocation(action, b"", _HTTP, identity, headers, answers=answers)
+        ):
             challenge = self.guard.challenge(refused.error, identity)
             await send_failure(send, refused.error, [*challenge, NOT_RUN])
         return refused is not None
@@ -180,11 +185,11 @@ class ActionHandler:
         route: ActionRoute | None,
     ) -> None:
         """Nothing is received until the caller has passed, so `Expect: 100-continue` is answered only then."""
-        if await self._refuses_caller(send, headers, identity, found):
-            return
         action = found[1]
         with Uploads(action) as uploads:
             try:
+                if await self._refuses_caller(send, headers, identity, found):
+                    return
                 body = await self._form_input(scope, receive, headers, action, route, uploads)
             except CallError as error:
                 return await send_failure(send, error, [NOT_RUN])
@@ -201,11 +206,8 @@ class ActionHandler:
     ) -> bytes:
         from actum.http._files.form import Form  # Only an upload needs python-multipart.
 
-        declared = media_type_of(headers.get(b"content-type", JSON[1]))
-        if declared == JSON[1]:
+        if media_type_of(headers.get(b"content-type", JSON[1])) == JSON[1]:
             return await self._json_input(scope, receive, headers, route)
-        if declared != b"multipart/form-data":
-            raise UnsupportedMediaType("Send the files and the other parameters as multipart/form-data.")
         in_url = self.parameters[action].in_url(scope) if route else {}
         form = Form(action, uploads, self.guard.max_body)
         values = await form.read(receive, headers, self.guard.body_timeout)
