@@ -139,10 +139,18 @@ def hosted(*models):
     return document
 
 
-def test_a_model_that_the_host_also_uses_has_one_schema():
+def test_a_model_that_the_host_also_uses_gains_only_a_schema_that_refuses_unknown_keys():
     names = hosted(Item, Bill)["components"]["schemas"]
     ours = sorted(name for name in names if name.startswith(("Item", "Bill", "Cat", "Dog")))
-    assert ours == ["Bill-Input", "Bill-Output", "Cat", "Dog", "Item"]
+    closed = [name for name in ours if names[name].get("additionalProperties") is False]
+    assert closed == ["BillInput", "CatInput", "DogInput", "ItemInput"]
+    assert [name for name in ours if name not in closed] == [
+        "Bill-Input",
+        "Bill-Output",
+        "Cat",
+        "Dog",
+        "Item",
+    ]
 
 
 def test_a_hosts_other_model_of_the_same_name_is_kept_apart_at_any_depth():

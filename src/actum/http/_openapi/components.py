@@ -44,7 +44,7 @@ class Components:
                 self._names[key] = shared
             if key not in self._names:
                 wanted = re.sub(r"[^A-Za-z0-9._-]", "_", name)
-                if is_input and wanted in self._schemas:
+                if is_input and (wanted in self._schemas or name in self._hosts):
                     wanted += "Input"
                     retitled.add(name)
                 self._names[key] = unused(wanted, self._schemas)
