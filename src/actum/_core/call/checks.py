@@ -1,4 +1,4 @@
-"""The checks that a call must pass before it is admitted: scopes, approval, and then its input."""
+"""The checks that a call must pass: scopes and approval before it is admitted, and then its input."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
@@ -47,13 +47,16 @@ class Checks:
         if spec.confirm or spec.asks or spec.idempotency_key:
             self._after_decoding.append(self._check_answers_and_key)
 
-    def check(self, call: Invocation, gate: Gate | None) -> None:
-        """Raises the refusal. An issue with the input quotes the action's own text, so approval comes before it."""
-        spec = self._spec
-        if spec.scopes:
+    def check_caller(self, call: Invocation, gate: Gate | None) -> None:
+        """Raises the refusal. It comes first, since an issue with the input quotes the action's own text."""
+        if self._spec.scopes:
             self._check_scopes(call)
         if gate is not None:
             check_approval(gate, call)
+
+    def check_input(self, call: Invocation, gate: Gate | None) -> None:
+        """Give the call its arguments, its answers and its key, or raise the refusal."""
+        spec = self._spec
         payload, arguments = self._decode_with_files(call) if spec.files else self._decode(call)
         call.set_input(spec, payload, arguments, self._new_dialogue)
         for check in self._after_decoding:
@@ -61,13 +64,6 @@ class Checks:
         # A caller may send these to any action.
         if call.answers is not None or (call.idempotency_key is not None and not spec.idempotency_key):
             self._check_answers_and_key(call, gate)
-
-    def check_caller(self, call: Invocation, gate: Gate | None) -> None:
-        """Those of the checks that need no input."""
-        if self._spec.scopes:
-            self._check_scopes(call)
-        if gate is not None:
-            check_approval(gate, call)
 
     def _check_scopes(self, call: Invocation) -> None:
         check_scopes(self._spec, call.identity)
@@ -114,7 +110,7 @@ class Checks:
     def _check_answers_and_key(self, call: Invocation, gate: Gate | None) -> None:
         spec = self._spec
         if spec.confirm or spec.asks:
-            # Answers are bound to the files' hashes, which only the call's task can wait for.
+            # Answers are bound to the files' hashes, which a later step waits for.
             if not call.files:
                 call.open_dialogue()
         elif call.answers is not None:

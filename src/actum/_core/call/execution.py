@@ -1,10 +1,17 @@
-"""What a call's own task does: it runs the action's steps, and turns whatever they raise into an outcome."""
+"""What a call's own task does: it checks the input, runs the steps, and turns whatever they raise into an outcome.
+
+The input is decoded here, just before it is used, and not in the caller's task. A busy server receives many requests
+in each turn of its loop. Their arguments would otherwise all be alive at once, which fills the processor's cache
+and sets off the garbage collector.
+"""
 
 import asyncio
 
 from actum._core.action.declared_errors import ActionError, as_declared
 from actum._core.action.outcome import Failure, Outcome, Success, escaped
+from actum._core.call.checks import Checks
 from actum._core.call.exception_groups import ungrouped
+from actum._core.call.gate import Gate
 from actum._core.call.invocation import Invocation, Run
 from actum._core.call.request import running_call
 from actum._core.codec.output.codec import BadResult
@@ -14,13 +21,19 @@ from actum._log import logger, report
 _OUTCOMES = (Success, Failure)
 
 
-async def execute(call: Invocation, run: Run, service: str) -> None:
-    running_call.set(call)
+async def execute(call: Invocation, checks: Checks | None, gate: Gate | None, run: Run, service: str) -> None:
+    """`checks` is None if the input has been checked already."""
     call.start()
     try:
-        if call.cause is not None:
-            with call.before_work():
+        try:
+            if call.cause is not None:
                 raise asyncio.CancelledError
+            if checks is not None:
+                checks.check_input(call, gate)
+        except BaseException as error:
+            call.raising(error, may_have_run=False)
+            raise
+        running_call.set(call)
         outcome: Outcome = await run(call)
         if not isinstance(outcome, _OUTCOMES):
             raise TypeError(f"The backend gave a {type(outcome).__name__}. Give a Success or a Failure.")

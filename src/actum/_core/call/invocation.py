@@ -1,8 +1,8 @@
 """The state of one running call. Only this file changes it: other files ask for a change through a method.
 
 A surface makes an `Invocation` for each request, and gives it to `Service.call`. From then on two tasks are
-involved. The caller's task checks the call and waits for its answer. The call's own task runs the steps and
-the handler. They are separate so that a caller who is cancelled can't cut the handler's cleanup short.
+involved. The caller's task checks who calls, and waits for the answer. The call's own task checks the input, and
+runs the steps and the handler. They are separate so that a cancelled caller can't cut the handler's cleanup short.
 
 A call moves through five phases:
 
@@ -10,10 +10,10 @@ A call moves through five phases:
         |           |          |            |
         +-----------+----------+------------+--> ended
 
-- *received*: the service is checking it. If a check refuses it, it ends here.
+- *received*: the service is checking its caller. If that is refused, or there is no room, it ends here.
 - *admitted*: it has its slots, and its task has yet to start. A slot is a place in a set of calls, such as the
   set that `max_in_flight` limits.
-- *running*: its task runs the steps and the handler.
+- *running*: its task checks the input, and runs the steps and the handler.
 - *protected*: it is committing, rolling back or storing its outcome.
 - *ended*: its cleanup is over, and its slots are free.
 
@@ -312,7 +312,8 @@ class Invocation:
         if self._unwanted is not None:
             self._unwanted.set()
         # A caller with a key comes back for the outcome. If a server behind keeps the key, it finishes the call.
-        must_finish = self.idempotency_key is not None and (self.is_claimed or self.phase == "received")
+        is_unchecked = self.phase in ("received", "admitted")
+        must_finish = self.idempotency_key is not None and (self.is_claimed or is_unchecked)
         if (self.spec.cancellable and not must_finish) or self.parent is not None:
             self.cancel("The caller went away.")
 

@@ -1,7 +1,7 @@
 """The way that one action's calls take. It is put together once, when a service opens or changes its offer.
 
-    in the caller's task   scopes -> approval -> decode -> admit
-    in the call's task     files -> collect -> translate -> interceptors -> key -> confirm -> backend
+    in the caller's task   scopes -> approval -> admit
+    in the call's task     decode -> files -> collect -> translate -> interceptors -> key -> confirm -> backend
 
 A step takes the rest of the way, and gives a function that does its own work around that. An action has only
 the steps that it needs, so a plain one goes straight to its backend. A new ability is one more step in `path_of`.

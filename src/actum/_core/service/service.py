@@ -311,24 +311,17 @@ class Service(ClientSource[T]):
             self.report(call)
         try:
             try:
-                # Check the call before opening the service, so that a refused call starts no backend.
-                # But a gate, and an action that is not known yet, need the service open first.
-                if not lifetime.is_open and (self.gate or call.action not in self._paths):
-                    await lifetime.open_or_refuse(call.action)
+                checked = None if lifetime.is_open else await self._open_for(call)
                 path = self._paths.get(call.spec.id) or self._refuse_unknown(call)
-                path.checks.check(call, self.gate)
-                if not lifetime.is_open:
-                    await lifetime.open_or_refuse(call.action)
-                    path = self._paths.get(call.spec.id) or self._refuse_unknown(call)
-                    if path.spec is not call.spec:  # It offers something else now.
-                        path.checks.check(call, self.gate)
+                path.checks.check_caller(call, self.gate)
                 path.room.check_room()
             except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
                 raise
             except BaseException as error:
                 call.end(failure_of(call, error, lifetime.name, may_have_run=False))
             else:
-                call.admit(path.slots, execute(call, path.run, lifetime.name))
+                checks = None if checked is path.spec else path.checks
+                call.admit(path.slots, execute(call, checks, self.gate, path.run, lifetime.name))
             try:
                 # Many calls end in their first step. Answered at once, a loop of them would starve other tasks.
                 await _one_turn()
@@ -354,7 +347,7 @@ class Service(ClientSource[T]):
         """
         lifetime = self.lifetime
         try:
-            if not lifetime.is_open and (self.gate or call.action not in self._paths):
+            if not lifetime.is_open and self._must_open_to_check(call):
                 await lifetime.open_or_refuse(call.action)
             path = self._paths.get(call.spec.id) or self._refuse_unknown(call)
             path.checks.check_caller(call, self.gate)
@@ -491,6 +484,24 @@ class Service(ClientSource[T]):
         behind = self.behind
         assert behind is not None
         behind.report(call)
+
+    def _must_open_to_check(self, call: Invocation) -> bool:
+        """A gate, and an action that is not known yet, need the service open."""
+        return self.gate is not None or call.action not in self._paths
+
+    async def _open_for(self, call: Invocation) -> ActionSpec | None:
+        """Check the call before opening the service, so that a refused call starts no backend.
+
+        Returns the action that its input was checked for, if it was. The open service may offer something else.
+        """
+        checked = None
+        if not self._must_open_to_check(call):
+            path = self._paths[call.action]
+            path.checks.check_caller(call, None)
+            path.checks.check_input(call, None)
+            checked = path.spec
+        await self.lifetime.open_or_refuse(call.action)
+        return checked
 
     def _refuse_unknown(self, call: Invocation) -> NoReturn:
         raise NotFound(f"This service can't reach {call.action}. Call it on a local service.")
