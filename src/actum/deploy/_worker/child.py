@@ -76,7 +76,7 @@ async def serving(target: Any, start: dict[str, Any]) -> AsyncIterator[Service]:
             service = Service(cast(Any, contract), service, max_in_flight=start["max_in_flight"])
         service.stand_behind(start["key"])
         async with service.held():
-            require_keys(start.get("keys", {}), "it", service.actions)
+            require_keys(start["keys"], "it", service.actions)
             yield service
 
 
@@ -147,8 +147,7 @@ class WorkerServer:
         async with serving(target, start) as service:
             self._service = service
             logger.addFilter(self._forward)
-            if start.get("wants_changes"):
-                watch_resource(None, lambda uri: self.channel.send(wire.CHANGED, 0, _text(uri).encode()))
+            watch_resource(None, lambda uri: self.channel.send(wire.CHANGED, 0, _text(uri).encode()))
             schemas = {action_id: action.output.schema for action_id, action in service.actions.items()}
             self.channel.send(
                 wire.READY, 0, to_json({**schemas, "max_in_flight": service.limited_by.max_in_flight})
@@ -198,7 +197,7 @@ class WorkerServer:
         answers = None if head.answers is None else Answers(*head.answers)
         call = Invocation(spec, payload, surface, identity, head.trace, peer, None, answers)
         call.passed_on(head.key)
-        call.peer.client = head.trace  # The host writes a client's name and version there.
+        call.peer.client = head.client
         if head.task is not None:
             call.run_task(_HostsTask(self.channel, number, *head.task))
         if head.credit is not None:
@@ -272,7 +271,7 @@ def main(descriptor: int) -> int:
                     f"its Actum speaks version {wire.VERSION} of the worker protocol, and the host's speaks "
                     f"{start['version']}. Install the host's version of Actum for its interpreter."
                 )
-            if start.get("folder"):
+            if start["folder"]:
                 use_folder(Path(start["folder"]))
             # Imported with no loop running, as in a program of its own.
             runner.run(server.serve(load(start["target"], Path.cwd()), start))

@@ -68,7 +68,7 @@ class WorkerProcess:
         Beside the actions' ids, the key "max_in_flight" has the limit of its service.
         """
         greeting = self._waiting[0] = self._loop.create_future()
-        self.channel.send(wire.START, 0, to_json({"version": wire.VERSION, "wants_changes": True, **start}))
+        self.channel.send(wire.START, 0, to_json({"version": wire.VERSION, **start}))
         answer = None if self.channel.closed.done() else await greeting
         if answer is None:
             raise WorkerError(
@@ -95,21 +95,21 @@ class WorkerProcess:
                 raise Unavailable("The worker has stopped.")
         number, identity = next(self._numbers), pack_identity(call.identity)
         wants_progress = call.peer.progress is not None
-        # A client's name goes beside the trace's headers, where a worker with an older Actum ignores it.
         key, client = call.idempotency_key, call.client
         head = wire.CallHead(
             action=call.action,
             surface=call.surface,
             identity=identity,
             wants_progress=wants_progress,
-            trace=trace_headers() if client is None else {**trace_headers(), **client.to_json()},
+            trace=trace_headers(),
             answers=None if answers is None else (answers.given, answers.state),
             credit=None if call.spec.item is None else wire.WINDOW,
             key=None if key is None else key.encode(errors="replace").decode(),
             files=files,
             task=(call.task_run.task_id, call.task_run.checkpoint) if call.task_run else None,
+            client=None if client is None else client.to_json(),
         )
-        self.channel.send(wire.CALL, number, b"%b\n%b" % (to_json(head.known_fields()), call.payload))
+        self.channel.send(wire.CALL, number, b"%b\n%b" % (to_json(head), call.payload))
         future = self._waiting[number] = self._loop.create_future()
         if wants_progress or call.task_run:
             self._listening[number], self._places[number] = call, held_places.get()
@@ -125,7 +125,7 @@ class WorkerProcess:
                 cleaned_up = self._waiting[number] = self._loop.create_future()
                 if (late := await cleaned_up) is not None and late[0] == wire.FAILURE:
                     # It may have ended while it waited for a thread.
-                    call.raising(error, may_have_run=json.loads(late[1]).get("ran", True))
+                    call.raising(error, may_have_run=json.loads(late[1])["ran"])
             raise
         finally:
             self._listening.pop(number, None)

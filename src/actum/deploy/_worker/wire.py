@@ -12,13 +12,13 @@ from typing import Any, NamedTuple, cast
 VERSION = 2
 
 # From the host.
-START = 0  # {"version", "target", "contract", "key", "max_in_flight", "keys", "wants_changes", "folder"}
+START = 0  # {"version", "target", "contract", "key", "max_in_flight", "keys", "folder"}
 CALL = 1  # A `CallHead`, a line break, the input.
 CANCEL = 2  # The reason.
 STOP = 3
 # From the worker. Each CALL gets one RESULT or FAILURE, once its cleanup has ended.
 REFUSED = 4  # {"incompatible", "why"}
-READY = 5  # The schema of each action's result, by id.
+READY = 5  # The schema of each action's result, by id, and "max_in_flight".
 RESULT = 6  # The encoded result.
 FAILURE = 7  # {"failure", "retry_after", "scopes", "phase", "ran"}
 PROGRESS = 8  # [done, total, message]
@@ -26,7 +26,7 @@ LOG = 9  # [text, {"ref", "service", "action"}]
 # Only for a CALL that came with credit: the bytes of ITEM frames that the worker may send before it must wait.
 ITEM = 10  # From the worker: an encoded item of a stream.
 CREDIT = 11  # From the host: how many more bytes it may send.
-CHANGED = 12  # From the worker, if START wanted them: the URI that its code gave to `resource_changed`.
+CHANGED = 12  # From the worker: the URI that its code gave to `resource_changed`.
 FILE = 13  # From the worker, in place of RESULT: [name, media type, its path or null]. See files.py.
 # Only for a CALL that runs a task.
 SAVE = 14  # From the worker: a checkpoint. It sends the next one only after SAVED.
@@ -61,14 +61,11 @@ class CallHead(NamedTuple):
     #: For a stream, the first credit.
     credit: int | None
     key: str | None
-    #: Sent only for an action that has files, since a worker with an older Actum doesn't know it.
-    files: CallFiles | None = None
-    #: Likewise only for a run of a task: the task's id, and its checkpoint.
-    task: tuple[str, str | None] | None = None
-
-    def known_fields(self) -> tuple[Any, ...]:
-        """Without the last ones, where they are not used."""
-        return self if self.task else self[:-1] if self.files else self[:-2]
+    files: CallFiles | None
+    #: For a run of a task: the task's id, and its checkpoint.
+    task: tuple[str, str | None] | None
+    #: An MCP client's name and version.
+    client: dict[str, str] | None
 
 
 def cost(item: bytes) -> int:

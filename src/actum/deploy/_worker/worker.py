@@ -149,7 +149,7 @@ class _InChild:
                 {**named, "max_in_flight": front.max_in_flight, "keys": keys_of(actions), "folder": folder}
             )
             # A target that is a service has a limit of its own, which stdio must know to have calls wait.
-            front.set_limit(min(front.max_in_flight, schemas.pop("max_in_flight", front.max_in_flight)))
+            front.set_limit(min(front.max_in_flight, schemas.pop("max_in_flight")))
             require_ids(front.contract, label, list(schemas))
             await self._check_artifact(label)  # What it imported is what was hashed.
             self._alike = {
@@ -220,7 +220,7 @@ class _InChild:
         if (failure := Failure.from_json(call.spec, sent := json.loads(body))) is None:
             code = sent["failure"]["code"]
             raise WorkerError(f"The worker answered {code}, unlike anything that the host declares.")
-        failure.may_have_run = sent.get("ran", True)
+        failure.may_have_run = sent["ran"]
         return failure
 
     async def _check_artifact(self, label: str) -> None:
