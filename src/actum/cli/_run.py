@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from typing import Any, Generic, TypeVar
 
 from actum import Cancelled
@@ -15,6 +15,7 @@ from actum._core.call.invocation import Invocation
 from actum._core.service.learned import has_running_loop
 from actum._core.service.service import Service
 from actum._os.signals import run_on, wakeful_loop, wakeful_result
+from actum._os.tasks import post_to
 from actum.cli._output import ProgressBar
 
 T = TypeVar("T")
@@ -93,8 +94,7 @@ class _RunningCall(Generic[T]):
     def interrupt(self) -> None:
         self.interrupted = True
         if (task := self._task) is not None:
-            with suppress(RuntimeError):  # The loop has just closed.
-                task.get_loop().call_soon_threadsafe(self._cancel)
+            post_to(task.get_loop(), self._cancel)
 
     def _cancel(self) -> None:
         call = self._call

@@ -2,12 +2,12 @@
 
 from starlette.types import Receive, Scope, Send
 
-from actum import CallError, MethodNotAllowed, Unapproved, Unavailable
+from actum import CallError, Unapproved, Unavailable
 from actum._core.service.given import services_of
 from actum._core.service.service import Service
 from actum._log import report
 from actum.http._part import Part
-from actum.http._wire import NO_STORE, send_failure, send_json
+from actum.http._wire import NO_STORE, refuse_method, send_failure, send_json
 
 
 class Health(Part):
@@ -42,7 +42,7 @@ class Health(Part):
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["method"] not in ("GET", "HEAD"):
-            await send_failure(send, MethodNotAllowed("Use GET."), [(b"allow", b"GET, HEAD")])
+            await refuse_method(send, "GET, HEAD")
         elif problem := await self._problem():
             await send_failure(send, problem)
         else:

@@ -8,7 +8,7 @@ import msgspec
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from actum import CallError, Forbidden, InProgress, InvalidInput, MethodNotAllowed
+from actum import CallError, Forbidden, InProgress, InvalidInput
 from actum._core.action.outcome import Failure, Outcome, Success
 from actum._core.action.spec import ActionSpec
 from actum._core.call.invocation import Invocation
@@ -20,7 +20,16 @@ from actum.http._files.download import Download
 from actum.http._guard import Guard
 from actum.http._part import Endpoint
 from actum.http._preconditions import check_unconditional
-from actum.http._wire import NO_STORE, Header, Headers, check_json, read_body, send_failure, send_json
+from actum.http._wire import (
+    NO_STORE,
+    Header,
+    Headers,
+    check_json,
+    read_body,
+    refuse_method,
+    send_failure,
+    send_json,
+)
 
 #: The key of a request's `TaskRoutes` in its ASGI scope.
 TASK_ROUTES = "actum.tasks"
@@ -92,8 +101,7 @@ class TaskRoutes:
         wants_result = scope["path"].endswith(f"/{task_id}/result")
         allowed = "GET, HEAD" if task_id is None or wants_result else "GET, HEAD, POST, DELETE"
         if method not in allowed.split(", "):
-            refusal = MethodNotAllowed(f"Use {allowed}.")
-            return await send_failure(send, refusal, [(b"allow", allowed.encode())])
+            return await refuse_method(send, allowed)
         try:
             if task_id is None:
                 return await self._send_list(scope, send, identity)

@@ -16,6 +16,7 @@ from actum import (
     Cancelled,
     InProgress,
     InvalidInput,
+    MethodNotAllowed,
     Overloaded,
     TooLarge,
     UnsupportedMediaType,
@@ -302,6 +303,11 @@ def failure_headers(error: ActionError | CallError) -> list[Header]:
     if isinstance(error, IncompleteBody | CrowdedOut):
         headers.append((b"connection", b"close"))
     return headers
+
+
+async def refuse_method(send: Send, allowed: str) -> None:
+    """Send a 405. `allowed` is the value of its `Allow` header."""
+    await send_failure(send, MethodNotAllowed(f"Use {allowed}."), [(b"allow", allowed.encode()), NOT_RUN])
 
 
 async def send_failure(

@@ -3,12 +3,11 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
 from typing import Any, Self
 
 from actum._core.action.outcome import Failure, Outcome
 from actum._core.errors import Cancelled
-from actum._os.tasks import outlast
+from actum._os.tasks import outlast, wait_at_most
 
 #: A reader that takes nothing for this many seconds, while items wait for it, is cut off.
 STALL = 60.0
@@ -96,8 +95,6 @@ class Reading:
         self._size += len(item) + _OVERHEAD
         while (size := self._size) > _MOST_BYTES:
             self._room.clear()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(None if self._waits else STALL):
-                    await self._room.wait()
+            await wait_at_most(self._room, None if self._waits else STALL)
             if self._size == size and not self._room.is_set():
                 raise Cancelled(f"The stream's reader took nothing for {STALL:g} s.")

@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 
 from actum._core.action.uri import normalised
 from actum._core.call.invocation import Invocation
 from actum._core.call.request import running_call
+from actum._os.tasks import post_to
 
 #: How many seconds a change waits for the end of the call that made it.
 _HOLD = 0.1
@@ -59,8 +59,7 @@ def _key(uri: str) -> str:
 def _tell(uri: str) -> None:
     for key in _key(uri), None:
         for changed, loop in _watchers.get(key, {}).copy().items():
-            with suppress(RuntimeError):  # Its loop has closed.
-                loop.call_soon_threadsafe(changed, uri)
+            post_to(loop, changed, uri)
 
 
 def _hold(task: asyncio.Task[None], uri: str) -> None:

@@ -6,9 +6,10 @@ those that they wait for would never run. When its wait ends it goes on at once,
 
 import asyncio
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from actum._core.call.task_link import held_places
+from actum._os.tasks import post_to
 
 
 class RunPlace:
@@ -21,8 +22,7 @@ class RunPlace:
 
     def note(self, wait: object, goes_on: bool) -> None:
         """Any thread may call this."""
-        with suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(self._note, wait, goes_on)
+        post_to(self._loop, self._note, wait, goes_on)
 
     def release(self) -> None:
         self._is_held = False

@@ -18,7 +18,7 @@ from actum._core.call.invocation import Invocation
 from actum._core.call.request import running_call
 from actum._core.call.task_link import held_places
 from actum._functions import is_async
-from actum._os.tasks import outlast
+from actum._os.tasks import outlast, post_to
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -48,8 +48,7 @@ async def _finish(jobs: _Jobs, context: contextvars.Context, function: Callable[
             result = context.run(function)
         except BaseException as error:
             failures.append(error)
-        with suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(ended.set_result, result)
+        post_to(loop, ended.set_result, result)
 
     jobs.put(job)
     try:

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 import httpx2
 
 from actum._extras import extra
+from actum._os.tasks import post_to
 from actum._os.terminal import say, visible
 from actum.gateway._config.launch import ExpandedRemote, Launch
 from actum.gateway._config.options import ConfigError
@@ -94,8 +95,7 @@ async def _next_line() -> str:
             open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as typed,
         ):
             line = typed.readline(_LONGEST_ADDRESS)
-        with suppress(RuntimeError):  # The loop has ended.
-            loop.call_soon_threadsafe(lines.put_nowait, line)
+        post_to(loop, lines.put_nowait, line)
 
     threading.Thread(target=read, daemon=True).start()
     return (await lines.get()).decode(errors="replace")

@@ -29,14 +29,14 @@ from actum._core.service.learned import all_described
 from actum.http._openapi.components import Components, json_content, unused
 from actum.http._openapi.files import add_files
 from actum.http._openapi.routes import route_operation
+from actum.http._openapi.shapes import TEXT, object_with
 from actum.http._openapi.tasks import add_start, task_paths
 from actum.http._part import clean_path
 
 DEFAULT_PATH = "/api/actions"
-_TEXT = {"type": "string"}
 _HEADERS = {
-    401: {"WWW-Authenticate": {"description": "How to authenticate.", "schema": _TEXT}},
-    403: {"WWW-Authenticate": {"description": "The scopes that the action needs.", "schema": _TEXT}},
+    401: {"WWW-Authenticate": {"description": "How to authenticate.", "schema": TEXT}},
+    403: {"WWW-Authenticate": {"description": "The scopes that the action needs.", "schema": TEXT}},
     429: {"Retry-After": {"description": "Seconds to wait.", "schema": {"type": "integer"}}},
 }
 
@@ -257,7 +257,7 @@ def _own_failures(action: ActionSpec) -> Iterator[type[CallError]]:
 
 def _add_abilities(operation: Schema, action: ActionSpec, components: Components) -> None:
     def header(name: str, description: str, **limits: int) -> None:
-        parameter = {"name": name, "in": "header", "description": description, "schema": _TEXT | limits}
+        parameter = {"name": name, "in": "header", "description": description, "schema": TEXT | limits}
         operation.setdefault("parameters", []).append(parameter)
 
     responses = operation["responses"]
@@ -269,7 +269,7 @@ def _add_abilities(operation: Schema, action: ActionSpec, components: Components
             "Idempotency-Key", "A repeat with this key gets the first outcome.", minLength=1, maxLength=255
         )
     if action.idempotency_key:
-        replayed = {"description": "`true` if this is an earlier call's outcome.", "schema": _TEXT}
+        replayed = {"description": "`true` if this is an earlier call's outcome.", "schema": TEXT}
         responses["200"]["headers"] = {"Idempotent-Replayed": replayed}
         responses["409"]["headers"] = _HEADERS[429]
     if action.item is not None:
@@ -277,7 +277,7 @@ def _add_abilities(operation: Schema, action: ActionSpec, components: Components
             "An `item` event for each item, and then `end`, or `error` with a failure object. "
             f"With `Accept: application/json`, a list of up to {action.max_items} items."
         )
-        event = _object(event={"enum": ["item", "end", "error"]}, data=_TEXT)
+        event = object_with(event={"enum": ["item", "end", "error"]}, data=TEXT)
         events = {"schema": event, "x-itemSchema": components.place(action.item.schema)}
         responses["200"]["content"] = {"text/event-stream": events, **responses["200"]["content"]}
 
@@ -296,22 +296,18 @@ def _summary(cls: type[CallError]) -> str:
     return cls.message if "`" in (text := (inspect.getdoc(cls) or "").partition("\n\n")[0]) else text
 
 
-def _object(**properties: Schema) -> Schema:
-    return {"type": "object", "properties": properties, "required": list(properties)}
-
-
 def _built_in(cls: type[CallError]) -> Schema:
     if cls is InvalidInput:
         path = {"type": "array", "items": {"type": ["string", "integer"]}}
-        value = _object(issues={"type": "array", "items": _object(path=path, message=_TEXT)})
+        value = object_with(issues={"type": "array", "items": object_with(path=path, message=TEXT)})
     elif cls is InputRequired:
-        question = _object(message=_TEXT, schema={"type": "object"})
-        value = _object(questions={"type": "object", "additionalProperties": question}, state=_TEXT)
+        question = object_with(message=TEXT, schema={"type": "object"})
+        value = object_with(questions={"type": "object", "additionalProperties": question}, state=TEXT)
     else:
         value = (
-            _object(ref=_TEXT)
+            object_with(ref=TEXT)
             if cls.kind == "system" and cls is not ResultTooLarge
-            else _object(reason=_TEXT)
+            else object_with(reason=TEXT)
         )
     return _failure(cls.kind, cls.code, cls.message, value)
 
@@ -319,10 +315,10 @@ def _built_in(cls: type[CallError]) -> Schema:
 def _failure(kind: str, code: str, message: str, value: Schema) -> Schema:
     """The schema of a failure object."""
     fields = {key: each for key, each in value.items() if key not in ("$defs", "title")}
-    schema = _object(
-        kind={**_TEXT, "const": kind},
-        code={**_TEXT, "const": code},
-        message={**_TEXT, "examples": [message]},
+    schema = object_with(
+        kind={**TEXT, "const": kind},
+        code={**TEXT, "const": code},
+        message={**TEXT, "examples": [message]},
         value=fields,
     )
     return {"title": code, **schema, "$defs": value.get("$defs", {})}

@@ -9,13 +9,13 @@ from urllib.parse import quote
 from pydantic_core import to_json
 from starlette.types import Receive, Scope, Send
 
-from actum import MethodNotAllowed, _extras
+from actum import _extras
 from actum.http._api import HttpApi
 from actum.http._auth.schemes import Auth
 from actum.http._guard import Guard, Layer
 from actum.http._openapi.document import check_names, document
 from actum.http._part import Part, clean_path, not_found
-from actum.http._wire import Headers, route_path, send_bytes, send_failure, send_json
+from actum.http._wire import Headers, refuse_method, route_path, send_bytes, send_json
 
 _CDN = "https://cdn.jsdelivr.net/npm"
 #: As `assets_url`, it has `Docs` serve Swagger UI itself, from the `offline` extra.
@@ -194,7 +194,7 @@ class Docs(Part):
         prefix = scope.get("root_path", "").strip("/")
         root = quote(f"/{prefix}") if prefix else ""
         if scope["method"] not in ("GET", "HEAD"):
-            await send_failure(send, MethodNotAllowed("Use GET."), [(b"allow", b"GET, HEAD")])
+            await refuse_method(send, "GET, HEAD")
         elif path == self.openapi_path:
             await send_json(
                 send, 200, to_json(await self._document() | ({"servers": [{"url": root}]} if root else {}))

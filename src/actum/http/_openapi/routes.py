@@ -8,8 +8,7 @@ from actum._core.schema.text import fields_of
 from actum._core.schema.walk import Schema, without_null
 from actum.http._openapi.components import Components
 from actum.http._openapi.files import input_schema
-
-_TEXT = {"type": "string"}
+from actum.http._openapi.shapes import TEXT
 
 
 def route_operation(usual: Schema, action: ActionSpec, route: RouteSpec, components: Components) -> Schema:
@@ -18,11 +17,11 @@ def route_operation(usual: Schema, action: ActionSpec, route: RouteSpec, compone
     _lay_out_input(operation, action, route, components)
     responses = operation["responses"]
     if route.method == "GET" and action.item is None:
-        etag = {"ETag": {"description": "Changes when the result does.", "schema": _TEXT}}
+        etag = {"ETag": {"description": "Changes when the result does.", "schema": TEXT}}
         responses["200"].setdefault("headers", {}).update(etag)
         responses["304"] = {"description": "The result is the one that you hold.", "headers": etag}
         held = {"name": "If-None-Match", "in": "header", "description": "The `ETag` of an earlier result."}
-        operation["parameters"].append({**held, "schema": _TEXT})
+        operation["parameters"].append({**held, "schema": TEXT})
         if action.returns == "file":
             parts = {"description": "The bytes that a `Range` header asks for."}
             responses["206"] = copy.deepcopy(responses["200"]) | parts

@@ -9,34 +9,30 @@ from actum._core.tasks.following import QUESTION_KEY
 from actum._core.tasks.summary import MOST_LISTED, TASKS_PATH
 from actum._core.tasks.task import State
 from actum.http._openapi.components import Components, json_content
+from actum.http._openapi.shapes import TEXT, object_with
 
-_TEXT = {"type": "string"}
 _TIME = {"type": "string", "format": "date-time"}
-
-
-def _object(required: Sequence[str], **properties: Schema) -> Schema:
-    return {"type": "object", "properties": properties, "required": list(required)}
 
 
 def _or_null(schema: Schema) -> Schema:
     return {"anyOf": [schema, {"type": "null"}]}
 
 
-_QUESTION = _object(
-    ["key", "message", "schema"], key=_TEXT, message=_TEXT, schema={"type": "object"}, url=_TEXT
+_QUESTION = object_with(
+    ["key", "message", "schema"], key=TEXT, message=TEXT, schema={"type": "object"}, url=TEXT
 )
-_FAILURE = _object(
-    ["kind", "code", "message", "value"], kind=_TEXT, code=_TEXT, message=_TEXT, value={"type": "object"}
+_FAILURE = object_with(
+    ["kind", "code", "message", "value"], kind=TEXT, code=TEXT, message=TEXT, value={"type": "object"}
 )
-_TASK = {"title": "Task"} | _object(
+_TASK = {"title": "Task"} | object_with(
     ["id", "action", "status", "progress", "message", "created", "updated", "expires"],
-    id=_TEXT,
-    action=_TEXT,
-    status={**_TEXT, "enum": list(get_args(State))},
+    id=TEXT,
+    action=TEXT,
+    status={**TEXT, "enum": list(get_args(State))},
     progress=_or_null(
-        _object(["done", "total"], done={"type": "number"}, total=_or_null({"type": "number"}))
+        object_with(["done", "total"], done={"type": "number"}, total=_or_null({"type": "number"}))
     ),
-    message=_or_null(_TEXT),
+    message=_or_null(TEXT),
     created=_TIME,
     updated=_TIME,
     expires=_or_null(_TIME),
@@ -44,8 +40,8 @@ _TASK = {"title": "Task"} | _object(
     result={"description": "The action's result, once it has completed. For a file, what describes that."},
     error=_FAILURE,
 )
-_ANSWER = _object(
-    ["action"], action={**_TEXT, "enum": ["accept", "decline", "cancel"]}, content={"type": "object"}
+_ANSWER = object_with(
+    ["action"], action={**TEXT, "enum": ["accept", "decline", "cancel"]}, content={"type": "object"}
 )
 
 
@@ -54,11 +50,11 @@ def add_start(operation: Schema, components: Components) -> None:
         "With `respond-async`, the answer is 202 as soon as the task is stored. Without it, the call waits."
     )
     operation.setdefault("parameters", []).append(
-        {"name": "Prefer", "in": "header", "description": prefer, "schema": _TEXT}
+        {"name": "Prefer", "in": "header", "description": prefer, "schema": TEXT}
     )
     operation["responses"]["202"] = {
         "description": "The task is stored.",
-        "headers": {"Location": {"description": "Where to follow the task.", "schema": _TEXT}},
+        "headers": {"Location": {"description": "Where to follow the task.", "schema": TEXT}},
         "content": json_content(components.place(_TASK)),
     }
 
@@ -68,7 +64,7 @@ def task_paths(
 ) -> dict[str, Schema]:
     """`operations` are those of the contract's actions that are tasks, and `refusals` what any request may get."""
     contract, task = operations[0]["tags"][0], json_content(components.place(_TASK))
-    by_id = [{"name": "task_id", "in": "path", "required": True, "schema": _TEXT}]
+    by_id = [{"name": "task_id", "in": "path", "required": True, "schema": TEXT}]
 
     def operation(name: str, summary: str, content: Schema, parameters: list[Schema]) -> Schema:
         described = {
@@ -87,7 +83,7 @@ def task_paths(
     newest = "List your newest tasks, without their results."
     answering = operation("answer", "Answer a task's questions, by their keys.", task, by_id)
     by_key = {"type": "object", "propertyNames": {"pattern": QUESTION_KEY}, "additionalProperties": _ANSWER}
-    answers = _object(["answers"], answers=by_key)
+    answers = object_with(["answers"], answers=by_key)
     answering["requestBody"] = {"required": True, "content": json_content(answers)}
 
     results: dict[str, list[Schema]] = {}

@@ -13,7 +13,6 @@ from actum import (
     CallError,
     File,
     Internal,
-    MethodNotAllowed,
     NotFound,
     SchemaFailure,
     Unavailable,
@@ -49,6 +48,7 @@ from actum.http._wire import (
     is_bare_get,
     media_type_of,
     read_body,
+    refuse_method,
     route_path,
     send_body,
     send_failure,
@@ -111,9 +111,7 @@ class ActionHandler:
                 return
         action = found[1]
         if scope["method"] not in (_POST if route is None else route.methods):
-            allowed = "POST" if route is None else route.allowed(route_path(scope))
-            refusal = MethodNotAllowed(f"Use {allowed}.")
-            await send_failure(send, refusal, [(b"allow", allowed.encode()), NOT_RUN])
+            await refuse_method(send, "POST" if route is None else route.allowed(route_path(scope)))
             return
         try:
             wanted = headers.get(b"actum-action")
