@@ -3,6 +3,7 @@
 import dataclasses
 import datetime as dt
 import enum
+import functools
 import gc
 import itertools
 import math
@@ -65,6 +66,19 @@ class Box:
     size: int
 
 
+@dataclasses.dataclass
+class Late:
+    seed: dataclasses.InitVar[int]
+    size: int = 1
+
+
+class Kept(BaseModel):
+    @computed_field
+    @functools.cached_property
+    def once(self) -> float:
+        return 0.5
+
+
 class Text(str): ...
 
 
@@ -120,6 +134,7 @@ PLAIN = [
     (Annotated[float, Field(gt=0, le=1e300)], [5e-324, 1e300]),
     (Annotated[int, Field(ge=-1, lt=2)], [-1, 1]),
     (Annotated[str, Field(min_length=1, max_length=3)], ["a", "🚚🚚🚚"]),
+    (Annotated[int, Field(gt=0, ge=2)], [2]),
     (list[str], [["a", "b"], []]),
     (Annotated[list[float], Field(min_length=1, max_length=2)], [[0.5], [1.0, 2.0]]),
     (Literal["a", "b", "c", "d", "red"], ["a", "red"]),
@@ -129,12 +144,17 @@ PLAIN = [
     (dt.date | dt.datetime, [dt.date.min, *MOMENTS]),
     (Cat | Kitten | Dog, PETS),
     (Annotated[Cat | Dog, Field(discriminator="pet_kind")], [PETS[0], PETS[2]]),
+    (Any, [None, 1, {"a": [1.5, {"b": None}]}, [1e-7, 10**30, dt.date.min, UUID(int=1)], MOMENTS]),
+    (dict[str, Any], [{"a": True}, *({"a": each} for each in MOMENTS)]),
+    (dict, [{"a": 1}, {1: 1}]),
+    (list, [[1, "a"], [Cat()]]),
+    (Box | int, [Box(1), 1]),
+    (Sum, [Sum(), Sum(part=2)]),
+    (Box, [Box(1)]),
 ]
 OTHERS = [
-    (Any, [None, 1, {"a": [1.5]}]),
     (Literal["a"] | str, ["a", "b"]),
     (list[int] | list[str], [[1], ["a"]]),
-    (Box | int, [Box(1), 1]),
     (Access, [Access.READ, Access(3)]),
     (Literal[1, "a"], [1, "a"]),
     (dt.timedelta, [dt.timedelta(400, 1)]),
@@ -144,8 +164,8 @@ OTHERS = [
     (Annotated[int, PlainSerializer(str)], [1]),
     (dict[dt.datetime, int], [{each: 1} for each in MOMENTS]),
     (dict[bool | None, int], [{True: 1}, {None: 1}]),
-    (Sum, [Sum(), Sum(part=2)]),
-    (Box, [Box(1)]),
+    (Late, [Late(1)]),
+    (Kept, [Kept()]),
     (Tree, [Tree(below=[Tree(below=[])])]),
 ]
 STRANGERS = [each for _, values in PLAIN + OTHERS for each in values[:2]]
@@ -166,6 +186,8 @@ STRANGERS += [2, "abcd", 1.5, 10**5000, Box(None), {None: 1}, Cat.model_construc
 # msgspec would convert these.
 STRANGERS += [("a",), (1,), {"a"}, frozenset([0.5]), (), "2030-03-04", str(UUID(int=1)), b"a" * 16, Number(1)]
 STRANGERS += [Day(2030, 3, 4), Key(int=1), Decimal("0.5"), [Decimal(1)], [1], [0.5] * 3, [Text("a")], 2**64]
+STRANGERS += [[math.nan], {"a": [1e16]}, {"a": {None: 1}}, [dt.timedelta(1)], [[Size.LARGE]]]
+STRANGERS += [functools.reduce(lambda inner, _: [inner], range(300), None)]
 CONFIGS = [{}] * 8 + [{"str_max_length": 20}, {"str_min_length": 1}, {"strict": True}, {"extra": "allow"}]
 CONFIGS += [{"extra": "forbid"}, {"ser_json_temporal": "seconds"}, {"use_enum_values": True}]
 CONFIGS += [{"alias_generator": str.upper}] * 4
@@ -196,6 +218,7 @@ class Maker:
             self.dict,
             self.model,
             self.typed_dict,
+            self.dataclass,
             self.reused,
             self.union,
         ]
@@ -255,17 +278,58 @@ class Maker:
             name: (each, Field(**self.chance.choice(SETTINGS if name in "abc" else [{}])))
             for name, each in annotations.items()
         }
-        cls = create_model("Row", __config__=ConfigDict(**self.chance.choice(CONFIGS)), **fields)
+        computed, compute = self.computed(depth)
+        base = type(
+            "Base", (BaseModel,), computed | {"model_config": ConfigDict(**self.chance.choice(CONFIGS))}
+        )
+        cls = create_model("Row", __base__=base, **fields)
         others = [create_model("Child", __base__=cls, secret=(int, 1)), create_model("Row", **fields)]
 
         def instance():
             made = (self.chance.choice(others) if self.slips() else cls).model_construct()
             vars(made).clear()
             vars(made).update(make())
-            return made
+            return compute(made)
 
         self.objects.append((cls, instance))
         return cls, instance
+
+    def dataclass(self, depth):
+        annotations, make = self.fields(depth)
+        fields = [
+            (
+                name,
+                Annotated[each, Field(**self.chance.choice(SETTINGS if name in "abc" else [{}]))],
+                dataclasses.field(kw_only=name != "b"),
+            )
+            for name, each in annotations.items()
+        ]
+        computed, compute = self.computed(depth)
+        config = {"__pydantic_config__": ConfigDict(**self.chance.choice(CONFIGS))}
+        cls = dataclasses.make_dataclass("Row", fields, namespace=computed | config, eq=False, repr=False)
+        child = dataclasses.make_dataclass("Child", [("secret", int, 1)], bases=(cls,), eq=False, repr=False)
+
+        def instance():
+            made = object.__new__(child if self.slips() else cls)
+            vars(made).update(make())
+            return compute(made)
+
+        self.objects.append((cls, instance))
+        return cls, instance
+
+    def computed(self, depth):
+        """Now and then a computed field for a class, and a function that chooses its value for an instance."""
+        if self.chance.random() < 0.8:
+            return {}, lambda made: made
+        (annotation, make), values = self.shape(min(depth, 1)), {}
+
+        def compute(made):
+            values[id(made)] = made, make()
+            return made
+
+        read = property(lambda made: values.get(id(made), (None, None))[1])
+        alias = self.chance.choice([None, None, "a", "Z"])
+        return {"z": computed_field(read, return_type=annotation, alias=alias, repr=False)}, compute
 
 
 def outcome(codec, value):
@@ -273,6 +337,8 @@ def outcome(codec, value):
         return codec.encode(value)
     except BadResult as error:
         return type(error.cause)
+    except AttributeError:  # The checker's way to refuse a dataclass that lacks a field.
+        return AttributeError
 
 
 @pytest.fixture(params=["short", "long"])
@@ -296,7 +362,7 @@ def test_columns_refuse_and_write_exactly_what_rows_do(seed, length):
     exactly = refused = 0
     for number in seeds(f"{seed} {length}", 60):
         maker = Maker(number)
-        row, make = maker.chance.choice([maker.model, maker.typed_dict])(2)
+        row, make = maker.chance.choice([maker.model, maker.model, maker.typed_dict, maker.dataclass])(2)
         by_row, by_column = OutputCodec(list[row]), OutputCodec(list[row])
         by_row._quick, quick = None, by_column._quick
         quick.worth_from = 0

@@ -18,10 +18,10 @@ A long list has a second loop, which leaves the rows' simple fields to `rows.py`
 
 Nothing is refused here: when in doubt the caller asks the checker, which also words the reason.
 
-A plain type has no serializer, computed field or the like. If each part of its value has just the declared
+A plain type has no serializer or the like. If each part of its value has just the declared
 class, msgspec writes the same bytes as pydantic in a third of the time. msgspec knows no models, so for a plain
 type the function also returns the value with a stand-in for each model: its `__dict__`, or a `Struct` if it has
-aliases or fields to leave out.
+aliases, computed fields or fields to leave out. A dataclass always gets a `Struct`.
 """
 
 import datetime as dt
@@ -39,9 +39,12 @@ from pydantic_core import SchemaValidator, ValidationError
 from actum._core.codec.core_schema import VALIDATORS, Node, all_nodes, definitions_of, members
 from actum._core.codec.output import validators
 from actum._core.codec.output.plain_types import (
+    ALWAYS_PLAIN,
     CLASSES,
     USUAL_OFFSETS,
+    are_plain,
     class_of,
+    dataclass_fields,
     has_its_tag_checked,
     has_whole_minutes,
     is_plain_member,
@@ -78,7 +81,7 @@ _FEW_LITERALS = 4
 #: A call to the checker for one more column pays for itself in a result of about this many bytes.
 _BYTES_A_COLUMN = 500
 _CONSTANT = re.compile(r"\b(?:k\d+|type|len)\b")
-_HOLDERS = ("model", "typed-dict", "definition-ref")
+_HOLDERS = ("model", "dataclass", "typed-dict", "definition-ref")
 _ANY: Node = {"type": "any"}
 _encode = Encoder().encode
 
@@ -157,7 +160,7 @@ class QuickCheck:
 
 
 class _Compiler:
-    """Writes the source. All that comes from a type, even a field's name, enters it by `_name`, never as text."""
+    """Writes the source. All that comes from a type enters it by `_name`, but for a dataclass's field names."""
 
     def __init__(self, schema: Any, *, is_plain: bool) -> None:
         self._definitions = definitions_of(schema)
@@ -209,6 +212,8 @@ class _Compiler:
             return self._unsettled(node, config, depth)
         if kind in VALIDATORS or kind in ("default", "definitions"):
             return self._lines(node["schema"], config, depth, known)
+        if kind == "any":
+            return self._untyped(depth)
         if kind == "nullable":
             return _block(f"if {value} is not None", self._lines(node["schema"], config, depth))
         if kind == "definition-ref":
@@ -236,6 +241,8 @@ class _Compiler:
             tests, body = [], self._fields(node, node.get("config", {}), depth, value)
         elif kind == "model" and (fields := own_fields(node)):
             tests, body = [], self._fields(fields, node.get("config", {}), depth, f"{value}.__dict__")
+        elif kind == "dataclass" and (fields := dataclass_fields(node)):
+            tests, body = [], self._dataclass(fields, node.get("config", {}), depth)
         elif scalar := self._scalar(node, config, depth):
             tests, body = scalar
         else:
@@ -285,6 +292,8 @@ class _Compiler:
 
     def _entries(self, node: Node, config: Node, depth: int) -> list[str]:
         keys, values = node.get("keys_schema") or _ANY, node.get("values_schema") or _ANY
+        if self.is_plain and keys["type"] == "any" and "serialization" not in keys:
+            keys = {"type": "str"}  # Any other key is set aside, which leaves the result to pydantic.
         self.is_plain &= keys["type"] == "str"
         value, inner = f"v{depth}", f"v{depth + 1}"
         of_key, of_value = self._lines(keys, config, depth + 1), self._lines(values, config, depth + 1)
@@ -300,7 +309,7 @@ class _Compiler:
         self.is_plain &= is_written_plainly(node, config)
         if self.is_plain and is_reshaped(node):
             if node["type"] == "model-fields" and (struct := struct_for(node)):
-                return self._reshaped_fields(node, config, depth, struct)
+                return self._reshaped_model(node, config, depth, struct)
             self.is_plain = False
         held, rows = f"d{depth}", self.row_checks.of(node, config) if self._is_long else None
         lines = self._each_field(node, config, depth, rows.names if rows else ())
@@ -338,22 +347,51 @@ class _Compiler:
         }
         return self._column({"type": "typed-dict", "fields": fields, "config": config}, config, rows=rows)
 
-    def _reshaped_fields(self, node: Node, config: Node, depth: int, struct: type) -> list[str]:
-        held, lines = f"d{depth}", []
-        kept: list[str] = []
-        for name, field in node["fields"].items():
-            if not field.get("serialization_exclude"):
-                kept.append(f"f{depth}_{len(kept)}")
-                lines.append(f"v{depth + 1} = {held}[{self._name(name)}]")
-                lines += [*self._lines(field["schema"], config, depth + 1), f"{kept[-1]} = v{depth + 1}"]
+    def _reshaped_model(self, node: Node, config: Node, depth: int, struct: type) -> list[str]:
+        held = f"d{depth}"
         # pydantic writes the fields in the order that this instance has them.
-        lines += _block(f"if [*{held}] != {self._name(list(node['fields']))}", self._aside(_ANY, {}, depth))
-        return [f"{held} = v{depth}.__dict__", *lines, f"v{depth} = {self._name(struct)}({', '.join(kept)})"]
+        order = _block(f"if [*{held}] != {self._name(list(node['fields']))}", self._aside(_ANY, {}, depth))
+        reads = {name: f"{held}[{self._name(name)}]" for name in node["fields"]}
+        return [f"{held} = v{depth}.__dict__", *order, *self._as_struct(node, config, depth, reads, struct)]
+
+    def _dataclass(self, node: Node, config: Node, depth: int) -> list[str]:
+        struct = struct_for(node)
+        self.is_plain &= struct is not None and is_written_plainly(node, config)
+        reads = {name: f"v{depth}.{name}" for name in node["fields"]}
+        return self._as_struct(node, config, depth, reads, struct)
+
+    def _as_struct(
+        self, node: Node, config: Node, depth: int, reads: dict[str, str], struct: type | None
+    ) -> list[str]:
+        """Sifts the fields, each of which has an expression in `reads`, and makes a `Struct` of them."""
+        parts = [
+            (reads[name], field["schema"])
+            for name, field in node["fields"].items()
+            if not field.get("serialization_exclude")
+        ]
+        # A dataclass that lacks a field is refused, even if the field is left out.
+        lines = [reads[name] for name, field in node["fields"].items() if field.get("serialization_exclude")]
+        for each in node.get("computed_fields", ()) if self.is_plain else ():
+            parts.append((f"getattr(v{depth}, {self._name(each['property_name'])})", each["return_schema"]))
+        kept = [f"f{depth}_{number}" for number in range(len(parts))]
+        for name, (read, schema) in zip(kept, parts, strict=True):
+            lines += [
+                f"v{depth + 1} = {read}",
+                *self._lines(schema, config, depth + 1),
+                f"{name} = v{depth + 1}",
+            ]
+        return [*lines, f"v{depth} = {self._name(struct)}({', '.join(kept)})"] if self.is_plain else lines
+
+    def _untyped(self, depth: int) -> list[str]:
+        value = f"v{depth}"
+        test = f"type({value}) in {self._name(ALWAYS_PLAIN)} or {self._name(are_plain)}([{value}])"
+        return _block(f"if not ({test})", self._aside(_ANY, {}, depth)) if self.is_plain else []
 
     def _has_stand_in(self, node: Node) -> bool:
         """Whether msgspec may be given something else for such a value, since it is a model or may hold one."""
         return self.is_plain and any(
-            each["type"] in ("model", "definition-ref") and self._unwrapped(each)["type"] != "enum"
+            each["type"] in ("model", "dataclass", "definition-ref")
+            and self._unwrapped(each)["type"] != "enum"
             for each in all_nodes(node)
         )
 

@@ -1,14 +1,16 @@
 """What the quick check in `columns.py` asks of a type: which values are right, and which msgspec may write."""
 
 import datetime as dt
+import keyword
 import math
+from collections.abc import Iterable
 from decimal import Decimal
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 from msgspec import defstruct
 
-from actum._core.codec.core_schema import VALIDATORS, Node
+from actum._core.codec.core_schema import VALIDATORS, Node, named_fields
 
 CLASSES: dict[str, type] = {"str": str, "int": int, "bool": bool, "float": float, "none": type(None)}
 CLASSES |= {"date": dt.date, "datetime": dt.datetime, "uuid": UUID, "decimal": Decimal}
@@ -17,6 +19,33 @@ _CONTAINERS: dict[str, type] = {"list": list, "dict": dict, "typed-dict": dict}
 _NO_RULE = {"type", "metadata", "ref", "strict", "microseconds_precision"}
 #: The two writers round a zone's seconds differently, and every zone of today has one of these offsets.
 USUAL_OFFSETS = frozenset(dt.timedelta(minutes=minutes) for minutes in range(-1425, 1440, 15))
+#: From here on pydantic writes `1e+16`, and msgspec `1e16`.
+_LARGE = 1e16
+#: Every value of these classes is written alike by the two.
+ALWAYS_PLAIN = frozenset({str, int, bool, type(None), dt.date, UUID})
+#: pydantic has a limit to a value's depth, which is far beyond this.
+_DEEPEST_UNTYPED = 32
+_PLAIN_COMPUTED = {"type", "property_name", "return_schema", "alias", "metadata"}
+
+
+def are_plain(values: Iterable[Any], depth: int = 0) -> bool:
+    """Whether these values, which have no declared type, are right and msgspec may write them."""
+    for value in values:
+        cls = type(value)
+        if cls in ALWAYS_PLAIN or (cls is float and -_LARGE < value < _LARGE):
+            continue
+        if cls is dict:
+            for key in value:
+                if type(key) is not str:
+                    return False
+            value = value.values()
+        elif cls is dt.datetime and (value.tzinfo is None or has_whole_minutes(value)):
+            continue
+        elif cls is not list and cls is not tuple:
+            return False
+        if depth == _DEEPEST_UNTYPED or not are_plain(value, depth + 1):
+            return False
+    return True
 
 
 def rules_of(node: Node, config: Node) -> set[str]:
@@ -27,8 +56,7 @@ def rules_of(node: Node, config: Node) -> set[str]:
 
 def open_range(node: Node) -> tuple[float, float, set[str]]:
     """The floats between which a float is right and plain, and which of the node's bounds that takes in."""
-    # From 1e16 on pydantic writes `1e+16`, and msgspec `1e16`.
-    least, most = -1e16, 1e16
+    least, most = -_LARGE, _LARGE
     bounds = {
         key
         for key in ("gt", "ge", "lt", "le")
@@ -48,7 +76,9 @@ def class_of(node: Node) -> type | None:
     kind = node["type"]
     if kind == "literal":
         return str if all(type(each) is str for each in node["expected"]) else None
-    return node["cls"] if kind in ("model", "enum") else CLASSES.get(kind) or _CONTAINERS.get(kind)
+    if kind in ("model", "dataclass", "enum"):
+        return cast(type, node["cls"])
+    return CLASSES.get(kind) or _CONTAINERS.get(kind)
 
 
 def has_its_tag_checked(member: Node, union: Node) -> bool:
@@ -60,9 +90,11 @@ def has_its_tag_checked(member: Node, union: Node) -> bool:
 
 
 def struct_for(node: Node) -> type | None:
-    """A class that msgspec writes as pydantic writes this model. None if a `Struct` can't have such keys."""
+    """A class that msgspec writes as pydantic writes this object. None if a `Struct` can't have such keys."""
     kept = {name: field for name, field in node["fields"].items() if not field.get("serialization_exclude")}
-    keys = {f"f{n}": field.get("serialization_alias", name) for n, (name, field) in enumerate(kept.items())}
+    written = [field.get("serialization_alias", name) for name, field in kept.items()]
+    written += [each.get("alias", each["property_name"]) for each in node.get("computed_fields", ())]
+    keys = {f"f{number}": key for number, key in enumerate(written)}
     try:
         return defstruct("StandIn", list(keys), rename=keys, gc=False)
     except ValueError:  # Two are the same, or one has a quote or the like.
@@ -71,11 +103,35 @@ def struct_for(node: Node) -> type | None:
 
 def own_fields(model: Node) -> Node | None:
     """A model's fields, if its JSON is made from them."""
-    inner: Node = model["schema"]
-    while inner["type"] in VALIDATORS and "serialization" not in inner:
-        inner = inner["schema"]
+    inner = _inside(model)
     is_other = model.get("root_model") or has_own_form(model["cls"]) or "serialization" in inner
     return inner if inner["type"] == "model-fields" and not is_other else None
+
+
+def dataclass_fields(node: Node) -> Node | None:
+    """A dataclass's fields, by name and in the order of its JSON. None if they aren't all ordinary ones."""
+    inner = _inside(node)
+    if inner["type"] != "dataclass-args" or "serialization" in inner:
+        return None
+    fields = named_fields(inner)
+    if fields.keys() != set(node["fields"]) or not all(each.get("init", True) for each in fields.values()):
+        return None
+    if not all(map(is_attribute, fields)):
+        return None
+    return {**inner, "fields": {name: fields[name] for name in node["fields"]}}
+
+
+def _inside(node: Node) -> Node:
+    """What a class holds, behind any validators of the whole."""
+    inner: Node = node["schema"]
+    while inner["type"] in VALIDATORS and "serialization" not in inner:
+        inner = inner["schema"]
+    return inner
+
+
+def is_attribute(name: str) -> bool:
+    """Whether the name may stand after a dot in Python's source."""
+    return name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
 
 
 def has_own_form(cls: type) -> bool:
@@ -84,9 +140,9 @@ def has_own_form(cls: type) -> bool:
 
 
 def is_written_plainly(node: Node, config: Node) -> bool:
-    """Whether an object's JSON is just the values of its fields."""
+    """Whether an object's JSON is just the values of its fields, computed ones included."""
     return not (
-        node.get("computed_fields")
+        any(each.keys() - _PLAIN_COMPUTED for each in node.get("computed_fields", ()))
         or "allow" in (node.get("extra_behavior"), config.get("extra_fields_behavior"))
         or any(setting.startswith("ser_json_") for setting in config)
         or any(field.get("serialization_exclude_if") is not None for field in node["fields"].values())
@@ -98,8 +154,8 @@ def is_required(node: Node, name: str) -> bool:
 
 
 def is_reshaped(node: Node) -> bool:
-    """Whether an object's JSON renames a field, or leaves one out."""
-    return any(
+    """Whether an object's JSON differs from its dict: it renames a field, leaves one out, or computes one."""
+    return bool(node.get("computed_fields")) or any(
         field.get("serialization_exclude") or field.get("serialization_alias", name) != name
         for name, field in node["fields"].items()
     )

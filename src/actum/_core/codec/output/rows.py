@@ -41,7 +41,7 @@ encode_without_decimals = Encoder(decimal_format=_refuse).encode
 
 class RowCheck:
     def __init__(self, fields: Node, exact: dict[str, Any], lax: dict[str, Any]) -> None:
-        """`exact` and `lax` have msgspec's types for the simple fields. Raises `ValueError` for an unusual key."""
+        """`exact` and `lax` have msgspec's types for the simple fields."""
         self.names = exact.keys()
         self._exact, self._lax = _batch(fields, exact), _batch(fields, lax)
 
@@ -79,6 +79,8 @@ class RowChecks:
 
     def __init__(self, schema: Node) -> None:
         nodes = all_nodes(schema)
+        for node in nodes:
+            nodes += all_nodes([each["return_schema"] for each in node.get("computed_fields", ())])
         #: Then the encoder must write them, and can't refuse one in a float's place.
         self.has_decimals = any(each["type"] == "decimal" for each in nodes)
         # To convert a tuple in one member of such a union, `conversion.py` may choose another member.
@@ -91,12 +93,10 @@ class RowChecks:
 
     def of(self, fields: Node, config: Node) -> RowCheck | None:
         """None if too few fields are simple: msgspec spends some time on every field, and on the row."""
-        exact, lax = (self._simple(fields, config, is_lax) for is_lax in (False, True))
-        if 2 * len(exact) <= len(fields["fields"]) + 2:
-            return None
         try:
-            return RowCheck(fields, exact, lax)
-        except ValueError:
+            exact, lax = (self._simple(fields, config, is_lax) for is_lax in (False, True))
+            return RowCheck(fields, exact, lax) if 2 * len(exact) > len(fields["fields"]) + 2 else None
+        except ValueError:  # A key with a quote, or two lower bounds.
             return None
 
     def _simple(self, fields: Node, config: Node, is_lax: bool) -> dict[str, Any]:
