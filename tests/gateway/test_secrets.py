@@ -77,6 +77,7 @@ def test_only_the_secret_itself_is_taken(key, written, left, value):
         *("--passcode <hunter>", "--passphrase <1234>", "--password-prod <hunter>", "--password <true>"),
         *("--password </hunter>", "--password <a.key>", "--password=<--hunter>", "--password <a://b>"),
         *("-u ann -p <hunter>", "-uann -p<hunter> shop", "-U sa -P <hunter>", "-p <hunter> --user ann"),
+        *("npx -y tool -u ann -p <hunter>", "-u ann -P <hunter>", "docker run sql -U sa -P <hunter>"),
         *("--login ann:<hunter>", "ann:<hunter>@tcp(db)/shop", "ann/<hunter>@db:1521/shop"),
         *("-c 'x --pw <hunter>; y'", "-c \"x --password '<a b>' y\"", """'{"password": "<a \\" b>"}'"""),
     ],
@@ -99,6 +100,21 @@ def test_a_password_in_args_is_taken_whatever_it_looks_like(written):
 )
 def test_what_only_resembles_a_password_in_args_stays(written):
     assert separate_secrets({"args": written.split()}).secrets == {}
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        *("sudo -u mcp npx -p package bin", "env -u CI /bin/npx -y -p package bin", "uvx -p pypy -U tool"),
+        *("docker run -u node -i node npx --quiet -p package bin", "docker run -u root -P image"),
+        *("docker run -u root -p 80-90:80-90 -p [::1]:80:80 image", "node --ask-password server.js"),
+        *("git --askpass /bin/helper", "tool --password-helper ./get.sh", "tool --proxy-pass http://inner"),
+        *("tool --allow-password-reset false", "tool --require-password true", "tool --password-auth off"),
+    ],
+)
+def test_code_and_switches_beside_what_resembles_a_password_stay_under_approval(written):
+    command, *args = written.split()
+    assert separate_secrets({"command": command, "args": args}).secrets == {}
 
 
 def test_settings_references_and_what_names_code_stay_in_the_entry():

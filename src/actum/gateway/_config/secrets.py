@@ -61,11 +61,18 @@ _SURELY_SECRET = re.compile(
     r"|(?:api|secret|access|private|auth|master|signing|encryption|licen[cs]e)[_-]?keys?)\Z",
     re.I,
 )
-# After such a flag comes a password, even if it looks like a path, a number or a boolean.
+# Such a flag has a secret's word in it, but takes no secret.
+_TAKES_NO_SECRET = re.compile(r"-no-|-(?:ask|prompt)-?(?:for-)?pass", re.I)
+# After such a flag comes a password, however weak.
 _PASSWORD_FLAG = re.compile(
-    r"\A-(?!.*(?:(?<![a-z])no-|bypass|compass|passwordless|[-_](?:stdin|prompt|env|var|cmd|command|length|policy)\Z))"
+    r"\A-(?!.*(?:bypass|compass|passwordless|[-_](?:stdin|prompt|env|var|cmd|command|length|policy)\Z))"
     r".*(?:pass(?:word|wd|phrase|code|\Z)|(?<![a-z])pw\Z)",
     re.I,
+)
+# Unless that flag may also be a setting, as --require-password and --password-helper may, the password may even
+# look like a path, a number or a boolean.
+_MAY_BE_SETTING = re.compile(
+    r"-(?:use|require|allow|enable|disable|skip)-|pass(?:word|wd|phrase|code).", re.I
 )
 # One part of a name that a person chose, such as "orders", "EU", "west2" or "CustomerAccounts".
 _WORD = re.compile(r"(?:[A-Z]{1,14}|[a-z]{0,14}(?:[A-Z][a-z]{2,14})*)[0-9]{0,4}")
@@ -107,7 +114,9 @@ _ASSIGNMENTS = {
 }
 #: A flag with a user's name, in arguments that are joined by spaces. Python's own -u comes before a script.
 _USER_FLAG = re.compile(r"(?:-[uU] ?|--user(?:name)?[ =])(?!-|\S*\.py(?: |\Z))\S")
-_PORT = re.compile(r"[0-9.:]+(?:/tcp|/udp)?")
+_PORT = re.compile(r"(?:\[[0-9a-f:]+\])?[0-9.:-]+(?:/tcp|/udp)?")
+#: Their own -p names the package or the interpreter to run.
+_RUNNERS = {"npx", "bunx", "uvx", "uv", "dlx"}
 #: A database's address with no scheme, as Go's MySQL driver and Oracle write it.
 _BARE_LOGIN = re.compile(r"[\w.-]+[:/](?P<secret>[^\s/]+)@(?:tcp\(|[\w.-]+:[0-9]{2,5}(?:[/:?]|\Z))")
 #: By its opening quote, the rest of a quoted value.
@@ -223,19 +232,26 @@ def places_in_value(name: str, value: str) -> list[Place]:
 
 def places_in_arguments(command: str, args: Sequence[str]) -> list[list[Place]]:
     """The secrets in each of a command's arguments. They may overlap."""
-    places, has_user = [], False
+    places, has_user, is_runners_flag = [], False, False
+    # Docker's own -P takes no value, and its image may come next. A program inside pairs its -P with -U.
+    is_docker = not {"docker", "podman"}.isdisjoint(map(os.path.basename, [command, *args]))
+    flags = ("-p",) if is_docker and "-U" not in args else ("-p", "-P")
     for index, (before, argument) in enumerate(zip([command, *args], args, strict=False)):
         places.append(_places_in_argument(before, argument))
+        if os.path.basename(before) in _RUNNERS:
+            has_user, is_runners_flag = False, True  # An earlier user was that of sudo or docker.
+        elif not before.startswith("-"):
+            is_runners_flag = False
         # By itself, -p is as often a port, a package or a profile.
-        if has_user or _USER_FLAG.match(" ".join(args[index + 1 : index + 3])):
-            places[-1] += _password_after_p(before, argument)
+        if not is_runners_flag and (has_user or _USER_FLAG.match(" ".join(args[index + 1 : index + 3]))):
+            places[-1] += _password_after(flags, before, argument)
         has_user = has_user or _USER_FLAG.match(" ".join(args[index : index + 2])) is not None
     return places
 
 
-def _password_after_p(before: str, argument: str) -> list[Place]:
+def _password_after(flags: Sequence[str], before: str, argument: str) -> list[Place]:
     """As in `-p hunter` or `-phunter`, but not in `-port`."""
-    if before in ("-p", "-P") and not argument.startswith("-"):
+    if before in flags and not argument.startswith("-"):
         start = 0
     elif argument.startswith("-p") and not (_names_a_setting(argument[1:]) or may_be_secret(argument)):
         start = 2
@@ -257,9 +273,9 @@ def _places_in_argument(before: str, argument: str) -> list[Place]:
     if name in _ASSIGNMENTS and (assigned := _ASSIGNMENTS[name].fullmatch(value)):
         start += assigned.start(2)
         found = places_in_value(assigned[1] or "password", assigned[2])
-    elif value and _is_password_flag(name):
+    elif _is_password(name, value):
         found = [Place(0, len(value), name)]
-    elif "-no-" not in name and may_be_secret(name) and _is_secret(name, value[_after_scheme(value) :]):
+    elif _is_secret(name, value[_after_scheme(value) :]):
         found = places_in_value(name, value)
     else:
         found, start = places_in_text(argument), 0
@@ -268,8 +284,12 @@ def _places_in_argument(before: str, argument: str) -> list[Place]:
     return [Place(start + each.start, start + each.end, each.label) for each in found]
 
 
-def _is_password_flag(name: str) -> bool:
-    return _PASSWORD_FLAG.search(name) is not None and not _names_a_setting(name)
+def _is_password(flag: str, value: str) -> bool:
+    if not value or not _PASSWORD_FLAG.search(flag) or _TAKES_NO_SECRET.search(flag):
+        return False
+    if _names_a_setting(flag) or _URL.match(value):
+        return False
+    return not (_MAY_BE_SETTING.search(flag) and (_is_place(value) or is_plain_setting(flag, value)))
 
 
 def _names_a_setting(name: str) -> bool:
@@ -334,11 +354,11 @@ def _after_scheme(value: str) -> int:
 
 def _is_secret(name: str, value: str) -> bool:
     """Unlike masking, this takes a weak secret too: "postgres" as a password mustn't be committed either."""
-    if value and _is_password_flag(name):
+    if _is_password(name, value):
         return not value.startswith("--")
     if not value or not may_be_secret(name) or _SETTING.search(name) or _is_place(value):
         return False
-    if is_plain_setting(name, value) or value.startswith("--"):
+    if is_plain_setting(name, value) or value.startswith("--") or _TAKES_NO_SECRET.search(name):
         return False
     return _SURELY_SECRET.search(name) is not None or _is_jumbled(value)
 
@@ -365,7 +385,9 @@ def hidden_arguments(args: Sequence[str]) -> list[str]:
             shown.append(f"{flag[1]}={_whole(flag[2])}")
         else:
             shown.append(_whole(arg) if after_secret_flag and not arg.startswith("--") else hidden(arg))
-        after_secret_flag = flag is not None and secret_flag and flag[2] is None and "-no-" not in arg
+        after_secret_flag = (
+            flag is not None and secret_flag and flag[2] is None and not _TAKES_NO_SECRET.search(arg)
+        )
     return shown
 
 
