@@ -1,6 +1,7 @@
 """Tasks that wait for other tasks."""
 
 import asyncio
+import threading
 
 import pytest
 
@@ -57,3 +58,34 @@ async def test_one_that_waits_in_a_thread_leaves_its_place_in_the_pool_too(sqlit
     NOW["service"] = Service(tree, tasks=quick(sqlite), max_tasks=1, max_threads=1)
     async with NOW["service"] as client, asyncio.timeout(20):
         assert await client.descend(3) == 3
+
+
+async def test_a_thread_that_has_come_back_from_waiting_has_its_place_again(sqlite):
+    desk, is_back, may_end = Actions("desk"), threading.Event(), threading.Event()
+
+    @desk.action(task=True)
+    async def inner() -> None:
+        "Take a moment."
+        await asyncio.sleep(0.05)
+
+    @desk.action(task=True)
+    def outer() -> None:
+        "Wait for the other, and go on."
+        with service.blocking() as client:
+            client.call(inner)
+        is_back.set()
+        may_end.wait(20)
+
+    @desk.action
+    def has_ended() -> bool:
+        "Say whether the task's thread was let go."
+        return may_end.is_set()
+
+    service = Service(desk, tasks=quick(sqlite), max_threads=1)
+    async with service as client:
+        await client.start(outer)
+        await asyncio.to_thread(is_back.wait, 20)
+        later = asyncio.ensure_future(client.has_ended())
+        await asyncio.wait([later], timeout=0.1)
+        may_end.set()
+        assert await later

@@ -134,6 +134,9 @@ class Threads:
 
     async def _take(self) -> None:
         await self._free.acquire()
+        while self._owed:  # That place is one whose holder has come back.
+            self._owed -= 1
+            await self._free.acquire()
         self._taken += 1
         if self._taken > len(self._threads):
             # A daemon, since a service that no lifespan closes must not keep its process from ending.
