@@ -94,6 +94,19 @@ async def test_a_worker_with_no_managed_resumes_its_tasks_with_no_call(front, wo
     assert service.lifetime.task is None
 
 
+async def test_a_worker_that_has_just_died_stays_down_once_its_server_is_stopping(worker, jobs, sqlite):
+    service = worker(tasks=quick(sqlite))
+    async with service as client:
+        await client.start(yard.export, jobs[0].folder)
+        ((pid, _),) = await until(jobs[0].runs)
+        opening = service.lifetime.task
+        os.kill(int(pid), 9)
+        await asyncio.wait([opening])
+        service.stored_tasks.stop()
+        await asyncio.sleep(0.2)  # It would be starting again by now.
+        assert service.lifetime.task is None
+
+
 async def test_a_task_that_kills_its_process_each_time_is_given_up(worker):
     async with Managed(worker(), tasks=quick(most_interruptions=1)) as client:
         with pytest.raises(Internal):

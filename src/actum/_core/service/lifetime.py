@@ -154,6 +154,8 @@ class Lifetime:
     async def _reopen(self) -> None:
         while not self.is_open:
             await asyncio.sleep(self._backoff.pause())
+            if not self.comes_back:
+                return
             try:
                 await self._open()
             except Exception:
