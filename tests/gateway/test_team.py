@@ -92,6 +92,18 @@ async def test_an_unused_process_stays_until_its_room_is_needed_and_its_caller_i
         assert await ada.pid() != first
 
 
+async def test_a_caller_is_told_of_a_loss_once_though_it_comes_back_late(tmp_path):
+    entries = {"odd": unruly(max_callers=1)}
+    gateway, _ = await approved(tmp_path, entries, Timings(kept_for=0))
+    async with front(gateway, auth=AUTH) as client:
+        ada, second, third = map(client.as_, ["ada", "subject", "tenant"])
+        await ada.pid()
+        await second.pid()
+        assert "is lost" in (await ada.failure("odd__env"))["message"]
+        await third.pid()  # Her new process, which has served nothing, gives way.
+        await ada.pid()
+
+
 async def test_sharing_a_process_needs_approval(tmp_path):
     gateway, governor = await approved(tmp_path, {"odd": unruly()})
     shared = unruly(per_caller=False)

@@ -303,7 +303,7 @@ class ServerBackend:
             raise Unavailable(f"{self.name} has left the gateway.")
         own_name = self.tools.check(call, process)
         if process.follows_loss and not isinstance(call, SideCall):  # Nobody reads why a side call failed.
-            process.follows_loss = False
+            self.processes.note_told(process)
             return state_is_lost(self.name)
         process.users += 1
         try:

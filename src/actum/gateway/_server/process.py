@@ -92,7 +92,7 @@ class ServerProcess:
         account: Account | None = None,
         roots: Roots | None = None,
     ) -> None:
-        self._roots, self.owner, self.account = roots, owner, account
+        self.roots, self.owner, self.account = roots, owner, account
         self.name, self.launch = name, launch
         #: As JSON. It names the home folder in a sandbox, so its form can't change.
         self._owner = None if owner is None else [*astuple(owner.caller), owner.claims]
@@ -258,7 +258,7 @@ class ServerProcess:
                     self._must_list, self.listing = None, listing
                     self._listed(self)
                 await self._list(upstream)
-                if self._roots is not None:
+                if self.roots is not None:
                     await _until_roots_apply(upstream)
                 self._upstream, self.failure = upstream, None
                 self.settled.set()
@@ -294,7 +294,7 @@ class ServerProcess:
             owner=self._owner,
             installed=installed,
             account=self.account,
-            roots=self._roots,
+            roots=self.roots,
             legacy=self._wants_2025,
         )
 

@@ -88,6 +88,11 @@ class ServerProcesses:
             process.try_2025(process.listing)
         return process.twin or process
 
+    def note_told(self, process: ServerProcess) -> None:
+        """Its owner now knows of the loss, and needn't hear of it again from a later process."""
+        process.follows_loss = False
+        self._former.note_told((process.owner, process.roots))
+
     def keeps_roots(self, owner: CallerKey | None) -> bool:
         """Whether the server asks for roots with a request of its own. That may show only in the owner's era."""
         for each in self.main, self._callers.get((owner, None)):
