@@ -237,6 +237,14 @@ class TestSessionState:
             await self.count(service, "d")
         assert [await self.count(service, each) for each in "abc"] == [2, 2, 2]
 
+    @pytest.mark.parametrize("users", [[None] * 3, ["ann", "bob", "ann"]])
+    async def test_a_client_that_has_said_goodbye_shuts_nobody_out(self, service, users):
+        await self.count(service, "kept")
+        for user in users:
+            async with client_of(service, user, LEGACY) as client:
+                assert (await client.call_tool("count")).structured_content == {"result": 1}
+        assert [await self.count(service, each) for each in ("new", "kept")] == [1, 2]
+
     async def test_a_caller_with_many_sessions_loses_only_its_own(self, service):
         await self.count(service, "bob")
         assert [await self.count(service, "eve", shop=each) for each in "12345"] == [1] * 5

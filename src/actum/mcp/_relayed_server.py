@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from actum._core.action.spec import ActionSpec
 from actum._core.call.invocation import Invocation
@@ -25,6 +25,14 @@ class ServerSpec(RelayedSpec, frozen=True, eq=False, kw_only=True):
 
     def makes_tasks(self) -> bool:
         return self.has_tasks
+
+
+@runtime_checkable
+class KeepsSessions(Protocol):
+    """A backend that keeps something for each session of a 2025 client over HTTP."""
+
+    def client_left(self, identity: object, session_id: bytes) -> None:
+        """The client has said that it needs the session no longer."""
 
 
 def offers_tasks(capabilities: Mapping[str, Any]) -> bool:

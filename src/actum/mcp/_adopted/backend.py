@@ -33,10 +33,9 @@ from actum.mcp._client.session.lists import LISTS, key_of
 from actum.mcp._client.session.session import ClientSession
 from actum.mcp._client.side_calls import SideCall, send_side_call
 from actum.mcp._client.transport import Connect
-from actum.mcp._protocol.messages import TASKS
 from actum.mcp._relayed import relayed_action
 from actum.mcp._relayed_guards import RelayedGuards
-from actum.mcp._relayed_server import server_action
+from actum.mcp._relayed_server import offers_tasks, server_action
 
 #: A server may announce changes without end. This many seconds pass between two listings.
 _LISTING_PAUSE = 0.05
@@ -75,6 +74,11 @@ class AdoptedBackend:
 
     async def run(self, call: Invocation) -> Success | Failure:
         return await self._relay.run(call, self._attempt)
+
+    def client_left(self, identity: object, session_id: bytes) -> None:
+        """Implements `KeepsSessions`."""
+        if self.service.lifetime.is_open:
+            self._sessions.client_left(identity, session_id)
 
     def _new_session(self, connect: Connect, legacy: bool) -> ClientSession:
         return ClientSession(
@@ -115,7 +119,7 @@ class AdoptedBackend:
                 # In 2025, only an object can be a structured result.
                 if self._server.is_modern and definition.get("outputSchema", _OBJECT).get("type") != "object":
                     self._only_in_2026.add(action.id)
-        has_tasks = "tasks" in main.capabilities or TASKS in (main.capabilities.get("extensions") or ())
+        has_tasks = "tasks" in main.capabilities or offers_tasks(main.capabilities)
         self.service.tasks = self._ongoing if has_tasks else None
         self.service.offer(actions, main.instructions)
 

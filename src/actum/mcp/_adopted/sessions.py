@@ -7,12 +7,13 @@ Before 2026 a server may keep state for each session. So each caller gets a sess
 each of its MCP sessions. A call whose caller can't be known again gets one that ends with the call.
 
 There is room for only so many. A caller that has its share makes room among its own sessions. Another caller's
-session gives way only if it has long been unused. Its owner is told at its next call.
+session gives way only if it has long been unused, or its client has left. Its owner is told at its next call.
 
 `prefers_2025` says which era a call is sent in.
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
@@ -85,12 +86,12 @@ class CallerSessions:
         is_stdio = connection is not None and not isinstance(connection, bytes)
         if is_stdio or (call.identity is None and call.via.protocol is None):
             return MAIN if self._legacy else _THIS_PROGRAM if connection is None else SessionOwner(connection)
-        with suppress(Forbidden):
-            if (key := caller_key_of(call.identity)) is not None:
-                return SessionOwner(key.caller, (key.claims, connection))
-            if connection is not None:
-                return SessionOwner(connection)
-        return None
+        return _owner_of(call.identity, connection)
+
+    def client_left(self, identity: object, session_id: bytes) -> None:
+        """Some clients open a session for each call. Theirs give way at once, or they would take all the room."""
+        if (owner := _owner_of(identity, session_id)) in self._held:
+            self._held[owner].used = -math.inf
 
     def take(self, owner: SessionOwner | None) -> HeldSession:
         """The owner's session, or a new one if that has ended. Hand it to `release` afterwards.
@@ -154,3 +155,12 @@ class CallerSessions:
                 await held.session.__aexit__(None)
 
         keep(detached(close()), self._closing)
+
+
+def _owner_of(identity: object, connection: Hashable) -> SessionOwner | None:
+    with suppress(Forbidden):
+        if (key := caller_key_of(identity)) is not None:
+            return SessionOwner(key.caller, (key.claims, connection))
+        if connection is not None:
+            return SessionOwner(connection)
+    return None

@@ -32,6 +32,7 @@ from actum.mcp._protocol.messages import (
     LEGACY,
     METHOD_NOT_FOUND,
     MODERN,
+    MODERN_HEADER,
     PARSE_ERROR,
     SERVER_INFO_KEY,
     SUBSCRIPTION_KEY,
@@ -51,7 +52,6 @@ from actum.mcp._server.table import ToolTable
 _EMPTY: dict[str, Any] = {}
 _NO_PARAMS: Params = {}
 _MOST_BATCHED = 100
-_MODERN_HEADER = MODERN.encode()
 _Handler = Callable[[Request], Step]
 #: Each method's handler, by whether the request is of the 2026-07-28 era.
 _Methods = dict[bool, dict[str, _Handler]]
@@ -207,7 +207,7 @@ class Protocol:
         """Which era the request is of. Raises if it breaks that era's rules."""
         version = meta.get(VERSION_KEY)
         header = None if headers is None else headers.get(b"mcp-protocol-version")
-        if version is None and header != _MODERN_HEADER:
+        if version is None and header != MODERN_HEADER:
             if method == "initialize":
                 return False
             if self.legacy and method not in self._only_modern:
@@ -217,7 +217,7 @@ class Protocol:
         if type(version) is not str or type(meta.get(CAPABILITIES_KEY)) is not dict:
             raise ProtocolError(INVALID_PARAMS, f"params._meta needs {VERSION_KEY} and {CAPABILITIES_KEY}.")
         if headers is not None:
-            if header != _MODERN_HEADER or version != MODERN:
+            if header != MODERN_HEADER or version != MODERN:
                 _headers.require(headers, b"mcp-protocol-version", version)
             if headers.get(b"mcp-method") != method.encode():
                 _headers.require(headers, b"mcp-method", method)

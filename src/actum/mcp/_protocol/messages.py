@@ -10,6 +10,7 @@ from actum._core.tasks.task import TaskStatus
 
 MODERN = "2026-07-28"
 """The newest revision of MCP. It has no `initialize`, and each request names the revision."""
+MODERN_HEADER = MODERN.encode()
 LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 """The revisions that open with `initialize`, newest first."""
 #: The one revision that has batches.
@@ -73,7 +74,7 @@ def notification(method: str, params: dict[str, Any] | None = None) -> bytes:
 
 def progress(token: RequestId, done: float, total: float | None, message: str | None) -> bytes:
     known = {key: value for key, value in (("total", total), ("message", message)) if value is not None}
-    return notification("notifications/progress", {"progressToken": token, "progress": done, **known})
+    return notification("notifications/progress", {PROGRESS_KEY: token, "progress": done, **known})
 
 
 def request_of(question: Question) -> dict[str, Any]:

@@ -36,11 +36,19 @@ from actum.http._wire import (
     send_json,
 )
 from actum.mcp._protocol.dispatch import Protocol
-from actum.mcp._protocol.messages import INVALID_REQUEST, LEGACY, MODERN, PROGRESS_KEY, ProtocolError
+from actum.mcp._protocol.messages import (
+    INVALID_REQUEST,
+    LEGACY,
+    MODERN,
+    MODERN_HEADER,
+    PROGRESS_KEY,
+    ProtocolError,
+)
 from actum.mcp._protocol.request import Sender
 from actum.mcp._protocol.results import ToolCall, answer, lacks_capability
 from actum.mcp._protocol.steps import Batch, Cancel, Later, Listen, Reply, Response, Step
 from actum.mcp._protocol.subscribing import Subscribe
+from actum.mcp._relayed_server import KeepsSessions
 from actum.mcp._server import calls as _calls
 from actum.mcp._server.events import EventStream, Listeners
 from actum.mcp._server.file_links import url_of
@@ -49,7 +57,6 @@ from actum.mcp._server.session_ids import facts_in, new_session_id
 from actum.mcp._server.table import ToolTable
 
 _NO_MODES: frozenset[Mode] = frozenset()
-_MODERN_HEADER = MODERN.encode()
 _REVISIONS = {each.encode(): each for each in LEGACY}
 
 
@@ -142,7 +149,7 @@ class McpEndpoint(Part):
         except CallError as error:
             return await send_failure(send, error)
         sender = Sender(identity, headers, self._guard.auth is not None, bool(self.sticky))
-        if (version := headers.get(b"mcp-protocol-version")) != _MODERN_HEADER:
+        if (version := headers.get(b"mcp-protocol-version")) != MODERN_HEADER:
             facts = facts_in(headers.get(b"mcp-session-id", b""))
             sender.agreed, sender.client = _REVISIONS.get(version or facts.revision), facts.client
         step = self._protocol.receive(body, sender)
@@ -189,6 +196,11 @@ class McpEndpoint(Part):
             return await self._listeners.serve_session(
                 headers.get(b"mcp-session-id", b""), identity, receive, send
             )
+        # The id stays valid, since no process could tell the others. So the answer is 405 all the same.
+        if scope["method"] == "DELETE" and (session := headers.get(b"mcp-session-id")):
+            for service in self.services():
+                if isinstance(backend := service.limited_by.backend, KeepsSessions):
+                    backend.client_left(identity, session)
         error = MethodNotAllowed(
             "This is an MCP endpoint. POST a JSON-RPC message, or connect an MCP client."
         )
