@@ -17,6 +17,7 @@ from pydantic import BaseModel
 from actum import Actions, File, Overloaded, Service, current_call, select
 from actum._core.files.incoming import Uploads
 from actum.app import create_app
+from actum.deploy import Managed
 from actum.governance import Governor
 from actum.http import Bearer, HttpApi, openapi
 from actum.limits import RateLimit
@@ -237,7 +238,7 @@ async def upload(http, token="ok-ada", title=b"a"):
 
 
 @pytest.mark.parametrize("key", [None, lambda call: call.identity.subject])
-@pytest.mark.parametrize("front", [lambda service: service, select])
+@pytest.mark.parametrize("front", [lambda service: service, select, Managed])
 async def test_a_caller_over_its_rate_limit_is_refused_before_its_upload_is_read(key, front):
     limits = [RateLimit("1/minute", actions=[lend]), RateLimit("2/minute", key=key)]
     async with browsing(app_of(front(Service(shelf, interceptors=limits)))) as http:

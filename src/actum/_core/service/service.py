@@ -352,7 +352,10 @@ class Service(ClientSource[T]):
             path = self._paths.get(call.spec.id) or self._refuse_unknown(call)
             path.checks.check_caller(call, self.gate)
             path.room.check_room()
-            if not call.spec.task or call.answers is None:  # An answer to a task may pass no interceptor.
+            # A replay, or the start of a task, never reaches the interceptors of a service behind this one.
+            if not (call.spec.task or call.spec.idempotency_key):
+                await check_early(self.all_interceptors(), call)
+            elif not call.spec.task or call.answers is None:  # An answer to a task may pass no interceptor.
                 await check_early(path.interceptors, call)
         except Exception as error:
             observation = Observation(call, lifetime.name) if is_observed() else None
