@@ -16,6 +16,8 @@ from pydantic import (
     IPvAnyAddress,
     PlainSerializer,
     PositiveInt,
+    Secret,
+    SecretStr,
     computed_field,
     field_validator,
 )
@@ -61,6 +63,14 @@ class Box:
     size: PositiveInt
 
 
+@dataclasses.dataclass
+class Unfinished:
+    size: int = dataclasses.field(init=False)
+
+    def __repr__(self):
+        return "unfinished"
+
+
 def altered(model, **fields):
     vars(model).update(fields)
     return model
@@ -94,6 +104,9 @@ def altered(model, **fields):
         (Sequence[Line], [altered(Line(), qty=-1)]),
         (Line, altered(Line(), state="hunter2")),
         (Box, Box(-1)),
+        (Unfinished, Unfinished()),
+        (Annotated[Unfinished, PlainSerializer(repr)], Unfinished()),
+        (list[Annotated[Unfinished, PlainSerializer(repr)]], [Unfinished()] * 300),
         (Row, {"label": "hunter2"}),
         (str, None),
         (str, 5),
@@ -109,6 +122,10 @@ def altered(model, **fields):
         (IPvAnyAddress, "hunter2"),
         (Path, ["hunter2"]),
         (Any, object()),
+        (Secret[str], "hunter2"),
+        (list[Secret[str] | None], ["hunter2"]),
+        (SecretStr, "hunter2"),
+        (SecretStr, None),
     ],
     ids=lambda each: ascii(each).partition(" at 0x")[0][:40],
 )
@@ -119,6 +136,11 @@ async def test_a_result_that_breaks_its_type_is_internal_and_its_value_is_not_lo
         await call(returning(annotation, result))
     assert caught.value.ref in caplog.text and "breaks its declared type" in caplog.text
     assert "hunter2" not in caplog.text
+
+
+async def test_a_secret_is_sent_as_stars():
+    found = await call(returning(tuple[Secret[str], SecretStr], (Secret("hunter2"), SecretStr("hunter2"))))
+    assert [each.get_secret_value() for each in found] == ["*" * 10] * 2
 
 
 async def test_null_and_the_word_nan_are_fine_where_they_belong():

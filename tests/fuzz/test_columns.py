@@ -6,6 +6,7 @@ import enum
 import functools
 import gc
 import itertools
+import json
 import math
 import random
 import struct
@@ -337,8 +338,6 @@ def outcome(codec, value):
         return codec.encode(value)
     except BadResult as error:
         return type(error.cause)
-    except AttributeError:  # The checker's way to refuse a dataclass that lacks a field.
-        return AttributeError
 
 
 @pytest.fixture(params=["short", "long"])
@@ -458,3 +457,96 @@ def test_each_kind_of_field_takes_each_value_as_it_does_without_the_quick_check(
     for value in values + STRANGERS:
         rows = [{"it": value} | others]
         assert outcome(by_column, rows) == outcome(by_row, rows)
+
+
+LENGTHS = [1, 20, 255, 256, 300]
+
+
+def both_ways(annotation, make):
+    """The one outcome of the quick way and the slow way, each of which gets a value of its own."""
+    slow, quick = OutputCodec(annotation), OutputCodec(annotation)
+    slow._quick, quick._quick.worth_from = None, 0
+    expected = outcome(slow, make())
+    assert outcome(quick, make()) == expected
+    return json.loads(expected) if isinstance(expected, bytes) else BadResult
+
+
+class Part(BaseModel):
+    a: int = 1
+    b: int = 1
+    c: int = 1
+    sizes: list[int] = [2, 1]
+
+    @functools.cached_property
+    def cost(self):
+        return 7
+
+
+@pytest.mark.parametrize("count", LENGTHS)
+def test_what_a_computed_field_does_to_earlier_fields_is_not_sent(count):
+    class Order(BaseModel):
+        parts: list[Part]
+        notes: dict[str, Any]
+        counts: dict[str, int] = {}
+
+        @computed_field
+        def total(self) -> int:
+            self.parts[0].sizes.sort()
+            self.notes["seen"].append(math.nan)
+            self.notes["late"], self.counts["late"] = Box(1), 1
+            return sum(part.cost for part in self.parts)
+
+    sent = both_ways(Order, lambda: Order(parts=[Part() for _ in range(count)], notes={"seen": []}))
+    parts = [Part().model_dump()] * count
+    assert sent == {"parts": parts, "notes": {"seen": []}, "counts": {}, "total": 7 * count}
+
+
+def test_what_another_thread_caches_between_the_check_and_the_writing_is_not_sent():
+    quick, part = OutputCodec(Part)._quick, Part()
+    sifted = quick.sift(part)
+    assert part.cost
+    assert json.loads(quick.write(sifted)) == Part().model_dump()
+
+
+def member(base, content, value):
+    """Of an enum whose `__new__` gives it a value that differs from what it is as a `base`."""
+
+    class Odd(base, enum.Enum):
+        def __new__(cls, _):
+            made = base.__new__(cls, content)
+            made._value_ = value
+            return made
+
+        ONLY = 1
+
+    return Odd.ONLY
+
+
+@pytest.mark.parametrize(
+    ("base", "content", "value"), [(str, "", "a"), (str, "Label", "a"), (int, 0, 7), (tuple, [1], "a")]
+)
+def test_an_enum_is_written_as_its_value_whatever_else_it_is(base, content, value):
+    odd = member(base, content, value)
+    assert both_ways(list[type(odd)], lambda: [odd]) == [value]
+
+
+@pytest.mark.parametrize("count", LENGTHS)
+@pytest.mark.parametrize("other", [1, dt.timedelta(1)], ids=["plain", "not plain"])
+@pytest.mark.parametrize(
+    ("annotation", "value", "sent"),
+    [
+        (Literal["a"], member(str, "a", "z"), "a"),
+        (Literal["a", "z"] | None, member(str, "a", "z"), "a"),
+        (list[Literal["a"]], [member(str, "a", 5)], ["a"]),
+        (Literal["red"], Colour.RED, "red"),
+        (Literal[1], member(int, 1, 7), 1),
+        (Literal[1], Decimal(1), 1),
+        (Literal[1], True, BadResult),
+        (Literal[True], 1, BadResult),
+    ],
+    ids=range(8),
+)
+def test_what_only_equals_a_literal_is_written_as_that_literal(annotation, value, sent, other, count):
+    row = TypedDict("Row", {"it": annotation, "other": type(other)} | dict.fromkeys("abcd", int))
+    found = both_ways(list[row], lambda: [{"it": value, "other": other} | dict.fromkeys("abcd", 1)] * count)
+    assert (found if found is BadResult else found[-1]["it"]) == sent

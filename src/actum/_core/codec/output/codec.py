@@ -65,7 +65,7 @@ class _Writer:
                     or len(encoded) < quick.worth_from
                     or not quick.passes(sifted or quick.sift(value))
                 ):
-                    self._checker.validate_python(value, strict=False)
+                    self._check(value)
                 if self._has_untyped:
                     _refuse_nan(value, encoded, self._serializer)
             return encoded
@@ -88,10 +88,17 @@ class _Writer:
     def _checked(self, value: Any, serializer: SchemaSerializer) -> bytes:
         """Writes with no shortcut. Raises `ValueError`."""
         encoded = serializer.to_json(value, by_alias=True, warnings="error", fallback=_numpy_only)
-        self._checker.validate_python(value, strict=False)
+        self._check(value)
         if self._has_untyped:
             _refuse_nan(value, encoded, serializer)
         return encoded
+
+    def _check(self, value: Any) -> None:
+        """Raises `ValueError`."""
+        try:
+            self._checker.validate_python(value, strict=False)
+        except AttributeError as error:  # A dataclass lacks a field that the serializer didn't read.
+            raise ValueError(str(error)) from error
 
     @cached_property
     def _checker(self) -> SchemaValidator:

@@ -22,6 +22,9 @@ A plain type has no serializer or the like. If each part of its value has just t
 class, msgspec writes the same bytes as pydantic in a third of the time. msgspec knows no models, so for a plain
 type the function also returns the value with a stand-in for each model: its `__dict__`, or a `Struct` if it has
 aliases, computed fields or fields to leave out. A dataclass always gets a `Struct`.
+
+What has been checked must not change before it is written. A computed field's code runs in between, and may
+sort a list or fill a `cached_property`. So in a type that has one, each dict and list is copied as it is checked.
 """
 
 import datetime as dt
@@ -33,6 +36,7 @@ from functools import cached_property
 from operator import attrgetter, countOf
 from typing import Any
 
+from msgspec import Raw
 from msgspec.json import Encoder
 from pydantic_core import SchemaValidator, ValidationError
 
@@ -43,6 +47,7 @@ from actum._core.codec.output.plain_types import (
     CLASSES,
     USUAL_OFFSETS,
     are_plain,
+    caches,
     class_of,
     dataclass_fields,
     has_its_tag_checked,
@@ -82,6 +87,8 @@ _FEW_LITERALS = 4
 _BYTES_A_COLUMN = 500
 _CONSTANT = re.compile(r"\b(?:k\d+|type|len)\b")
 _HOLDERS = ("model", "dataclass", "typed-dict", "definition-ref")
+_REPLACED = ("model", "dataclass", "definition-ref")
+_MUTABLE = ("model-fields", "typed-dict", "dict", "list", "any")
 _ANY: Node = {"type": "any"}
 _encode = Encoder().encode
 
@@ -109,7 +116,7 @@ class _Column:
             return True
         try:
             self._validator.validate_python({"column": values}, strict=False)
-        except ValidationError:
+        except (ValidationError, AttributeError):  # The second is for a dataclass that lacks a field.
             return False
         return True
 
@@ -166,6 +173,8 @@ class _Compiler:
         self._definitions = definitions_of(schema)
         self._functions: dict[tuple[str, bool], str | None] = {}
         self.row_checks = RowChecks(schema)
+        #: The kinds of value that get a stand-in.
+        self._replaced = _REPLACED + _MUTABLE if self.row_checks.has_computed else _REPLACED
         #: Whether the source at hand is inside the loop for a long list.
         self._is_long = False
         self.names: dict[str, Any] = {}
@@ -240,7 +249,8 @@ class _Compiler:
         elif kind == "typed-dict":
             tests, body = [], self._fields(node, node.get("config", {}), depth, value)
         elif kind == "model" and (fields := own_fields(node)):
-            tests, body = [], self._fields(fields, node.get("config", {}), depth, f"{value}.__dict__")
+            source = f"{value}.__dict__.copy()" if caches(node["cls"]) else f"{value}.__dict__"
+            tests, body = [], self._fields(fields, node.get("config", {}), depth, source)
         elif kind == "dataclass" and (fields := dataclass_fields(node)):
             tests, body = [], self._dataclass(fields, node.get("config", {}), depth)
         elif scalar := self._scalar(node, config, depth):
@@ -274,7 +284,7 @@ class _Compiler:
         if not fields or self._has_stand_in(fields) or (self.is_plain and is_reshaped(fields)):
             return None
         config = model.get("config", {})
-        if not (rows := self.row_checks.of(fields, config)):
+        if caches(model["cls"]) or not (rows := self.row_checks.of(fields, config)):
             return None
         lines = [f"{value} = [*map({self._name(attrgetter('__dict__'))}, {value})]"]
         lines.append(f"{self._rows_column(fields, config, rows)}.extend({value})")
@@ -286,9 +296,13 @@ class _Compiler:
     def _loop(self, item: Node, config: Node, depth: int) -> list[str]:
         lines, loop = self._lines(item, config, depth + 1), f"for v{depth + 1} in v{depth}"
         if not self._has_stand_in(item):
-            return _block(loop, lines) if lines else []
+            return self._copy(depth) + (_block(loop, lines) if lines else [])
         lines.append(f"w{depth}.append(v{depth + 1})")
         return [f"w{depth} = []", *_block(loop, lines), f"v{depth} = w{depth}"]
+
+    def _copy(self, depth: int) -> list[str]:
+        """For a list or a dict whose items need no stand-ins."""
+        return [f"v{depth} = v{depth}.copy()"] if self.is_plain and self.row_checks.has_computed else []
 
     def _entries(self, node: Node, config: Node, depth: int) -> list[str]:
         keys, values = node.get("keys_schema") or _ANY, node.get("values_schema") or _ANY
@@ -299,7 +313,8 @@ class _Compiler:
         of_key, of_value = self._lines(keys, config, depth + 1), self._lines(values, config, depth + 1)
         lines = _block(f"for {inner} in {value}", of_key) if of_key else []
         if not self._has_stand_in(values):
-            return lines + (_block(f"for {inner} in {value}.values()", of_value) if of_value else [])
+            lines += _block(f"for {inner} in {value}.values()", of_value) if of_value else []
+            return self._copy(depth) + lines
         loop = _block(
             f"for key{depth}, {inner} in {value}.items()", [*of_value, f"w{depth}[key{depth}] = {inner}"]
         )
@@ -383,15 +398,18 @@ class _Compiler:
         return [*lines, f"v{depth} = {self._name(struct)}({', '.join(kept)})"] if self.is_plain else lines
 
     def _untyped(self, depth: int) -> list[str]:
+        if not self.is_plain:
+            return []
         value = f"v{depth}"
-        test = f"type({value}) in {self._name(ALWAYS_PLAIN)} or {self._name(are_plain)}([{value}])"
-        return _block(f"if not ({test})", self._aside(_ANY, {}, depth)) if self.is_plain else []
+        lines = _block(f"if not {self._name(are_plain)}([{value}])", self._aside(_ANY, {}, depth))
+        if self._has_stand_in(_ANY):  # Its JSON is the quickest deep copy.
+            lines += _block("else", [f"{value} = {self._name(Raw)}({self._name(_encode)}({value}))"])
+        return _block(f"if type({value}) not in {self._name(ALWAYS_PLAIN)}", lines)
 
     def _has_stand_in(self, node: Node) -> bool:
-        """Whether msgspec may be given something else for such a value, since it is a model or may hold one."""
+        """Whether msgspec may be given something else for such a value, or for a part of it."""
         return self.is_plain and any(
-            each["type"] in ("model", "dataclass", "definition-ref")
-            and self._unwrapped(each)["type"] != "enum"
+            each["type"] in self._replaced and self._unwrapped(each)["type"] != "enum"
             for each in all_nodes(node)
         )
 

@@ -62,6 +62,8 @@ class Converter:
             return None
         if kind in _SCALARS:
             return _scalar(node, value)
+        if kind == "literal":
+            return _literal(node, value)
         if kind in ("model", "dataclass"):
             return self._instance(node, value)
         if kind in _COLLECTIONS:
@@ -237,6 +239,15 @@ def _scalar(node: Node, value: Any) -> Any:
             parsed = _PARSERS[kind].validate_python(value)
             # Only text that would be written back as it came: pydantic also reads "20300304", as a timestamp.
             return parsed if to_jsonable_python(parsed) == value.replace("+00:00", "Z") else value
+    return value
+
+
+def _literal(node: Node, value: Any) -> Any:
+    """The literal's own value, for a text or a number that equals it. A `bool` is no number."""
+    if not isinstance(value, str | int | float | Decimal) or isinstance(value, bool):
+        return value
+    with suppress(ArithmeticError):
+        return next((each for each in node["expected"] if type(each) is not bool and each == value), value)
     return value
 
 

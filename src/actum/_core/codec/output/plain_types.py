@@ -5,6 +5,7 @@ import keyword
 import math
 from collections.abc import Iterable
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, cast
 from uuid import UUID
 
@@ -139,6 +140,11 @@ def has_own_form(cls: type) -> bool:
     return hasattr(cls, "__dataclass_fields__") or hasattr(cls, "__attrs_attrs__")
 
 
+def caches(cls: type) -> bool:
+    """Whether merely reading an attribute, on any thread, may add a key to an instance's `__dict__`."""
+    return any(isinstance(each, cached_property) for base in cls.__mro__ for each in vars(base).values())
+
+
 def is_written_plainly(node: Node, config: Node) -> bool:
     """Whether an object's JSON is just the values of its fields, computed ones included."""
     return not (
@@ -162,7 +168,11 @@ def is_reshaped(node: Node) -> bool:
 
 
 def is_plain_member(member: Any) -> bool:
-    return type(member.value) in (str, int) and member.value is member._value_
+    """msgspec writes a member that is also a `str`, a tuple or the like as that, whatever its value is."""
+    value, mixed_in = member.value, member._member_type_
+    if type(value) not in (str, int) or value is not member._value_:
+        return False
+    return mixed_in is object or (mixed_in is type(value) and value.__eq__(member) is True)
 
 
 def has_whole_minutes(moment: dt.datetime) -> bool:

@@ -20,7 +20,14 @@ from msgspec import NODEFAULT, Meta, ValidationError, convert, defstruct
 from msgspec.json import Encoder
 
 from actum._core.codec.core_schema import VALIDATORS, Node, all_nodes, members
-from actum._core.codec.output.plain_types import CLASSES, has_own_form, is_required, open_range, rules_of
+from actum._core.codec.output.plain_types import (
+    CLASSES,
+    are_plain,
+    has_own_form,
+    is_required,
+    open_range,
+    rules_of,
+)
 
 #: A list is long from this many items on.
 MANY = 256
@@ -44,6 +51,11 @@ class RowCheck:
         """`exact` and `lax` have msgspec's types for the simple fields."""
         self.names = exact.keys()
         self._exact, self._lax = _batch(fields, exact), _batch(fields, lax)
+        self._with_literals = [
+            name
+            for name in exact
+            if any(each["type"] == "literal" for each in all_nodes(fields["fields"][name]))
+        ]
 
     def lets_write(self, rows: list[Any]) -> bool:
         """Whether each dict has just the declared keys, and simple fields that are right and plain."""
@@ -51,7 +63,9 @@ class RowCheck:
 
     def accepts(self, rows: list[Any]) -> bool:
         """True only if the checker would accept the simple fields."""
-        return _fit(rows, self._lax)
+        # msgspec takes an enum's text for a literal, where pydantic has written its value.
+        literals = (row.get(name) for name in self._with_literals for row in rows)
+        return _fit(rows, self._lax) and are_plain(literals)
 
 
 def _batch(fields: Node, simple: dict[str, Any]) -> type:
@@ -83,6 +97,8 @@ class RowChecks:
             nodes += all_nodes([each["return_schema"] for each in node.get("computed_fields", ())])
         #: Then the encoder must write them, and can't refuse one in a float's place.
         self.has_decimals = any(each["type"] == "decimal" for each in nodes)
+        #: Then a list must be copied as it is checked, which msgspec's check comes too late for.
+        self.has_computed = any(each.get("computed_fields") for each in nodes)
         # To convert a tuple in one member of such a union, `conversion.py` may choose another member.
         self._has_object_union = any(
             member["type"] not in CLASSES
@@ -127,7 +143,7 @@ class RowChecks:
             number: Any = Annotated[float, Meta(gt=least, lt=most)]
             return number if is_lax else number | _NO_INT
         limits = {key: node[key] for key in rules & _LIMITS.get(kind, set()) if _is_small(node[key])}
-        if kind == "list" and "items_schema" in node and not self._has_object_union:
+        if kind == "list" and "items_schema" in node and not (self._has_object_union or self.has_computed):
             item = self._type(node["items_schema"], config, is_lax)
             found = item and tuple[item, ...]  # type: ignore[valid-type]  # It is quicker to make than a list.
             rules -= {"items_schema"}

@@ -3,7 +3,8 @@
 from operator import attrgetter
 from typing import Any
 
-from pydantic_core import SchemaValidator
+import pydantic
+from pydantic_core import SchemaValidator, to_json
 
 from actum._core.codec.core_schema import (
     CONVERTERS,
@@ -118,6 +119,11 @@ def checker(schema: Any) -> SchemaValidator:
             None,
             "function-wrap",
         )
+        if _is_secret(node):
+            classes = (pydantic.Secret, pydantic.SecretStr, pydantic.SecretBytes)
+            return replaced(node, {"type": "is-instance", "cls": classes, "cls_repr": "Secret"})
+        if kind == "literal":
+            return replaced(node, _literal_check(without(node, "ref")))
         if converted or kind in ("function-plain", "json", "generator"):
             return replaced(node, {"type": "any"})
         if kind in VALIDATORS or kind == "default":
@@ -140,6 +146,33 @@ def _is_pydantics_parser(node: Node) -> bool:
     parser = node.get("lax_schema", node)
     module = parser["type"] == "function-plain" and getattr(parser["function"]["function"], "__module__", "")
     return module in ("pydantic.networks", "pydantic._internal._validators")
+
+
+def _is_secret(node: Node) -> bool:
+    """The serializer of a `Secret[...]` writes any other value in the clear."""
+    write = node.get("serialization", {}).get("function")
+    is_pydantics = getattr(write, "__module__", "") == "pydantic.types"
+    return is_pydantics and getattr(write, "__name__", "").startswith("_serialize_secret")
+
+
+def _literal_check(literal: Node) -> Node:
+    """pydantic takes whatever equals a literal, such as `True` for 1, but writes it as what it is."""
+    classes = {type(each) for each in literal["expected"]}
+    sure = classes.pop() if len(classes) == 1 else None
+    validator = SchemaValidator(literal)
+
+    def written_alike(value: Any) -> Any:
+        if type(value) is sure or (own := validator.validate_python(value)) is value:
+            return value
+        if to_json(value, serialize_unknown=True) != to_json(own, serialize_unknown=True):
+            raise ValueError(f"Input should be {own!r} itself, not a {type(value).__name__} that equals it")
+        return value
+
+    return {
+        "type": "function-before",
+        "function": {"type": "no-info", "function": written_alike},
+        "schema": literal,
+    }
 
 
 def _instance_check(model: Node) -> Node:
