@@ -2,7 +2,7 @@ import dataclasses
 import datetime as dt
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Annotated, Any, Literal, NotRequired
@@ -19,11 +19,13 @@ from pydantic import (
     Secret,
     SecretStr,
     computed_field,
+    field_serializer,
     field_validator,
 )
 from typing_extensions import TypedDict
 
 from actum import Audio, Content, Image, Internal, Text
+from actum._core.codec.output.codec import OutputCodec
 from tests.support.actions import call, returning
 
 
@@ -71,6 +73,17 @@ class Unfinished:
         return "unfinished"
 
 
+def computing(annotation, value):
+    """A model's class, and an instance whose computed field has this value."""
+
+    class Computing(BaseModel):
+        @computed_field(repr=False)
+        def it(self) -> annotation:
+            return value() if callable(value) else value
+
+    return Computing, Computing()
+
+
 def altered(model, **fields):
     vars(model).update(fields)
     return model
@@ -90,6 +103,13 @@ def altered(model, **fields):
         (Reading, Reading(level=1, extra={"x": math.inf})),
         (Constants, Constants(level=math.nan)),
         (Ratio, Ratio()),
+        computing(int, None),
+        computing(PositiveInt, -1),
+        computing(Literal["open"], "hunter2"),
+        computing(Secret[str], "hunter2"),
+        computing(list[Line], [altered(Line(), state="hunter2")]),
+        computing(*computing(str, None)),
+        computing(list[PositiveInt], (-1,)),
         (Annotated[int, PlainSerializer(lambda _: math.nan)], 1),
         (Receipt, {"x": 1}),
         (Receipt, {"total": "1"}),
@@ -136,6 +156,41 @@ async def test_a_result_that_breaks_its_type_is_internal_and_its_value_is_not_lo
         await call(returning(annotation, result))
     assert caught.value.ref in caplog.text and "breaks its declared type" in caplog.text
     assert "hunter2" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "sent"),
+    [
+        (int | None, None, b"null"),
+        (list[PositiveInt], (1,), b"[1]"),
+        (list[int] | Iterable[int], lambda: iter([1]), b"[1]"),
+        (tuple[Box, Box], (Box(1), Box(2)), b'[{"size":1},{"size":2}]'),
+        (*computing(dt.timedelta, dt.timedelta(1)), b'{"it":"P1D"}'),
+    ],
+    ids=range(5),
+)
+def test_a_computed_value_that_fits_is_sent(annotation, value, sent):
+    cls, instance = computing(annotation, value)
+    assert OutputCodec(cls | int).encode(instance) == b'{"it":%s}' % sent
+
+
+def test_a_computed_field_keeps_its_serializer_and_its_models_settings():
+    class Span(BaseModel, ser_json_temporal="seconds"):
+        unit: str = "m"
+
+        @computed_field
+        def lasts(self) -> dt.timedelta:
+            return dt.timedelta(seconds=2)
+
+        @computed_field(alias="far")
+        def length(self) -> int:
+            return 3
+
+        @field_serializer("length")
+        def with_unit(self, length, info) -> str:
+            return f"{info.field_name} {length} {self.unit}"
+
+    assert OutputCodec(Span).encode(Span()) == b'{"unit":"m","lasts":2.0,"far":"length 3 m"}'
 
 
 async def test_a_secret_is_sent_as_stars():

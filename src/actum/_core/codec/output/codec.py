@@ -14,11 +14,13 @@ from pydantic_core import (
 )
 
 from actum._core.codec.compiler import compile_type
+from actum._core.codec.core_schema import all_nodes
 from actum._core.codec.input.large import Decoder
 from actum._core.codec.input.unions import discriminated
 from actum._core.codec.issues import issues
 from actum._core.codec.numbers import from_numpy
 from actum._core.codec.output import validators
+from actum._core.codec.output.computed import checking_serializer
 from actum._core.codec.rebuilding import serializer_of
 from actum._core.errors import describe
 
@@ -44,8 +46,11 @@ class _Writer:
 
     def __init__(self, core: Any, sure: type | None = None) -> None:
         self._declared, self._core = core, discriminated(core)
-        self._serializer = SchemaSerializer(core) if self._core == core else serializer_of(self._core)
         self._has_rules, self._has_untyped = validators.survey(core)
+        if self._has_untyped and any(each.get("computed_fields") for each in all_nodes(core)):
+            self._serializer = checking_serializer(self._core)
+        else:
+            self._serializer = SchemaSerializer(core) if self._core == core else serializer_of(self._core)
         #: A value of exactly this class can't break the type. Asking for the check costs more than encoding it.
         self._sure = sure
 

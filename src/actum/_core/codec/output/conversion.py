@@ -30,7 +30,8 @@ from actum._core.codec.core_schema import (
 )
 from actum._core.codec.core_schema import members as members_of
 from actum._core.codec.numbers import from_numpy
-from actum._core.codec.rebuilding import serializer_of, validator_of
+from actum._core.codec.output.computed import checking_serializer
+from actum._core.codec.rebuilding import validator_of
 
 _COLLECTIONS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _FROM_TEXT = {"date", "datetime", "time", "timedelta", "uuid", "decimal"}
@@ -50,7 +51,7 @@ class Converter:
         self._definitions = definitions_of(schema)
         self._compiled: dict[tuple[str, int], Any] = {}
         #: Writes a converted value. A computed field has no value until then, so this converts those.
-        self.serializer = serializer_of(rewrite(schema, self._computing))
+        self.serializer = checking_serializer(schema, self._convert)
 
     def convert(self, value: Any) -> Any:
         """Raises `Unconvertible`, or whatever a model's validator or a row's attribute raises."""
@@ -164,20 +165,6 @@ class Converter:
         if not is_mapping and not getattr(built, "model_fields_set", True):
             raise Unconvertible(f"{problem}: it has none of the fields")
         return built
-
-    def _computing(self, node: Node) -> Node:
-        def converting(field: Node) -> Node:
-            declared = field["return_schema"]
-            write = {"type": "function-plain", "function": partial(self._convert, declared)}
-            returned = rewrite(declared, self._computing)
-            return {
-                **field,
-                "return_schema": {"type": "any", "serialization": write | {"return_schema": returned}},
-            }
-
-        if node.get("computed_fields"):
-            node["computed_fields"] = list(map(converting, node["computed_fields"]))
-        return node
 
     def _once(self, purpose: str, node: Node, make: Callable[[Any], Any]) -> Any:
         if (key := (purpose, id(node))) not in self._compiled:
