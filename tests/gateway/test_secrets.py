@@ -79,6 +79,9 @@ def test_only_the_secret_itself_is_taken(key, written, left, value):
         *("-u ann -p <hunter>", "-uann -p<hunter> shop", "-U sa -P <hunter>", "-p <hunter> --user ann"),
         *("npx -y tool -u ann -p <hunter>", "-u ann -P <hunter>", "docker run sql -U sa -P <hunter>"),
         *("--login ann:<hunter>", "ann:<hunter>@tcp(db)/shop", "ann/<hunter>@db:1521/shop"),
+        "-c 'HOST=db;PASSWORD=<hunter> node server.js'",
+        *("mysql://ann:<a/b+c>@db/shop", "mysql://ann:<a@b/c>@db:3306/shop"),
+        *("'Server=db;User Id=sa;Password=<a b>;Encrypt=true'", "Driver={x};Pwd=<{a;b}>"),
         *("-c 'x --pw <hunter>; y'", "-c \"x --password '<a b>' y\"", """'{"password": "<a \\" b>"}'"""),
     ],
 )
@@ -96,6 +99,7 @@ def test_a_password_in_args_is_taken_whatever_it_looks_like(written):
         *("-p package run -u ann", "-u ann -p 5432", "run -u root -p 80:80/tcp", "-u main.py -p work"),
         *("-user ann -port 1", "--password-file pw", "--password-stdin x", "--no-password x", "--bypass x"),
         *("--password --verbose", "--password ${MINE}", "--pin 1.2.3", "npm:tool@1.2", "--pwd /work"),
+        *("https://host:1/a@b", "git+ssh://host:22/a/b@main", "ssh://host:team/tool@main"),
     ],
 )
 def test_what_only_resembles_a_password_in_args_stays(written):
@@ -115,6 +119,12 @@ def test_what_only_resembles_a_password_in_args_stays(written):
 def test_code_and_switches_beside_what_resembles_a_password_stay_under_approval(written):
     command, *args = written.split()
     assert separate_secrets({"command": command, "args": args}).secrets == {}
+
+
+def test_a_password_is_taken_from_a_whole_command_line_in_command():
+    found = separate_secrets({"command": "npx db --password hunter"})
+    assert found.entry == {"command": "npx db --password ${secret:PASSWORD}"}
+    assert found.secrets == {"PASSWORD": "hunter"}
 
 
 def test_settings_references_and_what_names_code_stay_in_the_entry():

@@ -65,12 +65,15 @@ def separate_secrets(entry: Mapping[str, Any]) -> Separated:
         result.entry["args"] = list(map(without, entry["args"], places))
     if "url" in entry:
         result.entry["url"] = without(entry["url"], places_in_text(entry["url"]))
+    if " " in entry.get("command", ""):  # A whole command line, written in place of the program.
+        result.entry["command"] = without(entry["command"], places_in_text(entry["command"]))
     return result
 
 
 def _values(entry: Mapping[str, Any]) -> list[str]:
     tables = [*entry.get("env", {}).values(), *entry.get("headers", {}).values()]
     return [
+        entry.get("command", ""),
         entry.get("url", ""),
         entry.get("oauth", {}).get("client_secret", ""),
         *entry.get("args", ()),

@@ -119,6 +119,19 @@ _PORT = re.compile(r"(?:\[[0-9a-f:]+\])?[0-9.:-]+(?:/tcp|/udp)?")
 _RUNNERS = {"npx", "bunx", "uvx", "uv", "dlx"}
 #: A database's address with no scheme, as Go's MySQL driver and Oracle write it.
 _BARE_LOGIN = re.compile(r"[\w.-]+[:/](?P<secret>[^\s/]+)@(?:tcp\(|[\w.-]+:[0-9]{2,5}(?:[/:?]|\Z))")
+#: A database's URL with a bare slash in its password, which SQLAlchemy takes. Digits there are a port.
+_SLASHED_LOGIN = re.compile(
+    r"(?<![\w+.-])(?:postgres(?:ql)?|mysql|mariadb|mssql|oracle|mongodb|rediss?)(?:\+\w++)?://"
+    r"[^\s/:@$]*+:(?![0-9]+/|\$\{)(?P<secret>[^\s/]{0,256}+/[^\s?]{0,256})@[\w.-]++(?![^\s:/?\"'])"
+)
+#: In a connection string such as "Server=db;Password=a b", a value may have spaces, or stand in braces.
+_LISTED_PASSWORD = re.compile(
+    r"(?:[\w ]++=[^;\"'`$&|]*+; ?+)+?(?P<name>password|pwd) ?= ?"
+    r"(?P<secret>\{(?:[^}]|\}\}){1,256}+\}|[^;\"'`$&|={]{1,256}+)(?=;|\Z)",
+    re.I,
+)
+#: After such a flag comes a shell's command, in which a space ends a value.
+_SHELL_FLAG = re.compile(r"-[a-z]*c|/[ck]|-command", re.I)
 #: By its opening quote, the rest of a quoted value.
 _QUOTED = {'"': re.compile(r'(?:[^"\\]|\\.){1,4096}+(?=")'), "'": re.compile(r"[^']{1,4096}+(?=')")}
 #: The word after these names the code that runs, which must stay under approval.
@@ -278,7 +291,10 @@ def _places_in_argument(before: str, argument: str) -> list[Place]:
     elif _is_secret(name, value[_after_scheme(value) :]):
         found = places_in_value(name, value)
     else:
+        listed = None if _SHELL_FLAG.fullmatch(before) else _LISTED_PASSWORD.match(argument, start)
         found, start = places_in_text(argument), 0
+        if listed:
+            found.append(Place(*listed.span("secret"), listed["name"]))
         if not _names_a_setting(name) and os.path.basename(before) not in _BEFORE_CODE:
             found += _random_words(argument, name or "KEY")
     return [Place(start + each.start, start + each.end, each.label) for each in found]
@@ -321,6 +337,7 @@ def _is_random(word: str) -> bool:
 def places_in_text(text: str) -> list[Place]:
     """The secrets inside a longer text, such as a URL or a shell's command. They may overlap."""
     places = [Place(*login.span("secret"), "PASSWORD")] if (login := _BARE_LOGIN.match(text)) else []
+    places += [Place(*found.span("secret"), "PASSWORD") for found in _SLASHED_LOGIN.finditer(text)]
     for found in _USER.finditer(text):
         if _without_password(found) != found[0] and (found["user"] or _is_jumbled(found["secret"])):
             places.append(Place(*found.span("secret"), "PASSWORD"))
