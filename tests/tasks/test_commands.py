@@ -104,3 +104,32 @@ async def test_ctrl_c_at_a_tasks_question_cancels_it(actum):
         os.close(theirs)
         os.close(ours)
     assert [status.state for _, status in await actum.client.tasks()] == ["cancelled"]
+
+
+NESTED = """
+from actum import Actions, Service
+
+tree = Actions("tree")
+
+@tree.action(task=True)
+async def descend(depth: int) -> int:
+    "Wait for the level below."
+    async with service as client:
+        return depth and 1 + await client.descend(depth - 1)
+
+@tree.action
+async def plain(depth: int) -> int:
+    "Wait for a task."
+    async with service as client:
+        return await client.descend(depth)
+
+service = Service(tree, tasks="sqlite:///tasks.db")
+"""
+
+
+@pytest.mark.parametrize("action", ["descend", "plain"])
+def test_a_command_runs_the_tasks_that_its_action_waits_for(action, tmp_path):
+    (tmp_path / "tree.py").write_text(NESTED)
+    command = sys.executable, "-m", "actum", "call", "tree.py", "tree", action, "--depth", "2"
+    ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert ran.stdout == "2\n", ran.stderr

@@ -82,7 +82,9 @@ class _RunningCall(Generic[T]):
     async def call_and_close(self) -> T:
         """The service opens at its call, so input that doesn't decode opens nothing."""
         if (stored := self._service.stored_tasks) is not None:
-            stored.run_only(lambda action, surface: action == self._runs and surface.name == "cli")
+            call = self._call
+            command = call.action if call is not None and not call.spec.task else self._runs
+            stored.run_only(lambda action, surface: action == self._runs and surface.name == "cli", command)
         with wakeful_loop():
             try:
                 return await self.call()

@@ -63,6 +63,8 @@ class TaskKeeper:
         self.is_open = self._is_stopping = False
         #: Which lanes this process wants to run, of those that it may.
         self.wants: Callable[[TaskLane], bool] = lambda lane: True
+        #: The action of the command that this process is, if it is one.
+        self.command: str | None = None
         #: The service that runs each lane's tasks, by the lane's `front`.
         self.hosts: dict[str, TaskHost] = {}
         self._runs: dict[Running, asyncio.Future[None]] = {}
@@ -135,6 +137,8 @@ class TaskKeeper:
         front = call.task_start.front
         is_governed = front not in self.hosts or self.hosts[front].gate is not None
         lane = TaskLane(self.name, front, call.action, call.via, is_governed)
+        if not self.wants(lane):
+            lane = lane._replace(command=self.command)
         with call.before_work():
             owner = owner_of(call.identity)
             columns, files = first_columns(call, ended)
@@ -173,6 +177,8 @@ class TaskKeeper:
         future: asyncio.Future[TaskRow | None] = asyncio.get_running_loop().create_future()
         waiters = self._waiters.setdefault(task_id, {})
         waiters[future] = seen
+        if self.command is not None and self.is_open:
+            self._wake.set()
         try:
             yield future
         finally:
@@ -223,7 +229,7 @@ class TaskKeeper:
             and not self._is_stopping
             and host.lifetime.is_open
             and lane.action in host.actions
-            and self.wants(lane)
+            and (self.wants(lane) or self._holds_up_command(lane, host))
             and self._resting.get(lane, 0) < time.monotonic()
             and (
                 not lane.is_governed
@@ -231,6 +237,14 @@ class TaskKeeper:
                 else host.gate.refusal(lane.via, lane.action) is None
             )
         )
+
+    def _holds_up_command(self, lane: TaskLane, host: TaskHost) -> bool:
+        """A command runs the tasks that its code started only while that code waits. Its end would cut others short."""
+        if lane.command is None or lane.command != self.command:
+            return False
+        spec = host.actions.get(lane.command)
+        is_plain = spec is not None and not spec.task  # For a task, one waiter is the command itself.
+        return bool(self._idle or (is_plain and self._waiters))
 
     def _free_slots(self) -> int:
         return self.settings.max_tasks - len(self._runs) + len(self._idle)

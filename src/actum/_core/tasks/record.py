@@ -51,6 +51,7 @@ class TaskLane(NamedTuple):
     """All that decides whether a process may run a task. Each lane is one of DBOS's queues.
 
     `front` is as in `TaskStart`. `is_governed` says that it was started under a governor, and so runs only under one.
+    `command` is the action of the command whose code started it, if any. Such a command may have to run it too.
     """
 
     service: str
@@ -58,16 +59,21 @@ class TaskLane(NamedTuple):
     action: str
     via: Surface
     is_governed: bool = False
+    command: str | None = None
 
     @property
     def queue(self) -> str:
-        return json.dumps([*self[:3], *astuple(self.via), *(["governed"] if self.is_governed else [])])
+        marks: list[object] = ["governed"] if self.is_governed else []
+        if self.command is not None:
+            marks.append({"command": self.command})
+        return json.dumps([*self[:3], *astuple(self.via), *marks])
 
     @classmethod
     def of(cls, queue: str) -> Self:
         service, front, action, name, from_model, protocol, decodes, *marks = json.loads(queue)
         via = Surface(name, from_model=from_model, protocol=protocol, decodes=decodes)
-        return cls(service, front, action, via, "governed" in marks)
+        command = next((mark["command"] for mark in marks if isinstance(mark, dict)), None)
+        return cls(service, front, action, via, "governed" in marks, command)
 
 
 @dataclass

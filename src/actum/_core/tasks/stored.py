@@ -197,8 +197,12 @@ class StoredTasks:
         finally:
             others.remove(host)
 
-    def run_only(self, wanted: Callable[[str, Surface], bool]) -> None:
-        """Take only tasks whose action's id and surface are `wanted`. It is for a process that will end soon."""
+    def run_only(self, wanted: Callable[[str, Surface], bool], command: str | None = None) -> None:
+        """Take only tasks whose action's id and surface are `wanted`. It is for a process that will end soon.
+
+        A command gives its action's id as `command`, so that it also runs the tasks that its code waits for.
+        """
+        self.keeper.command = command
         self.keeper.wants = lambda lane: wanted(lane.action, lane.via)
 
     def stop(self) -> None:
