@@ -1,6 +1,7 @@
 """The server's reader of messages agrees with pydantic on what is JSON, and leaves arguments as they were sent."""
 
 import json
+from codecs import BOM_UTF8
 from decimal import Decimal
 from typing import Any
 
@@ -103,12 +104,13 @@ def post(run):
 
 def check_alike(post, body):
     """A line break changes nothing, and what is not JSON never reaches a handler."""
-    answers = [json.loads(post(each)[1] or "{}") for each in (body, b"\r\n%b\n" % body)]
+    text = body.removeprefix(BOM_UTF8)  # The mark is taken only at the very start.
+    answers = [json.loads(post(each)[1] or "{}") for each in (body, b"\r\n%b\n" % text)]
     codes = [each.get("error", {}).get("code") for each in answers]
     assert codes[0] == codes[1] != -32603, body[:300]
     assert answers[0].get("result") == answers[1].get("result")
     try:
-        from_json(body, allow_inf_nan=False)
+        from_json(text, allow_inf_nan=False)
     except ValueError as error:
         # Values are counted before a message is read, so one with too many may be refused for that alone.
         if codes[0] == -32600 and "values outside its arguments" in answers[0]["error"]["message"]:
