@@ -15,7 +15,7 @@ from actum.app import App
 from actum.deploy import Aborted, Accepted, Stuck
 from actum.gateway import Command, ConfigError, Gateway
 from actum.gateway._server.timings import Timings
-from actum.governance import Governor
+from actum.governance import ApprovalError, Governor
 from tests.gateway.desk import approved, entry, front, starts, tool
 from tests.gateway.servers import MODERN, gone, node_server, running, unruly, unruly_remote
 from tests.support.judges import JUDGES
@@ -391,3 +391,13 @@ async def test_a_key_in_a_url_stays_out_of_the_store(desk):
         said = await desk.approve(far={"url": f"{remote.url}?apiKey={HUSH}"})
     assert "Its instructions are left out" in said
     assert "hush" not in said + (desk.folder / "approvals.json").read_text()
+
+
+async def test_in_a_file_only_the_newest_statement_of_a_server_waits(tmp_path):
+    governor = Governor(f"file:{tmp_path}/approvals.json")
+    (tmp_path / "approvals.json").write_text('{"version": 2, "names": {}}')
+    gateway = Gateway({"odd": unruly()}, governor=governor)
+    older, newer = await gateway.review("odd"), await gateway.review("odd", unruly("--pages", "50"))
+    with pytest.raises(ApprovalError, match="No statement has the digest"):
+        await governor.approve(older.digest, by="ada")
+    assert await governor.approve(newer.digest, by="ada") == newer

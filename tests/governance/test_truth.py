@@ -17,7 +17,7 @@ from actum.app import App
 from actum.deploy import Managed
 from actum.gateway import Gateway
 from actum.gateway._server.timings import Timings
-from actum.governance import Console, Governor
+from actum.governance import ApprovalError, Console, Governor
 from actum.governance._review.decisions import propose
 from actum.mcp import McpServer
 from tests.gateway.desk import Desk, Front, entry, front, tool
@@ -180,7 +180,15 @@ class Gateways(Scene):
                 self.list_tools(name, "plain")
         gateway = Gateway.from_file(self.desks[replica].config, governor=(governor := Governor(self.url)))
         for statement in await asyncio.gather(*map(gateway.review, self.entries[replica])):
-            await governor.approve(statement.digest, by="ann", override=True)
+            for _ in range(5):
+                try:
+                    await governor.approve(statement.digest, by="ann", override=True)
+                    break
+                except ApprovalError:  # In a file, what a running replica has just proposed takes its place.
+                    assert self.url.startswith("file:")
+                    statement = await gateway.review(statement.name)
+            else:
+                pytest.fail(f"{statement.name} could not be approved.")
 
     async def restart(self, replica):
         await self.stop(replica)
