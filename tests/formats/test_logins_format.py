@@ -9,7 +9,7 @@ import pytest
 from actum import Identity
 from actum._core.caller.identity import caller_key_of, caller_of
 from actum.gateway import ConfigError
-from actum.gateway._config.secrets import Secrets
+from actum.gateway._config.secrets.found import Secrets
 from actum.gateway._login.tokens import ServerTokens
 from actum.gateway._server.mask import Mask
 from actum.gateway._team.logins import CallerLogins

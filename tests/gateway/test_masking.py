@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from actum.gateway._config.secrets import Secrets
+from actum.gateway._config.secrets.found import Secrets
 from actum.gateway._server.mask import Mask
 from tests.gateway.desk import approved, entry, front, tool
 from tests.gateway.servers import node_server, unruly, unruly_remote

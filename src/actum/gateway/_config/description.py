@@ -21,7 +21,8 @@ from actum._os.terminal import visible
 from actum.gateway._config.covered_values import Covered
 from actum.gateway._config.launch import Launch
 from actum.gateway._config.options import ConfigError
-from actum.gateway._config.secrets import HIDDEN, hidden, may_be_secret
+from actum.gateway._config.secrets.hiding import hidden
+from actum.gateway._config.secrets.signs import HIDDEN, may_be_secret
 from actum.gateway._lock.changes import releases_in
 from actum.governance._model.report import LaunchDescription
 

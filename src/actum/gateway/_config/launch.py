@@ -20,7 +20,8 @@ from actum._os.terminal import visible
 from actum.gateway._config.covered_values import REFERENCE, Covered, covered, covered_by_0_2, is_plain_setting
 from actum.gateway._config.kept_secrets import KeptSecrets, secret_named_by, secrets_named_in
 from actum.gateway._config.options import ConfigError
-from actum.gateway._config.secrets import Secrets, hidden, hidden_arguments, hidden_value
+from actum.gateway._config.secrets.found import Secrets
+from actum.gateway._config.secrets.hiding import hidden, hidden_arguments, hidden_value
 from actum.gateway._config.server import Command, Remote, Server, oauth_of
 from actum.gateway._lock.code import Code, Installed
 from actum.gateway._login.settings import as_written

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from actum.gateway._config.covered_values import REFERENCE
 from actum.gateway._config.kept_secrets import secrets_named_in
-from actum.gateway._config.secrets import Place, places_in_arguments, places_in_text, places_in_value
+from actum.gateway._config.secrets.places import Place, places_in_arguments, places_in_text, places_in_value
 
 
 class Separated(NamedTuple):

@@ -12,7 +12,7 @@ from typing import Self
 from actum._os.process import ProcessGroup
 from actum._os.tasks import detached, outlast
 from actum._os.terminal import visible
-from actum.gateway._config.secrets import HIDDEN, looks_random, may_be_secret
+from actum.gateway._config.secrets.signs import HIDDEN, looks_random, may_be_secret
 from actum.gateway._lock.cache import code_folder
 from actum.gateway._lock.request import OR_UNLOCKED, LockError
 

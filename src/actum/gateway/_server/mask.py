@@ -13,7 +13,9 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from actum.gateway._config.secrets import HIDDEN, Secrets, hidden, looks_random
+from actum.gateway._config.secrets.found import Secrets
+from actum.gateway._config.secrets.hiding import hidden
+from actum.gateway._config.secrets.signs import HIDDEN, looks_random
 from actum.mcp._client.log import MOST_LOG_LINE
 
 #: A string or a number, in valid JSON.

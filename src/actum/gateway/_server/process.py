@@ -23,7 +23,7 @@ from actum._core.caller.identity import CallerKey
 from actum._os.tasks import detached, wait_at_most
 from actum._os.terminal import visible
 from actum.gateway._config.launch import Launch
-from actum.gateway._config.secrets import hidden
+from actum.gateway._config.secrets.hiding import hidden
 from actum.gateway._config.server import Remote
 from actum.gateway._lock.code import Installed
 from actum.gateway._lock.launches import installed_code

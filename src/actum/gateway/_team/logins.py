@@ -27,7 +27,7 @@ from actum import Forbidden, Identity, NotFound, Unavailable
 from actum._core.caller.claims import lasting
 from actum._core.caller.identity import Caller, CallerKey, caller_of
 from actum.gateway._config.launch import ExpandedRemote
-from actum.gateway._config.secrets import Secrets
+from actum.gateway._config.secrets.found import Secrets
 from actum.gateway._log import log
 from actum.gateway._login.account import Account
 from actum.gateway._login.tokens import ServerTokens
