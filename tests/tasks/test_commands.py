@@ -107,29 +107,81 @@ async def test_ctrl_c_at_a_tasks_question_cancels_it(actum):
 
 
 NESTED = """
+import asyncio
+
 from actum import Actions, Service
 
 tree = Actions("tree")
 
-@tree.action(task=True)
-async def descend(depth: int) -> int:
-    "Wait for the level below."
+async def below(depth, how):
     async with service as client:
-        return depth and 1 + await client.descend(depth - 1)
+        if how == "wait":
+            return await client.descend(depth, how)
+        task = await client.start(descend, depth=depth, how=how)
+        while (await task.status()).state != "completed":
+            await asyncio.sleep(0.01)
+        return await task.result()
+
+@tree.action(task=True)
+async def descend(depth: int, how: str) -> int:
+    "Wait for the level below."
+    return depth and 1 + await below(depth - 1, how)
 
 @tree.action
-async def plain(depth: int) -> int:
+async def plain(depth: int, how: str) -> int:
     "Wait for a task."
-    async with service as client:
-        return await client.descend(depth)
+    return await below(depth, how)
 
 service = Service(tree, tasks="sqlite:///tasks.db")
 """
 
 
+@pytest.mark.parametrize("how", ["wait", "poll"])
 @pytest.mark.parametrize("action", ["descend", "plain"])
-def test_a_command_runs_the_tasks_that_its_action_waits_for(action, tmp_path):
+def test_a_command_runs_the_tasks_that_its_action_waits_for(action, how, tmp_path):
     (tmp_path / "tree.py").write_text(NESTED)
-    command = sys.executable, "-m", "actum", "call", "tree.py", "tree", action, "--depth", "2"
+    command = sys.executable, "-m", "actum", "call", "tree.py", "tree", action, "--depth", "2", "--how", how
     ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
     assert ran.stdout == "2\n", ran.stderr
+
+
+GLANCING = """
+from pathlib import Path
+
+from actum import Actions, Service
+
+jobs = Actions("jobs")
+
+@jobs.action(task=True)
+async def later() -> None:
+    "Leave a trace."
+    Path("began").touch()
+
+async def look_once():
+    async with service as client:
+        state = (await (await client.start(later)).status()).state
+        for _ in range(50):  # Each gives the store a turn.
+            await client.tasks()
+        return state
+
+@jobs.action(task=True)
+async def stored() -> str:
+    "Look from a task."
+    return await look_once()
+
+@jobs.action
+async def plain() -> str:
+    "Look from a call."
+    return await look_once()
+
+service = Service(jobs, tasks="sqlite:///tasks.db")
+"""
+
+
+@pytest.mark.parametrize("action", ["stored", "plain"])
+def test_a_command_leaves_a_task_that_its_action_only_looks_at(action, tmp_path):
+    (tmp_path / "jobs.py").write_text(GLANCING)
+    command = sys.executable, "-m", "actum", "call", "jobs.py", "jobs", action
+    ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert ran.stdout == '"working"\n', ran.stderr
+    assert not (tmp_path / "began").exists()

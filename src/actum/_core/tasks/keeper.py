@@ -14,7 +14,7 @@ import json
 import os
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from importlib.util import find_spec
@@ -72,6 +72,8 @@ class TaskKeeper:
         self._idle: set[Running] = set()
         #: For each task, those who wait for it, with the `updated` that each has seen.
         self._waiters: dict[str, dict[asyncio.Future[TaskRow | None], int]] = {}
+        #: In a command, how often each unfinished task's status was asked for.
+        self._looks: Counter[str] = Counter()
         #: The tasks that this process has changed most lately.
         self.lately_changed: deque[str] = deque(maxlen=256)
         #: The lanes that may have tickets, in the order of their turns.
@@ -85,6 +87,7 @@ class TaskKeeper:
         self.store, self.shelf = await asyncio.to_thread(self._make_store)
         self._wake, self.is_open, self._is_stopping = asyncio.Event(), True, False
         self._revocations.clear()
+        self._looks.clear()
         stop = threading.Event()
         heart = threading.Thread(target=self._stay_alive, args=(stop,), name="actum-tasks", daemon=True)
         heart.start()
@@ -186,6 +189,14 @@ class TaskKeeper:
             if not waiters:
                 del self._waiters[task_id]
 
+    def note_look(self, task_id: str, *, has_ended: bool) -> None:
+        """Somebody has read the task's status. A second look is a wait too, since code may ask in a loop."""
+        if has_ended:
+            del self._looks[task_id]
+        elif self.command is not None and self.is_open:
+            self._looks[task_id] += 1
+            self._wake.set()
+
     def changed(self, task_id: str, row: TaskRow | None) -> None:
         self.lately_changed.append(task_id)
         for future in self._waiters.get(task_id, ()):
@@ -243,8 +254,9 @@ class TaskKeeper:
         if lane.command is None or lane.command != self.command:
             return False
         spec = host.actions.get(lane.command)
-        is_plain = spec is not None and not spec.task  # For a task, one waiter is the command itself.
-        return bool(self._idle or (is_plain and self._waiters))
+        own = 0 if spec is not None and not spec.task else 1  # A command waits for its own task too.
+        awaited = {*self._waiters, *(task_id for task_id, looks in self._looks.items() if looks > 1)}
+        return len(awaited) > own
 
     def _free_slots(self) -> int:
         return self.settings.max_tasks - len(self._runs) + len(self._idle)

@@ -56,6 +56,7 @@ class StoredTask:
             row = await self._newer(round(after.updated.timestamp() * 1000))
         row = row or await self._read()
         status = row.status(self._spec)
+        self._keeper.note_look(self.id, has_ended=status.outcome is not None)
         if row.result_file is None or not isinstance(status.outcome, Success):
             return status
         facts = json.loads(status.outcome.data)
