@@ -91,10 +91,12 @@ def is_unlikely(value: str) -> bool:
     """Whether a secret is too long or too jumbled to turn up by chance, as "postgres" or "password123" may."""
     if is_place(value):
         return False
+    if len(value) >= 16:
+        return True
     kinds = [(each.islower(), each.isupper(), each.isdigit()) for each in value if each not in "-_. "]
     runs = len(list(itertools.groupby(kinds)))
     is_mixed = any(map(str.isdigit, value)) and any(map(str.isalpha, value))
-    return len(value) >= 16 or (len(value) >= 12 and is_mixed) or (len(value) >= 8 and runs > 3)
+    return (len(value) >= 12 and is_mixed) or (len(value) >= 8 and runs > 3)
 
 
 def is_place(value: str) -> bool:
