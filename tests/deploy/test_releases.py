@@ -87,7 +87,8 @@ async def test_a_name_that_cannot_go_back_keeps_serving_and_is_reported(root):
 
 async def test_a_release_that_cannot_be_recorded_is_taken_back(root, tmp_path):
     (folder := tmp_path / "state").mkdir()
-    probes = {"north": lambda candidate: shutil.rmtree(folder)}
+    # Moved in one step first, since the host writes there meanwhile.
+    probes = {"north": lambda candidate: shutil.rmtree(folder.rename(tmp_path / "gone"))}
     async with Host(root, state=folder / "state.json", probes=probes) as host:
         outcome = await host.releases.apply(release(north="v1"), expected=None)
         assert (outcome, await host.answers()) == (Recovered(), ["v0"])

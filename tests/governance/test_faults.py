@@ -147,7 +147,7 @@ async def test_a_sqlite_file_that_vanishes_ends_the_lease_and_is_not_made_anew(t
     governor = Governor(f"sqlite:///{folder}/actum.db", lease=1)
     async with governed(governor) as client:
         await approve_live(governor)
-        shutil.rmtree(folder)
+        shutil.rmtree(folder.rename(tmp_path / "gone"))  # The governor may be writing there.
         os.mkdir(folder)
         await until(lambda: refused(client))
     assert not (folder / "actum.db").exists()
